@@ -1,0 +1,25 @@
+"""Errors that the commands print as one message, without a traceback."""
+
+
+class UnetError(Exception):
+    """A failure with a message for the user and an exit status."""
+
+    exit_status = 1
+
+
+class InputError(UnetError):
+    """Bad input or settings. The message names the file or setting, and the cure."""
+
+    exit_status = 2
+
+
+class RunError(UnetError):
+    """A run that started well and cannot go on."""
+
+
+class StoppedError(UnetError):
+    """A run that saved and stopped on a signal."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.exit_status = 128 + signal_number

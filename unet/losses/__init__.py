@@ -1,0 +1,1 @@
+"""The joint criterion and its terms."""

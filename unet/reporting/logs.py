@@ -1,0 +1,62 @@
+"""Where the product's log goes: the console, and a run's log file."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+
+from tqdm import tqdm
+
+_logger = logging.getLogger("unet")
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if not getattr(record, "file_only", False):
+            prefix = "Warning: " if record.levelno == logging.WARNING else ""
+            tqdm.write(prefix + self.format(record), file=sys.stderr)  # keeps a progress bar below the lines
+
+
+class _LogFile(logging.FileHandler):
+    """On a full disk, the checkpoint writer reports it once; a traceback per log line would bury that."""
+
+    def flush(self) -> None:
+        try:
+            super().flush()
+        except OSError:
+            self.setLevel(logging.CRITICAL + 1)
+
+    def close(self) -> None:
+        try:
+            super().close()
+        except OSError:
+            self.stream = None
+
+
+@contextmanager
+def _attached(handler: logging.Handler) -> Iterator[None]:
+    level, propagate = _logger.level, _logger.propagate
+    _logger.setLevel(min(handler.level, level or logging.INFO))
+    _logger.propagate = False  # dependencies add root handlers, which would repeat every line
+    _logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        _logger.removeHandler(handler)
+        _logger.setLevel(level)
+        _logger.propagate = propagate
+        handler.close()
+
+
+def console_logging(level: int | str) -> AbstractContextManager[None]:
+    if any(isinstance(handler, _Console) for handler in _logger.handlers):
+        return nullcontext()
+    return _attached(_Console(level))
+
+
+def file_logging(path: Path) -> AbstractContextManager[None]:
+    handler = _LogFile(path, encoding="utf-8")
+    handler.setLevel(min(logging.INFO, _logger.getEffectiveLevel()))
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    return _attached(handler)

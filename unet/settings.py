@@ -1,0 +1,123 @@
+"""Every setting, as torch-free dataclasses. None means: planned from the data and the device.
+
+The annotations are the rules: `unet.config` checks what the user binds against them. docs/settings.md explains each.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+Count = Annotated[int, Field(ge=1)]
+Whole = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Side = Annotated[int, Field(ge=32, le=8192)]
+WeightConstant = Annotated[float, Field(gt=1, allow_inf_nan=False)]
+Monitor = Literal["score", "loss", "miou", "foreground_miou", "box_accuracy", "box_macro_f1", "ap", "ap50"]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 42
+    device: str | None = None
+    init_from: str | None = None
+
+
+@dataclass(frozen=True)
+class Data:
+    path: str | list[str] | None = None
+    reader: Callable[..., Any] | None = None
+    valid_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    masks_from_boxes: bool = False
+    ignore_value: int | None = None
+    image_size: Side | tuple[Side, Side] | None = None
+    batch_size: Count | None = None
+    workers: Whole | None = None
+    cache_gigabytes: NonNegative = 4.0
+    cache_dir: str | None = None
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    scale: Fraction | None = None
+    shift: Fraction | None = None
+    rotate: Annotated[float, Field(ge=0, le=180)] = 0.0
+    colour: Fraction = 0.3
+    transforms: Sequence[Any] = ()
+
+
+@dataclass(frozen=True)
+class UNet:
+    encoder: str = "resnet18"
+    pretrained: bool | str | None = None
+    output_stride: Literal[1, 2, 4] = 4
+    max_detections: Annotated[int, Field(ge=1, le=5000)] | None = None
+
+
+@dataclass(frozen=True)
+class Criterion:
+    box_weight: NonNegative = 1.0
+    segmentation_weight: NonNegative = 1.0
+    detection_weight: NonNegative = 1.0
+    box_class_constant: WeightConstant = 1.04
+    mask_class_constant: WeightConstant = 1.04
+    box_loss: Callable[..., Any] | None = None
+    segmentation_loss: Callable[..., Any] | None = None
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    name: Literal["adamw", "adam", "sgd"] = "adamw"
+    factory: Callable[..., Any] | None = None
+    learning_rate: Positive | None = None
+    encoder_learning_rate: Positive | None = None
+    freeze_encoder: bool | Whole = False
+    weight_decay: NonNegative | None = None
+    momentum: Fraction = 0.9
+    schedule: Literal["cosine", "step"] = "cosine"
+    warmup_fraction: Fraction = 0.05
+    decay_every: Count = 30
+    decay_factor: Annotated[float, Field(gt=0, le=1)] = 0.1
+    clip_norm: NonNegative = 10.0
+    accumulate: Count = 1
+
+
+@dataclass(frozen=True)
+class Precision:
+    opt_level: Literal["O0", "O1", "O2", "O3"] = "O1"
+    dtype: Literal["float16", "bfloat16"] | None = None
+    keep_batchnorm_fp32: bool | None = None
+    master_weights: bool | None = None
+    loss_scale: Literal["dynamic"] | Positive | None = None
+
+
+@dataclass(frozen=True)
+class Trainer:
+    epochs: Count | None = None
+    validate_every: Count | None = None
+    patience: Count | None = None
+    monitor: Monitor = "score"
+    save_every_seconds: NonNegative = 30
+    average_decay: Fraction = 0.998
+    cuda_graph: bool = True
+    compile: bool | None = None
+    recover: bool = True
+
+
+@dataclass(frozen=True)
+class Config:
+    """All the settings of one run."""
+
+    experiment: Experiment = field(default_factory=Experiment)
+    data: Data = field(default_factory=Data)
+    augmentation: Augmentation = field(default_factory=Augmentation)
+    unet: UNet = field(default_factory=UNet)
+    criterion: Criterion = field(default_factory=Criterion)
+    optimizer: Optimizer = field(default_factory=Optimizer)
+    precision: Precision = field(default_factory=Precision)
+    trainer: Trainer = field(default_factory=Trainer)
+    # Gin text for what values cannot express: imports, references to the user's code and their parameters.
+    references: str = ""
