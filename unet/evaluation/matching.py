@@ -1,0 +1,81 @@
+"""Which found boxes hit a true box, by COCO's rules."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pycocotools import mask as coco_mask
+
+from unet.data.records import Boxes
+
+IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
+_ROWS_AT_ONCE = 1024  # bounds the IoU matrix of a scan with tens of thousands of boxes
+
+
+class Matches(NamedTuple):
+    """Both are IoU thresholds x found boxes."""
+
+    hits: NDArray[np.bool_]
+    ignored: NDArray[np.bool_]  # hit nothing, but lie in a crowd region
+
+
+class _Pairs(NamedTuple):
+    found: NDArray[np.int64]
+    truth: NDArray[np.int64]
+    iou: NDArray[np.float64]
+
+
+def match_boxes(found: Boxes, truth: Boxes, crowd: Boxes) -> Matches:
+    """Each of `found`, which is sorted best first, takes the free true box of its class that it overlaps most."""
+    hits = _greedy_hits(_close_pairs(found, truth, is_crowd=False), len(found), len(truth))
+    in_crowd = np.zeros(len(found))
+    pairs = _close_pairs(found, crowd, is_crowd=True)
+    np.maximum.at(in_crowd, pairs.found, pairs.iou)
+    return Matches(hits, ~hits & (in_crowd >= IOU_THRESHOLDS[:, None]))
+
+
+def box_iou(first: NDArray[np.floating], second: NDArray[np.floating], is_crowd: bool = False) -> NDArray[np.float64]:
+    """The IoU of every pair of corner rows. Against crowds, the divisor is the first box's area alone."""
+    if not len(first) or not len(second):
+        return np.zeros((len(first), len(second)))
+    return coco_mask.iou(corner_and_size(first), corner_and_size(second), np.full(len(second), is_crowd, np.uint8))
+
+
+def corner_and_size(corners: NDArray[np.floating]) -> NDArray[np.float64]:
+    """COCO's (x, y, width, height)."""
+    boxes = corners.astype(np.float64)
+    boxes[:, 2:] -= boxes[:, :2]
+    return boxes
+
+
+def _close_pairs(found: Boxes, truth: Boxes, is_crowd: bool) -> _Pairs:
+    parts = []
+    for start in range(0, max(len(found), 1), _ROWS_AT_ONCE):
+        iou = box_iou(found.corners[start : start + _ROWS_AT_ONCE], truth.corners, is_crowd)
+        rows, columns = np.nonzero(iou >= IOU_THRESHOLDS[0])
+        same = found.labels[rows + start] == truth.labels[columns]
+        parts.append((rows[same] + start, columns[same], iou[rows, columns][same]))
+    return _Pairs(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _greedy_hits(pairs: _Pairs, found_count: int, truth_count: int) -> NDArray[np.bool_]:
+    """The result of taking the pairs one by one, reached in a few rounds over all thresholds at once."""
+    order = np.lexsort((-pairs.truth, -pairs.iou, pairs.found))  # COCO gives a tie to the later true box
+    level, pair = np.nonzero(pairs.iou[order] >= IOU_THRESHOLDS[:, None])
+    found = level * found_count + pairs.found[order][pair]
+    truth = level * truth_count + pairs.truth[order][pair]
+    hits = np.zeros(len(IOU_THRESHOLDS) * found_count, bool)
+    taken = np.zeros(len(IOU_THRESHOLDS) * truth_count, bool)
+    while len(found):
+        # A pair is settled when no earlier pair wants either of its boxes.
+        settled = _first_of_its_value(found) & _first_of_its_value(truth)
+        hits[found[settled]] = taken[truth[settled]] = True
+        is_open = ~hits[found] & ~taken[truth]
+        found, truth = found[is_open], truth[is_open]
+    return hits.reshape(len(IOU_THRESHOLDS), found_count)
+
+
+def _first_of_its_value(values: NDArray[np.int64]) -> NDArray[np.bool_]:
+    first = np.zeros(len(values), bool)
+    first[np.unique(values, return_index=True)[1]] = True
+    return first
