@@ -14,7 +14,7 @@ Whole = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
-Side = Annotated[int, Field(ge=32, le=8192)]
+Side = Annotated[int, Field(ge=64, le=8192)]
 WeightConstant = Annotated[float, Field(gt=1, allow_inf_nan=False)]
 Monitor = Literal["score", "loss", "miou", "foreground_miou", "box_accuracy", "box_macro_f1", "ap", "ap50"]
 
@@ -64,6 +64,7 @@ class Criterion:
     detection_weight: NonNegative = 1.0
     box_class_constant: WeightConstant = 1.04
     mask_class_constant: WeightConstant = 1.04
+    mask_sample_stride: Literal[1, 3, 5] | None = None
     box_loss: Callable[..., Any] | None = None
     segmentation_loss: Callable[..., Any] | None = None
 

@@ -1,0 +1,58 @@
+"""Small models, batches and checkpoints for tests."""
+
+from dataclasses import replace
+
+import torch
+
+from unet.data.batch import PADDING, Batch
+from unet.data.preprocessing import Preprocessing
+from unet.data.text import encode_texts
+from unet.model.spec import ModelSpec
+from unet.settings import Data
+from unet.training import checkpoints
+
+TINY_ENCODER = "test_resnet"
+
+
+def tiny_spec(**changes):
+    spec = ModelSpec(
+        encoder=TINY_ENCODER,
+        output_stride=4,
+        preprocessing=Preprocessing(canvas=(64, 64), fit=(64, 64)),
+        mask_classes=("background", "left", "right"),
+        box_classes=("plain", "total"),
+        category_ids=(1, 2),
+        finds_boxes=True,
+        reads_text=True,
+    )
+    return replace(spec, **changes)
+
+
+def write_checkpoint(folder, model, score_threshold=0.3, data=None, valid_ids=()):
+    digests = {"train": {}, "valid": dict.fromkeys(valid_ids, "")}
+    checkpoint = checkpoints.describe_run(model.spec, data or Data(), 42, digests)
+    folder.mkdir(parents=True, exist_ok=True)
+    checkpoints.write_checkpoint(
+        folder / "best.pt", checkpoint | {"model": model.state_dict(), "score_threshold": score_threshold}
+    )
+    return folder
+
+
+def random_batch(count=2, boxes=3, seed=0, bucket=8, device="cpu"):
+    """Noisy 64 px images for `tiny_spec`, with bright or dark rectangles that a model can learn."""
+    generator = torch.Generator().manual_seed(seed)
+    images = torch.randint(100, 156, (count, 64, 64, 3), generator=generator, dtype=torch.uint8)
+    masks = torch.zeros(count, 64, 64, dtype=torch.uint8)
+    corners = torch.zeros(count, bucket, 4)
+    labels = torch.full((count, bucket), PADDING)
+    for image in range(count):
+        for row in range(boxes):
+            left, top = torch.randint(0, 44, (2,), generator=generator).tolist()
+            width, height = torch.randint(8, 20, (2,), generator=generator).tolist()
+            corners[image, row] = torch.tensor([left, top, left + width, top + height])
+            labels[image, row] = row % 2
+            images[image, top : top + height, left : left + width] = 255 * (row % 2)
+            masks[image, top : top + height, left : left + width] = 1 + row % 2
+    text = torch.from_numpy(encode_texts(["word", "12.50"] * (bucket // 2)).copy()).repeat(count, 1, 1)
+    batch = Batch(images, masks, corners, labels, text, torch.ones(count, 8, 8, dtype=torch.bool))
+    return Batch(*(tensor.to(device) for tensor in batch))

@@ -1,0 +1,38 @@
+"""Choosing a device, and knowing what it can do."""
+
+import torch
+
+from unet.errors import InputError
+
+
+def pick_device(name: str | None = None) -> torch.device:
+    """The named device, checked; None picks CUDA, then MPS, then the CPU."""
+    counts = {"cuda": torch.cuda.device_count(), "mps": torch.mps.device_count(), "cpu": 1}
+    kind, _, number = (name or next(kind for kind, count in counts.items() if count)).partition(":")
+    if kind not in counts or not (number or "0").isdecimal() or int(number or 0) >= counts[kind]:
+        usable = [*(f"cuda:{index}" for index in range(counts["cuda"])), *["mps"] * counts["mps"], "cpu"]
+        raise InputError(
+            f"There is no device {name!r} here. Set Experiment.device (or --device) to one of: {', '.join(usable)}."
+        )
+    return torch.device(kind, int(number or 0)) if kind == "cuda" else torch.device(kind)
+
+
+def native_half_types(device: torch.device) -> tuple[torch.dtype, ...]:
+    """The half types that this device computes in hardware, best first. Emulated ones are slower than fp32."""
+    if device.type == "cuda":
+        major, _ = torch.cuda.get_device_capability(device)
+        # GTX 16xx cards share capability 7.5 with cards that have tensor cores, but have none.
+        if major < 7 or "GTX 16" in torch.cuda.get_device_name(device):
+            return ()
+        return (torch.bfloat16, torch.float16) if major >= 8 else (torch.float16,)
+    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+        return (torch.bfloat16,)
+    return ()
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # Only CUDA's allocator raises the dedicated type; cuDNN, cuBLAS, MPS and the CPU say so in words.
+    signs = ("out of memory", "can't allocate memory", "alloc_failed", "not enough memory")
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
+        isinstance(error, RuntimeError) and any(sign in str(error).lower() for sign in signs)
+    )

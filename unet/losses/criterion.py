@@ -1,0 +1,85 @@
+"""The three losses, weighted. Each is a sum over a total, so that a batch can be split over steps or GPUs."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from unet import settings
+from unet.data.batch import PADDING, Batch
+from unet.data.records import IGNORE
+from unet.errors import InputError
+from unet.losses.class_weights import class_weights
+from unet.losses.detection import detection_loss
+from unet.losses.segmentation import segmentation_loss
+from unet.model.unet import Outputs
+
+TERMS = ("box", "segmentation", "detection")
+
+
+class JointCriterion(nn.Module):
+    box_weights: Tensor
+    mask_weights: Tensor
+
+    def __init__(
+        self, options: settings.Criterion, box_counts: NDArray[np.int64], pixel_counts: NDArray[np.int64]
+    ) -> None:
+        super().__init__()
+        self.options = options
+        self._sampled = slice(None, None, options.mask_sample_stride)
+        box_weights = class_weights(box_counts, options.box_class_constant)
+        mask_weights = class_weights(pixel_counts, options.mask_class_constant)
+        self.register_buffer("box_weights", torch.tensor(box_weights, dtype=torch.float32))
+        self.register_buffer("mask_weights", torch.tensor(mask_weights, dtype=torch.float32))
+
+    def forward(self, outputs: Outputs, batch: Batch, totals: Tensor | None = None) -> Tensor:
+        """The weighted TERMS; the loss is their sum. For part of a batch, pass the whole batch's `totals`."""
+        return self.sums(outputs, batch) / (self.totals(batch) if totals is None else totals).clamp(min=1)
+
+    def totals(self, batch: Batch) -> Tensor:
+        """What each term is divided by: the boxes' weight, the images with a mask, and the boxes to find."""
+        boxes = (batch.labels != PADDING).sum(1)
+        masked = (batch.masks[:, self._sampled, self._sampled] != IGNORE).flatten(1).any(1)
+        # An image labelled as empty counts as one box, or a batch of them would have nothing to divide by.
+        sought = torch.maximum(boxes, batch.searched.flatten(1).any(1))
+        return torch.stack([self._weight_of_each_box(batch.labels).sum(), masked.sum(), sought.sum()])
+
+    def sums(self, outputs: Outputs, batch: Batch) -> Tensor:
+        box = segmentation = detection = batch.boxes.new_zeros(())
+        if outputs.box_logits is not None:
+            box = self.options.box_weight * self._box_sum(outputs.box_logits.float(), batch.labels)
+        if outputs.mask_logits is not None:
+            segmentation = self.options.segmentation_weight * self._mask_sum(outputs.mask_logits, batch.masks)
+        if outputs.finder is not None:
+            detection = self.options.detection_weight * detection_loss(outputs.finder, batch)
+        return torch.stack([box, segmentation, detection])
+
+    def _weight_of_each_box(self, labels: Tensor) -> Tensor:
+        if not self.options.box_weight or not len(self.box_weights):
+            return torch.zeros_like(labels, dtype=torch.float32)
+        return self.box_weights[labels.clamp(min=0)] * (labels != PADDING)
+
+    def _box_sum(self, logits: Tensor, labels: Tensor) -> Tensor:
+        logits, classes = logits.flatten(0, 1), labels.flatten().clamp(min=0)
+        if self.options.box_loss is None:
+            losses = F.cross_entropy(logits, classes, reduction="none")
+        else:
+            losses = _one_each("box_loss", self.options.box_loss(logits, classes), classes, "box")
+        return (losses * self._weight_of_each_box(labels).flatten()).sum()
+
+    def _mask_sum(self, logits: Tensor, masks: Tensor) -> Tensor:
+        logits, masks = logits[..., self._sampled, self._sampled].float(), masks[:, self._sampled, self._sampled]
+        if self.options.segmentation_loss is None:
+            return segmentation_loss(logits, masks, self.mask_weights).sum()
+        losses = _one_each("segmentation_loss", self.options.segmentation_loss(logits, masks.long()), masks, "image")
+        return losses.where((masks != IGNORE).flatten(1).any(1), 0).sum()
+
+
+def _one_each(setting: str, losses: Tensor, targets: Tensor, thing: str) -> Tensor:
+    if losses.shape != targets.shape[:1]:
+        raise InputError(
+            f"Criterion.{setting} must return one value per {thing} ({len(targets)} here), "
+            f"but returned shape {tuple(losses.shape)}. Leave the reduction to the criterion."
+        )
+    return losses

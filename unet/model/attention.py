@@ -1,0 +1,48 @@
+"""Lets the boxes of an image inform each other, guided by where they lie relative to one another."""
+
+import torch
+from torch import Tensor, nn
+
+from unet.model.layers import mlp
+
+HEADS = 8
+
+
+class BoxAttention(nn.Module):
+    def __init__(self, width: int, layers: int = 2) -> None:
+        super().__init__()
+        self.affinity = mlp(8, 16, HEADS)
+        self.layers = nn.ModuleList(_Layer(width) for _ in range(layers))
+
+    def forward(self, tokens: Tensor, boxes: Tensor, visible: Tensor) -> Tensor:
+        """`visible` (B x N x N, or broadcast to it) says which boxes each box may attend to, besides itself."""
+        index = torch.arange(boxes.shape[1], device=boxes.device)
+        hidden = ~(visible | (index[:, None] == index))
+        affinity = self.affinity(_relations(boxes).to(tokens.dtype)) * 4  # sharp enough to single out a neighbour
+        bias = affinity.masked_fill(hidden[..., None], -torch.inf).permute(0, 3, 1, 2)
+        for layer in self.layers:
+            tokens = layer(tokens, bias)
+        return tokens
+
+
+def _relations(boxes: Tensor) -> Tensor:
+    """For each pair, the offsets of the four sides on a log scale of line heights, with and without their signs."""
+    heights = (boxes[..., 3] - boxes[..., 1]).clamp(min=1)
+    offsets = (boxes[:, None] - boxes[:, :, None]) / heights[..., None, None]
+    distances = offsets.abs().log1p()
+    return torch.cat([distances * offsets.sign(), distances], -1)
+
+
+class _Layer(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.merge = nn.Linear(width, width)
+        self.feed_forward = nn.Sequential(nn.LayerNorm(width), mlp(width, 2 * width, width))
+        self.head_width = width // HEADS
+
+    def forward(self, tokens: Tensor, bias: Tensor) -> Tensor:
+        queries, keys, values = self.project(tokens).unflatten(-1, (3, HEADS, self.head_width)).permute(2, 0, 3, 1, 4)
+        attention = ((queries * self.head_width**-0.5) @ keys.transpose(-1, -2) + bias).softmax(-1)
+        tokens = tokens + self.merge((attention @ values).transpose(1, 2).flatten(2))
+        return tokens + self.feed_forward(tokens)

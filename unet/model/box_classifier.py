@@ -1,0 +1,82 @@
+"""Names boxes, found and given alike, from their looks, place, text and neighbours."""
+
+import torch
+from torch import Tensor, nn
+from torchvision.ops import RoIPool
+
+from unet.model.attention import BoxAttention
+from unet.model.decoder import WIDTHS
+from unet.model.layers import mlp
+from unet.model.text import TextEmbedding
+
+POOLED_STRIDES = (4, 16)
+POOLED_SIZE = 3
+_FREQUENCIES = 4
+
+# Training imitates found boxes, which are a little off and have no text, and boxes that come alone.
+_JITTER = 0.04
+_IMAGE_WITHOUT_TEXT = 0.2
+_BOX_WITHOUT_TEXT = 0.05
+_BOX_ALONE = 0.1
+_NEIGHBOUR_MISSING = 0.1
+
+
+def feature_regions(boxes: Tensor, stride: int, height: int, width: int) -> Tensor:
+    """Rows for `roi_pool`: the image's index, then the first and last cell that each box touches, inside the map."""
+    first = (boxes[..., :2] / stride).floor()
+    last = torch.maximum((boxes[..., 2:] / stride).ceil() - 1, first)
+    # roi_pool checks nothing, so nothing outside the map, and no NaN, may reach it.
+    left, top, right, bottom = torch.cat([first, last], -1).nan_to_num().clamp(min=0).unbind(-1)
+    images = torch.arange(boxes.shape[0], device=boxes.device, dtype=boxes.dtype)[:, None].expand_as(left)
+    right_edge, bottom_edge = width - 1, height - 1
+    columns = [left.clamp(max=right_edge), top.clamp(max=bottom_edge), right.clamp(max=right_edge)]
+    return torch.stack([images, *columns, bottom.clamp(max=bottom_edge)], -1).flatten(0, 1)
+
+
+class BoxClassifier(nn.Module):
+    def __init__(self, classes: int, canvas_side: int, reads_text: bool, width: int = 256) -> None:
+        super().__init__()
+        self.canvas_side = canvas_side
+        self.pool = RoIPool(POOLED_SIZE, spatial_scale=1.0)
+        self.looks = nn.Linear(sum(WIDTHS[stride] for stride in POOLED_STRIDES) * POOLED_SIZE**2, width)
+        self.looks_norm = nn.Sequential(nn.LayerNorm(width), nn.Dropout(0.1))
+        self.geometry = mlp(8 + 8 * _FREQUENCIES, width, width)
+        self.text = TextEmbedding(width) if reads_text else None
+        self.attention = BoxAttention(width)
+        self.norm = nn.LayerNorm(width)
+        self.predict = nn.Linear(width, classes)
+
+    def forward(self, features: dict[int, Tensor], boxes: Tensor, context: Tensor, text: Tensor | None) -> Tensor:
+        boxes = boxes.float()
+        visible = context[:, None, :]
+        if self.training:
+            boxes, visible, text = _degrade(boxes, visible, text)
+        dtype = self.looks.weight.dtype
+        pooled = torch.cat([self._pool(features[stride], boxes, stride) for stride in POOLED_STRIDES], -1)
+        tokens = self.looks_norm(self.looks(pooled.to(dtype))) + self.geometry(self._describe(boxes).to(dtype))
+        if self.text is not None:
+            tokens = tokens + self.text(torch.zeros_like(boxes[..., :1]) if text is None else text)
+        return self.predict(self.norm(self.attention(tokens, boxes, visible)))
+
+    def _pool(self, features: Tensor, boxes: Tensor, stride: int) -> Tensor:
+        _, channels, height, width = features.shape
+        # One copy gives the dtype and the layout that roi_pool needs.
+        features = features.to(torch.float32, memory_format=torch.contiguous_format)
+        pooled = self.pool(features, feature_regions(boxes, stride, height, width))
+        return pooled.reshape(*boxes.shape[:2], channels * POOLED_SIZE**2)
+
+    def _describe(self, boxes: Tensor) -> Tensor:
+        # Scaled by the training canvas, not by this batch's, so that padding changes nothing.
+        corners = boxes / self.canvas_side
+        sizes = (corners[..., 2:] - corners[..., :2]).clamp(min=1e-3)
+        angles = (corners[..., None] * torch.pi * 2 ** torch.arange(_FREQUENCIES, device=boxes.device)).flatten(-2)
+        return torch.cat([corners, sizes, sizes.log() / 2 + 1, angles.sin(), angles.cos()], -1)
+
+
+def _degrade(boxes: Tensor, visible: Tensor, text: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
+    sizes = (boxes[..., 2:] - boxes[..., :2]).repeat(1, 1, 2)
+    company, neighbour, own_text, image_text = torch.rand_like(boxes).unbind(-1)
+    visible = visible & (company > _BOX_ALONE)[:, :, None] & (neighbour > _NEIGHBOUR_MISSING)[:, None, :]
+    if text is not None:
+        text = text * ((own_text > _BOX_WITHOUT_TEXT) & (image_text[:, :1] > _IMAGE_WITHOUT_TEXT))[..., None]
+    return boxes + torch.randn_like(boxes) * sizes * _JITTER, visible, text

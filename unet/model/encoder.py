@@ -1,0 +1,88 @@
+"""Any convolutional timm model, as a pyramid of feature maps."""
+
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor, nn
+
+from unet.errors import InputError
+
+REQUIRED_STRIDES = {4, 8, 16, 32}
+
+
+class Encoder(nn.Module):
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, name: str, channels: int, pretrained: bool | str) -> None:
+        super().__init__()
+        self.body = _create(name, channels, pretrained)
+        self.strides: list[int] = self.body.feature_info.reduction()
+        self.channels: dict[int, int] = dict(zip(self.strides, self.body.feature_info.channels(), strict=True))
+        for buffer, key in (("mean", "mean"), ("deviation", "std")):
+            values = torch.tensor(self.body.pretrained_cfg[key])
+            self.register_buffer(buffer, (values if channels == 3 else values.mean().repeat(channels)).view(-1, 1, 1))
+        self._frozen: list[nn.Module] = []
+
+    def forward(self, images: Tensor) -> dict[int, Tensor]:
+        """Feature maps by stride, from fp32 images that run from 0 to 1."""
+        # Where the weights are half precision, this is the one cast of the images.
+        inputs = ((images - self.mean) / self.deviation).to(next(self.body.parameters()).dtype)
+        return dict(zip(self.strides, self.body(inputs), strict=True))
+
+    def freeze(self, stages: bool | int) -> None:
+        """Fix the weights and BatchNorm statistics of the first `stages` levels of the pyramid; True is all."""
+        if not stages:
+            return
+        ends = [name.replace(".", "_") for name in self.body.feature_info.module_name()]
+        if stages > len(ends):
+            raise InputError(f"Optimizer.freeze_encoder is {stages}, but this encoder has {len(ends)} stages.")
+        modules = [(name.replace(".", "_"), module) for name, module in self.body.named_modules()]
+        end = ends[stages - 1]
+        last = max(i for i, (name, _) in enumerate(modules) if stages is True or f"{name}_".startswith(f"{end}_"))
+        self._frozen = [module for _, module in modules[: last + 1]]
+        for module in self._frozen:
+            for parameter in module.parameters(recurse=False):
+                parameter.requires_grad_(False)
+        self.train(self.training)
+
+    def train(self, mode: bool = True) -> "Encoder":
+        super().train(mode)
+        for module in self._frozen:
+            module.training = False
+        return self
+
+
+def _create(name: str, channels: int, pretrained: bool | str) -> Any:
+    if not timm.is_model(name):
+        raise InputError(f"UNet.encoder = {name!r} is not a timm model. Try 'resnet18', or see timm.list_models().")
+    if isinstance(pretrained, str) and not Path(pretrained).is_file():
+        raise InputError(f"UNet.pretrained = {pretrained!r}: no such file. Name a weights file, or use True or False.")
+    unsupported = (
+        f"UNet.encoder = {name!r} does not give convolutional feature maps at strides 4, 8, 16 and 32. "
+        "Choose a convolutional model such as 'resnet34', 'convnext_tiny' or 'efficientnet_b0'."
+    )
+    try:
+        body: Any = timm.create_model(
+            name,
+            features_only=True,
+            in_chans=channels,
+            pretrained=bool(pretrained),
+            pretrained_cfg_overlay={"file": pretrained} if isinstance(pretrained, str) else None,
+        )
+    except Exception as error:  # the hub, safetensors, pickle and timm each raise their own types
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        if not pretrained:
+            raise InputError(f"{unsupported} ({reason})") from error
+        raise InputError(
+            f"Cannot load pretrained weights for {name!r} with UNet.pretrained = {pretrained!r}: {reason}\n"
+            "Set UNet.pretrained to a file with this encoder's weights, or to False to train from scratch."
+        ) from error
+    channels_last = "NHWC" in str(getattr(body, "output_fmt", ""))
+    if not set(body.feature_info.reduction()) >= REQUIRED_STRIDES or channels_last:
+        raise InputError(unsupported)
+    if body.pretrained_cfg.get("fixed_input_size"):
+        raise InputError(unsupported)
+    return body

@@ -1,0 +1,48 @@
+"""A box's text as a bag of hashed character trigrams. It needs no vocabulary, so the model takes plain bytes."""
+
+import string
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+_BUCKETS = (4093, 1021)  # primes: for the spelling, and for the shape
+_BAG_SIZE = 5120
+_TRIGRAM_DROPOUT = 0.25  # a few hundred pages are easy to learn by heart from their rare words
+
+
+def _alphabets() -> Tensor:
+    """Two readings of each byte. 'Tax 12' is spelt 'tax 00' and has the shape 'Aaa 00'."""
+    upper, lower, digits = string.ascii_uppercase.encode(), string.ascii_lowercase.encode(), string.digits.encode()
+    spelling = bytes.maketrans(upper + digits, lower + b"0" * 10)
+    shape = bytes.maketrans(
+        upper + lower + digits + bytes(range(128, 256)), b"A" * 26 + b"a" * 26 + b"0" * 10 + b"x" * 128
+    )
+    return torch.tensor([list(spelling), list(shape)])
+
+
+class TextEmbedding(nn.Module):
+    alphabets: Tensor
+
+    def __init__(self, width: int, hidden: int = 128) -> None:
+        super().__init__()
+        self.register_buffer("alphabets", _alphabets(), persistent=False)
+        self.trigrams = nn.Linear(_BAG_SIZE, hidden)
+        self.project = nn.Sequential(nn.LayerNorm(hidden), nn.GELU(), nn.Linear(hidden, width))
+
+    def forward(self, text: Tensor) -> Tensor:
+        """B x N x bytes, padded with zeros, to B x N x width."""
+        letters = F.pad(text.long(), (1, 1))  # the zeros at both ends mark where the text starts and stops
+        spelling, shape = (_hash_trigrams(alphabet[letters]) for alphabet in self.alphabets)
+        present = (text > 0).float()
+        weights = present * present.sum(-1, keepdim=True).clamp(min=1).rsqrt()
+        bag = weights.new_zeros(*text.shape[:2], _BAG_SIZE).scatter_add(
+            -1,
+            torch.cat([spelling % _BUCKETS[0], shape % _BUCKETS[1] + _BUCKETS[0]], -1),
+            torch.cat([F.dropout(weights, _TRIGRAM_DROPOUT, self.training), weights], -1),
+        )
+        return self.project(self.trigrams(bag.to(self.trigrams.weight.dtype)))
+
+
+def _hash_trigrams(letters: Tensor) -> Tensor:
+    return letters[..., :-2] * 961_748_941 + letters[..., 1:-1] * 15_485_863 + letters[..., 2:] * 7919

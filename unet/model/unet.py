@@ -1,0 +1,83 @@
+"""One encoder and one decoder, feeding three heads that know nothing of each other."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from unet.data.colour import jitter_colours
+from unet.model.box_classifier import POOLED_STRIDES, BoxClassifier
+from unet.model.box_finder import BoxFinder, FinderOutputs
+from unet.model.decoder import Decoder
+from unet.model.encoder import Encoder
+from unet.model.mask_head import MaskHead
+from unet.model.spec import ModelSpec
+
+_DETAIL_WINDOW = 31
+
+
+class Outputs(NamedTuple):
+    """Raw outputs, the same in training and in use. None where the model lacks the head."""
+
+    features: dict[int, Tensor]  # what the classifier pools from, by stride
+    mask_logits: Tensor | None  # B x classes x H x W
+    finder: FinderOutputs | None
+    box_logits: Tensor | None = None  # B x N x classes, for given boxes
+
+
+class JointUNet(nn.Module):
+    def __init__(self, spec: ModelSpec, pretrained: bool | str = False, colour_jitter: float = 0.0) -> None:
+        super().__init__()
+        self.spec = spec
+        self.colour_jitter = colour_jitter
+        self.encoder = Encoder(spec.encoder, spec.preprocessing.channels, pretrained)
+        self.decoder = Decoder(self.encoder.channels, spec.output_stride if spec.mask_classes else 4)
+        self.mask_head = MaskHead(spec.output_stride, len(spec.mask_classes)) if spec.mask_classes else None
+        self.finder = BoxFinder() if spec.finds_boxes else None
+        self.classifier = (
+            BoxClassifier(len(spec.box_classes), max(spec.preprocessing.canvas), spec.reads_text)
+            if spec.box_classes
+            else None
+        )
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, images: Tensor, boxes: Tensor, valid: Tensor, text: Tensor | None = None) -> Outputs:
+        """Raw B x H x W x C pixels, with H and W multiples of 32, and the given boxes, padded to B x N x 4."""
+        outputs = self.dense(images)
+        if self.classifier is None:
+            return outputs
+        box_logits = self.classify(outputs.features, boxes, valid, text)
+        return Outputs(outputs.features, outputs.mask_logits, outputs.finder, box_logits)
+
+    def dense(self, images: Tensor) -> Outputs:
+        """All that depends on the image alone. Given boxes and text cannot reach it, so they cannot leak into it."""
+        features = self.decoder(self.encoder(self._normalise(images)))
+        return Outputs(
+            {stride: features[stride] for stride in POOLED_STRIDES},
+            None if self.mask_head is None else self.mask_head(features),
+            None if self.finder is None else self.finder(features),
+        )
+
+    def classify(
+        self, features: dict[int, Tensor], boxes: Tensor, context: Tensor, text: Tensor | None = None
+    ) -> Tensor:
+        """Class logits for B x N boxes. Each attends to itself and to the boxes marked in `context`."""
+        assert self.classifier is not None
+        return self.classifier(features, boxes, context, text)
+
+    def _normalise(self, pixels: Tensor) -> Tensor:
+        preprocessing = self.spec.preprocessing
+        low, high = preprocessing.intensity_range
+        images = (pixels.float().permute(0, 3, 1, 2) - low) / (high - low)
+        if preprocessing.detail_gain:
+            images = images + 0.25 * torch.tanh(preprocessing.detail_gain * (images - _local_mean(images)))
+        if self.training and self.colour_jitter:
+            images = jitter_colours(images, self.colour_jitter)
+        return images
+
+
+def _local_mean(images: Tensor) -> Tensor:
+    margin = _DETAIL_WINDOW // 2
+    rows = F.avg_pool2d(images, (1, _DETAIL_WINDOW), 1, (0, margin), count_include_pad=False)
+    return F.avg_pool2d(rows, (_DETAIL_WINDOW, 1), 1, (margin, 0), count_include_pad=False)
