@@ -32,12 +32,12 @@ class DetectionMetric:
         self._images: list[tuple[str, _Ranked]] = []
 
     def add(self, image_id: str, truth: Boxes, crowd: Boxes, found: ScoredBoxes) -> None:
-        order = np.argsort(-found.scores, kind="stable")
-        boxes = found.boxes.select(order)
+        found = found.best_first()
+        boxes = found.boxes
         if not self.classes:
             boxes, truth, crowd = (replace(part, labels=np.zeros_like(part.labels)) for part in (boxes, truth, crowd))
         self._true_counts += np.bincount(truth.labels, minlength=len(self._true_counts))
-        self._images.append((image_id, _Ranked(found.scores[order], boxes.labels, *match_boxes(boxes, truth, crowd))))
+        self._images.append((image_id, _Ranked(found.scores, boxes.labels, *match_boxes(boxes, truth, crowd))))
 
     def merge(self, other: "DetectionMetric") -> None:
         self._true_counts += other._true_counts
