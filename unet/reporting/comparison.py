@@ -1,0 +1,40 @@
+"""One image's truth beside what a model made of it."""
+
+import cv2
+import numpy as np
+
+from unet.data.records import Boxes, Mask, Sample
+from unet.inference.prediction import Prediction
+from unet.reporting.drawing import draw_overlay, side_by_side
+from unet.reporting.labels import Picture
+
+_SHORTEST_PANEL, _LONGEST_PANEL = 384, 768  # along the longer side
+
+
+def draw_comparison(sample: Sample, prediction: Prediction) -> Picture:
+    """The truth, the found boxes with the mask, and the given boxes' classes: whichever apply.
+
+    The sample's image is uint8 RGB, and the prediction is at its size.
+    """
+    height, width = sample.image.shape[:2]
+    scale = min(max(height, width, _SHORTEST_PANEL), _LONGEST_PANEL) / max(height, width)
+    size = max(1, round(width * scale)), max(1, round(height * scale))
+    image = np.asarray(cv2.resize(sample.image, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR))
+
+    def panel(mask: Mask | None, boxes: Boxes | None) -> Picture:
+        return draw_overlay(
+            image,
+            mask=None if mask is None else np.asarray(cv2.resize(mask, size, interpolation=cv2.INTER_NEAREST_EXACT)),
+            mask_classes=prediction.mask_classes,
+            boxes=None if boxes is None else boxes.moved(boxes.corners * scale),
+            box_classes=prediction.box_classes,
+        )
+
+    panels = {f"Truth: {sample.id}": panel(sample.mask, sample.boxes)}
+    found = None if prediction.found is None else prediction.found.boxes
+    parts = [name for name, part in (("mask", prediction.mask), ("found boxes", found)) if part is not None]
+    if parts:
+        panels["Predicted: " + " and ".join(parts)] = panel(prediction.mask, found)
+    if prediction.given is not None:
+        panels["Predicted: classes of the given boxes"] = panel(None, prediction.given.boxes)
+    return side_by_side(list(panels.values()), list(panels))

@@ -1,0 +1,181 @@
+"""Masks and boxes drawn over images. Nothing here imports torch or changes its arguments, and threads may share it."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from unet.data.records import IGNORE, NO_BOXES, Boxes, Mask
+from unet.reporting.labels import Picture, line_height, paint, shortened, text_colour_on, text_ink
+from unet.reporting.legend import Entry, draw_legend
+
+_FIRST_COLOURS = "7f8fa6 e6194b 1fa83c 2f5fe0 f58216 9b27c4 00b4d8 f032d2 c9b400 007f73 8c4a12 ff8fa3 8bdc1f 1a237e"
+_PALETTE_SIZE = 256
+_MASK_OPACITY = 0.3
+_MOST_TAGS = 24
+_GAP = 6
+
+
+def class_colours(count: int) -> NDArray[np.uint8]:
+    """A class's colour depends on its index alone. Colours repeat after 256 classes."""
+    return _palette()[np.arange(count) % _PALETTE_SIZE]
+
+
+@cache
+def _palette() -> NDArray[np.uint8]:
+    """After the first few, each colour is the one farthest from all before it, and from paper and ink."""
+    candidates = np.indices((12, 12, 12)).reshape(3, -1).T * 23
+    brightness = candidates @ (0.3, 0.59, 0.11)
+    candidates = candidates[(brightness > 45) & (brightness < 205)]
+    colours = list(np.frombuffer(bytes.fromhex(_FIRST_COLOURS), np.uint8).reshape(-1, 3))
+    nearest = np.full(len(candidates), np.inf)
+    for index in range(_PALETTE_SIZE):
+        if index == len(colours):
+            colours.append(candidates[nearest.argmax()])
+        nearest = np.minimum(nearest, (candidates - colours[index]) ** 2 @ (3, 4, 2))
+    return np.array(colours, np.uint8)
+
+
+def draw_overlay(
+    image: Picture,
+    *,
+    mask: Mask | None = None,
+    mask_classes: Sequence[str] = (),
+    boxes: Boxes | None = None,
+    box_classes: Sequence[str] = (),
+    scores: ArrayLike | None = None,
+) -> Picture:
+    """A copy of the image with the mask tinted and the boxes outlined.
+
+    Boxes get tags, with their scores, where there is room. A legend names the mask classes and the other boxes' classes.
+    """
+    picture = np.array(image, order="C")
+    extent = (picture.shape[0] * picture.shape[1]) ** 0.5
+    size, thickness = max(9, round(extent / 60)), max(1, round(extent / 520))
+    entries = [] if mask is None else _tint(picture, mask, mask_classes, thickness)
+    boxes = NO_BOXES if boxes is None else boxes
+    drawn = np.isfinite(boxes.corners).all(axis=1)
+    corners, labels = _on_pixels(boxes.corners[drawn], picture), boxes.labels[drawn]
+    for (left, top, right, bottom), colour in zip(corners.tolist(), _colours(labels).tolist(), strict=True):
+        _outline(picture, left, top, right, bottom, colour, thickness)
+    tags, untagged = _tag(
+        picture, corners, labels, box_classes, None if scores is None else np.asarray(scores)[drawn], size
+    )
+    if box_classes:
+        entries += [Entry(_name(box_classes, label), _colours(label)) for label in np.unique(labels[untagged])]
+    draw_legend(picture, entries, size, np.concatenate([corners, tags]))
+    return picture
+
+
+def _colours(labels: ArrayLike) -> NDArray[np.uint8]:
+    return _palette()[np.mod(labels, _PALETTE_SIZE)]
+
+
+def _name(classes: Sequence[str], label: int) -> str:
+    return classes[label] if 0 <= label < len(classes) else str(label)
+
+
+def _tint(picture: Picture, mask: Mask, classes: Sequence[str], thickness: int) -> list[Entry]:
+    """Tints each region and draws its rim. Returns the classes shown, largest first."""
+    if mask.shape != picture.shape[:2]:
+        raise ValueError(f"A mask of {mask.shape} does not fit an image of {picture.shape[:2]}")
+    mask = np.ascontiguousarray(mask, np.uint8)
+    filled = cv2.inRange(mask, np.array(1), np.array(IGNORE - 1))
+    colours = cv2.LUT(cv2.cvtColor(mask, cv2.COLOR_GRAY2RGB), _palette()[None])
+    cv2.copyTo(cv2.addWeighted(picture, 1 - _MASK_OPACITY, colours, _MASK_OPACITY, 0), filled, picture)
+    edges = cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, np.ones((2 * thickness + 1,) * 2, np.uint8))
+    cv2.copyTo(colours, cv2.bitwise_and(edges, filled), picture)
+    areas = cv2.calcHist([mask], [0], None, [IGNORE], [0, IGNORE]).ravel()
+    shown = [label for label in np.argsort(-areas, kind="stable").tolist() if label and areas[label]]
+    return [Entry(_name(classes, label), _colours(label), filled=True) for label in shown] if classes else []
+
+
+def _on_pixels(corners: NDArray[np.float32], picture: Picture) -> NDArray[np.int32]:
+    """Whole pixels inside the picture, at least one each way."""
+    limit = np.array(picture.shape[1::-1])
+    start = np.clip(corners[:, :2].round(), 0, limit - 1)
+    return np.hstack([start, np.clip(corners[:, 2:].round(), start + 1, limit)]).astype(np.int32)
+
+
+def _outline(picture: Picture, left: int, top: int, right: int, bottom: int, colour: list[int], thickness: int) -> None:
+    for out in range(-(thickness // 3), thickness - thickness // 3):  # mostly outwards, to leave the content visible
+        cv2.rectangle(picture, (left - out, top - out), (right - 1 + out, bottom - 1 + out), colour)
+
+
+def _tag(
+    picture: Picture,
+    corners: NDArray[np.int32],
+    labels: NDArray[np.int64],
+    classes: Sequence[str],
+    scores: NDArray[np.float32] | None,
+    size: int,
+) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
+    """Tags the boxes that have room. Returns the tags' corners, and which boxes have none."""
+    tags, untagged = np.empty((0, 4), np.int32), np.ones(len(labels), bool)
+    for row in _worth_tagging(labels) if classes or scores is not None else ():
+        words = [shortened(_name(classes, labels[row]))] if classes else []
+        words += [] if scores is None else [f"{scores[row]:.2f}"]
+        ink, colour, margin = text_ink(" ".join(words), size), _colours(labels[row]), size // 4
+        place = _room_for_tag(picture, corners, row, tags, ink.shape[1] + 2 * margin, ink.shape[0])
+        if place is not None:
+            left, top, right, bottom = place.tolist()
+            picture[top:bottom, left:right] = colour
+            paint(picture, ink, left + margin, top, text_colour_on(colour))
+            tags, untagged[row] = np.vstack([tags, place]), False
+    return tags, untagged
+
+
+def _worth_tagging(labels: NDArray[np.int64]) -> list[int]:
+    """Rows of the rarest classes, as long as a whole class can be added without clutter."""
+    classes, counts = np.unique(labels, return_counts=True)
+    order = np.argsort(counts, kind="stable")
+    chosen = classes[order][counts[order].cumsum() <= _MOST_TAGS]
+    return [row for label in chosen for row in np.flatnonzero(labels == label).tolist()]
+
+
+def _room_for_tag(
+    picture: Picture, corners: NDArray[np.int32], row: int, tags: NDArray[np.int32], width: int, height: int
+) -> NDArray[np.int32] | None:
+    """A place that touches the box, and covers no tag and little of any box."""
+    if width * height > picture.shape[0] * picture.shape[1] / 12:
+        return None
+    left, top, right, bottom = corners[row].tolist()
+    x = max(0, min(left, picture.shape[1] - width))
+    starts = np.array([(x, top - height), (x, top), (right, top), (left - width, top), (x, bottom)], np.int32)
+    places = np.hstack([starts, starts + np.array((width, height), np.int32)])
+    inside = (starts >= 0).all(axis=1) & (places[:, 2:] <= picture.shape[1::-1]).all(axis=1)
+    areas = (corners[:, 2:] - corners[:, :2]).prod(axis=1)
+    free = inside & ~_overlaps(places, tags).any(axis=1) & (_overlaps(places, corners) <= 0.15 * areas).all(axis=1)
+    return places[free.argmax()] if free.any() else None
+
+
+def _overlaps(first: NDArray[np.int32], second: NDArray[np.int32]) -> NDArray[np.int64]:
+    sides = np.minimum(first[:, None, 2:], second[:, 2:]) - np.maximum(first[:, None, :2], second[:, :2])
+    return np.maximum(sides, 0).prod(axis=2)
+
+
+def side_by_side(images: Sequence[Picture], titles: Sequence[str]) -> Picture:
+    """The images in a row, unscaled, each under its title."""
+    size = max(10, max(image.shape[1] for image in images) // 36)
+    band, panels = line_height(size) + size // 2, []
+    for image, title in zip(images, titles, strict=True):
+        panel = np.full((band + image.shape[0], image.shape[1], 3), 255, np.uint8)
+        panel[band:] = image
+        paint(panel[:band], text_ink(title, size, image.shape[1] - 2), 2, size // 4)
+        panels.append(panel)
+    return grid(panels, len(panels))
+
+
+def grid(images: Sequence[Picture], columns: int) -> Picture:
+    """The images row by row on white, unscaled. Each row and column is as large as its largest image."""
+    columns = min(columns, len(images))
+    widths = [max(image.shape[1] for image in images[column::columns]) for column in range(columns)]
+    heights = [max(image.shape[0] for image in images[at : at + columns]) for at in range(0, len(images), columns)]
+    lefts, tops = (np.cumsum([0, *(length + _GAP for length in lengths)]) for lengths in (widths, heights))
+    sheet = np.full((tops[-1] - _GAP, lefts[-1] - _GAP, 3), 255, np.uint8)
+    for index, image in enumerate(images):
+        top, left = tops[index // columns], lefts[index % columns]
+        sheet[top : top + image.shape[0], left : left + image.shape[1]] = image
+    return sheet
