@@ -29,13 +29,28 @@ class Experiment:
 @dataclass(frozen=True)
 class Data:
     path: str | list[str] | None = None
+    valid_path: str | None = None
+    test_path: str | None = None
+    images_dir: str | None = None
+    masks_dir: str | None = None
+    class_file: str | None = None
+    format: Literal["coco", "voc", "yolo", "labelme", "funsd", "masks"] | None = None
     reader: Callable[..., Any] | None = None
+    group_by: str | None = None
+    missing_labels: Literal["empty", "unlabelled"] | None = None
+    labels_follow_exif: bool | None = None
+    skip_bad_samples: bool = False
+    zero_class: str | None = None
     valid_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
     masks_from_boxes: bool = False
     ignore_value: int | None = None
     image_size: Side | tuple[Side, Side] | None = None
     batch_size: Count | None = None
     workers: Whole | None = None
+    crops: bool | None = None
+    crop_scale: Annotated[float, Field(gt=0, le=4)] | None = None
+    intensity_range: tuple[NonNegative, Positive] | None = None
+    detail_gain: NonNegative | None = None
     cache_gigabytes: NonNegative = 4.0
     cache_dir: str | None = None
 
