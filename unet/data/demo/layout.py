@@ -110,7 +110,7 @@ def _footer(sheet: Sheet, invoice: Invoice) -> int:
     top = sheet.height - 3 * sheet.pitch - sheet.random.randint(26, 36)
     y, left, right = top + 9, sheet.left + 6, sheet.right - 6
     company = (invoice.supplier.email, f"Tax ID {invoice.tax_id}", "Page 1 of 1")
-    bank_x, company_x, align = sheet.random.choice(((left, right, RIGHT), (right - 236, left, LEFT)))
+    bank_x, company_x, align = sheet.random.choice(((left, right, RIGHT), (right - 246, left, LEFT)))
     with sheet.region("footer"):
         if sheet.chance(0.4):
             sheet.fill(Rect(sheet.left, top, sheet.right, y + 3 * sheet.pitch + 2), sheet.tint)

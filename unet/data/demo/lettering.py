@@ -13,14 +13,19 @@ def _font(pixels: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     return ImageFont.load_default(pixels)
 
 
+def _spaced(text: str) -> str:
+    """The font's space is so narrow that OCR runs words together."""
+    return text.replace(" ", "  ")
+
+
 def text_extent(text: str, size: int) -> tuple[int, int]:
     """The width and height of a line, with its descenders and a little room at each end."""
-    return round(_font(size * _OVERSAMPLING).getlength(text) / _OVERSAMPLING) + 2, round(size * 1.1)
+    return round(_font(size * _OVERSAMPLING).getlength(_spaced(text)) / _OVERSAMPLING) + 2, round(size * 1.1)
 
 
 @lru_cache(maxsize=256)
 def _large_ink(text: str, size: int, weight: float, zoom: int) -> Image.Image:
-    font, em = _font(size * zoom), size * zoom
+    text, font, em = _spaced(text), _font(size * zoom), size * zoom
     ink = Image.new("L", (round(font.getlength(text)) + 2 * zoom, round(size * 1.1) * zoom))
     ImageDraw.Draw(ink).text((zoom, round(_BASELINE * em)), text, 255, font, "ls", stroke_width=weight * em)
     return ink
