@@ -99,11 +99,11 @@ class Board:
         """The metrics are logged under `best/`, which sorts them into the HParams tab's first columns."""
         # With no list of columns in any run, TensorBoard shows the union of all runs' keys
         values = {name: _hparam(value) for name, value in settings.items()}
-        self._add(hparams_pb(values, trial_id=str(self._folder)).value, 0)
+        self._add(hparams_pb(values, trial_id="").value, 0)  # no id: the row is named after the run
         self.scalars({f"best/{name}": value for name, value in metrics.items()}, 0)
 
     def _paint_until_closed(self) -> None:
-        while self._waiting or not self._closing.is_set():
+        while not self._closing.is_set() or self._waiting:
             if not self._waiting:
                 self._wake.wait()
                 self._wake.clear()

@@ -8,7 +8,7 @@ from unet.inference.prediction import Prediction
 from unet.reporting.drawing import draw_overlay, side_by_side
 from unet.reporting.labels import Picture
 
-_SHORTEST_PANEL, _LONGEST_PANEL = 384, 768  # along the longer side
+_SHORTEST_PANEL, _LONGEST_PANEL = 576, 768  # along the longer side
 
 
 def draw_comparison(sample: Sample, prediction: Prediction) -> Picture:
@@ -19,7 +19,8 @@ def draw_comparison(sample: Sample, prediction: Prediction) -> Picture:
     height, width = sample.image.shape[:2]
     scale = min(max(height, width, _SHORTEST_PANEL), _LONGEST_PANEL) / max(height, width)
     size = max(1, round(width * scale)), max(1, round(height * scale))
-    image = np.asarray(cv2.resize(sample.image, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR))
+    interpolation = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
+    image = np.asarray(cv2.resize(sample.image, size, interpolation=interpolation), np.uint8)
 
     def panel(mask: Mask | None, boxes: Boxes | None) -> Picture:
         return draw_overlay(

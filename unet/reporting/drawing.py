@@ -49,7 +49,7 @@ def draw_overlay(
 ) -> Picture:
     """A copy of the image with the mask tinted and the boxes outlined.
 
-    Boxes get tags, with their scores, where there is room. A legend names the mask classes and the other boxes' classes.
+    Boxes get tags, with their scores, where there is room. A legend names the other boxes' and the mask's classes.
     """
     picture = np.array(image, order="C")
     extent = (picture.shape[0] * picture.shape[1]) ** 0.5
@@ -100,6 +100,8 @@ def _on_pixels(corners: NDArray[np.float32], picture: Picture) -> NDArray[np.int
 
 
 def _outline(picture: Picture, left: int, top: int, right: int, bottom: int, colour: list[int], thickness: int) -> None:
+    if min(right - left, bottom - top) > 24 * thickness:
+        thickness *= 2
     for out in range(-(thickness // 3), thickness - thickness // 3):  # mostly outwards, to leave the content visible
         cv2.rectangle(picture, (left - out, top - out), (right - 1 + out, bottom - 1 + out), colour)
 
@@ -128,11 +130,11 @@ def _tag(
 
 
 def _worth_tagging(labels: NDArray[np.int64]) -> list[int]:
-    """Rows of the rarest classes, as long as a whole class can be added without clutter."""
-    classes, counts = np.unique(labels, return_counts=True)
-    order = np.argsort(counts, kind="stable")
-    chosen = classes[order][counts[order].cumsum() <= _MOST_TAGS]
-    return [row for label in chosen for row in np.flatnonzero(labels == label).tolist()]
+    """Every row of a few boxes. Of many, those of rare classes: the legend serves the common ones."""
+    if len(labels) <= _MOST_TAGS:
+        return list(range(len(labels)))
+    _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    return np.flatnonzero(counts[classes] <= 2)[:_MOST_TAGS].tolist()
 
 
 def _room_for_tag(
@@ -147,7 +149,7 @@ def _room_for_tag(
     places = np.hstack([starts, starts + np.array((width, height), np.int32)])
     inside = (starts >= 0).all(axis=1) & (places[:, 2:] <= picture.shape[1::-1]).all(axis=1)
     areas = (corners[:, 2:] - corners[:, :2]).prod(axis=1)
-    free = inside & ~_overlaps(places, tags).any(axis=1) & (_overlaps(places, corners) <= 0.15 * areas).all(axis=1)
+    free = inside & ~_overlaps(places, tags).any(axis=1) & (_overlaps(places, corners) <= 0.08 * areas).all(axis=1)
     return places[free.argmax()] if free.any() else None
 
 

@@ -29,10 +29,13 @@ class _Panel(NamedTuple):
 def draw_legend(picture: Picture, entries: Sequence[Entry], size: int, keep_clear: NDArray[np.int32]) -> None:
     """Draws in place. `keep_clear` holds the corners of boxes and tags."""
     height, width = picture.shape[:2]
-    if not entries or height < 3 * line_height(size) or width < 6 * size:
+    if not entries or height < 2 * line_height(size) or width < 6 * size:
         return
     widest = width - 3 * size
     panels = [_arrange(entries, size, widest, int(width * across), int(height * down)) for across, down in _SHAPES]
+    panels = [panel for panel in panels if panel.width * panel.height <= height * width / 4]
+    if not panels:
+        return
     fewest, detail = min(panel.left_out for panel in panels), _detail(picture, keep_clear)
     spots = [(_quietest(detail, panel, height, width), panel) for panel in panels if panel.left_out == fewest]
     (_, left, top), panel = min(spots, key=lambda spot: spot[0])
