@@ -6,9 +6,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from unet.data.canvas import Size, canvas_for, round_up
 from unet.data.preprocessing import CANVAS_MULTIPLE, Preprocessing
-
-Size = tuple[int, int]  # height, width
 
 
 @dataclass(frozen=True)
@@ -20,7 +19,7 @@ class Axis:
     def starts(self) -> NDArray[np.int64]:
         """Tiles overlap by a quarter or more. Multiples of the largest stride give them all the same cells."""
         step = self.tile * 3 // 4 // CANVAS_MULTIPLE * CANVAS_MULTIPLE or self.tile // 2
-        last = max(round_up(self.length) - self.tile, 0)
+        last = max(round_up(self.length, CANVAS_MULTIPLE) - self.tile, 0)
         return np.append(np.arange(0, last, step), last)
 
     @cached_property
@@ -48,8 +47,8 @@ class Grid:
     @classmethod
     def over(cls, size: Size, preprocessing: Preprocessing) -> "Grid":
         rows, columns = (
-            Axis(length, canvas if preprocessing.tiled else max(canvas, round_up(length)))
-            for length, canvas in zip(size, preprocessing.canvas, strict=True)
+            Axis(length, canvas if preprocessing.tiled else max(canvas, padded))
+            for length, padded, canvas in zip(size, canvas_for(*size), preprocessing.canvas, strict=True)
         )
         return cls(rows, columns)
 
@@ -78,17 +77,9 @@ class Grid:
         return self.rows.nearest(y) * len(self.columns.starts) + self.columns.nearest(x)
 
 
-def round_up(length: int) -> int:
-    return (length + CANVAS_MULTIPLE - 1) // CANVAS_MULTIPLE * CANVAS_MULTIPLE
-
-
 def clip_boxes(corners: NDArray[np.float32], window: NDArray[np.int64]) -> NDArray[np.float32]:
     return np.clip(corners, window[[0, 1, 0, 1]], window[[2, 3, 2, 3]]).astype(np.float32)
 
 
 def box_areas(corners: NDArray[np.float32]) -> NDArray[np.float32]:
     return (corners[:, 2:] - corners[:, :2]).prod(1)
-
-
-def scale_boxes(corners: NDArray[np.float32], old: Size, new: Size) -> NDArray[np.float32]:
-    return (corners * np.array([new[1] / old[1], new[0] / old[0]] * 2)).astype(np.float32)

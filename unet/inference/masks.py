@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from unet.inference.grid import Grid, Size
+from unet.data.canvas import Size
+from unet.inference.grid import Grid
 
 _LOGITS_AT_ONCE = 2**24
 

@@ -1,6 +1,6 @@
 """What a model says about one image, at the image's original size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -35,3 +35,7 @@ class Prediction:
     # Only when asked for:
     mask_confidence: NDArray[np.float16] | None = None  # height x width, the probability of each pixel's class
     mask_probabilities: NDArray[np.float16] | None = None  # classes x height x width
+
+    def confident(self, threshold: float) -> "Prediction":
+        """Without the found boxes that score less."""
+        return self if self.found is None else replace(self, found=self.found.above(threshold))

@@ -1,0 +1,92 @@
+"""Models whose answers are known, and small labelled images for them."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+
+from tests.builders import tiny_spec
+from unet.data.records import Boxes, Record
+from unet.model.unet import JointUNet, Outputs
+
+
+def random_model(**changes):
+    """Untrained, but with outputs that vary over the image as a trained model's do."""
+    torch.manual_seed(0)
+    model = JointUNet(tiny_spec(**changes)).requires_grad_(False)
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1.0
+            module.weight.fill_(1)
+    low, high = model.spec.preprocessing.intensity_range
+    model.dense(low + (high - low) * torch.rand(8, 64, 64, model.spec.preprocessing.channels))
+    if model.finder is not None:
+        model.finder.scores.weight *= 4
+        model.finder.scores.bias.fill_(-1)
+        model.finder.sides.bias.view(4, -1)[:, 6:] = -5
+    return model.eval()
+
+
+@dataclass
+class _Regions:
+    score_logits: torch.Tensor
+    side_logits: torch.Tensor
+
+    def corners(self):
+        return self.side_logits
+
+
+class ColourModel(torch.nn.Module):
+    """Always right about `painted` images: red is the first class of boxes and masks, and green the second."""
+
+    classifier = "by colour"
+
+    def __init__(self, **changes):
+        super().__init__()
+        self.spec = tiny_spec(**changes)
+
+    def dense(self, images):
+        red, green, blue = images.float().unbind(-1)
+        colours = torch.stack([red - blue, green - blue], 1)
+        corners, scores = torch.zeros(len(images), 64, 4), torch.full((len(images), 64), -20.0)
+        for image, painted in enumerate((colours.amax(1) > 127).numpy()):
+            for row, (x, y, width, height, _) in enumerate(cv2.connectedComponentsWithStats(np.uint8(painted))[2][1:]):
+                # Twice, for suppression to remove one.
+                corners[image, 2 * row : 2 * row + 2] = torch.tensor([x, y, x + width, y + height])
+                scores[image, 2 * row : 2 * row + 2] = 3
+        return Outputs({1: colours}, F.pad(colours - 127, (0, 0, 0, 0, 1, 0)) / 10, _Regions(scores, corners))
+
+    def classify(self, features, boxes, context, text=None):
+        x, y = ((boxes[..., :2] + boxes[..., 2:]) / 2).long().unbind(-1)
+        return features[1][torch.arange(len(boxes))[:, None], :, y, x] / 25
+
+
+def painted(size, boxes):
+    """A black image and its mask, with each box filled in its class's colour."""
+    image, mask = np.zeros((*size, 3), np.uint8), np.zeros(size, np.uint8)
+    for (left, top, right, bottom), label in zip(boxes.corners.astype(int), boxes.labels, strict=True):
+        image[top:bottom, left:right, label] = 255
+        mask[top:bottom, left:right] = label + 1
+    return image, mask
+
+
+@dataclass
+class StoredMask:
+    mask: np.ndarray
+
+    def render(self, height, width):
+        return self.mask
+
+
+def painted_record(path, size, boxes, noise=0):
+    image, mask = painted(size, boxes)
+    image |= np.random.default_rng(size).integers(0, noise + 1, image.shape, np.uint8)
+    Image.fromarray(image).save(path)
+    return Record(path.name, path, *size, 3, 8, path.name, boxes, mask=StoredMask(mask))
+
+
+def two_boxes(shift=0):
+    return Boxes.of(np.array([(4, 8, 24, 20), (32, 24, 44, 48)]) + shift, [0, 1], ["word", "12.50"])

@@ -1,0 +1,33 @@
+"""Truth and predictions, shrunk to one size that is cheap to keep and to draw."""
+
+from dataclasses import replace
+
+from unet.data.canvas import Size, preview, scale_boxes, scale_mask, scale_sample
+from unet.data.preprocessing import Preprocessing
+from unet.data.records import Sample
+from unet.inference.prediction import Prediction, ScoredBoxes
+from unet.inference.scenes import Scene
+
+_LONGEST_SIDE = 768
+
+
+def preview_truth(sample: Sample, preprocessing: Preprocessing) -> Sample:
+    """From a scaled sample."""
+    shown = replace(sample, image=preview(sample.image, preprocessing))
+    return scale_sample(shown, _preview_size(*sample.image.shape[:2]))
+
+
+def preview_prediction(prediction: Prediction, scene: Scene) -> Prediction:
+    size = _preview_size(*scene.grid.size)
+
+    def shrink(scored: ScoredBoxes | None) -> ScoredBoxes | None:
+        return None if scored is None else replace(scored, boxes=scale_boxes(scored.boxes, scene.size, size))
+
+    mask = None if prediction.mask is None else scale_mask(prediction.mask, size)
+    found, given = shrink(prediction.found), shrink(prediction.given)
+    return Prediction(prediction.mask_classes, prediction.box_classes, mask, found, given)
+
+
+def _preview_size(height: int, width: int) -> Size:
+    scale = min(_LONGEST_SIDE / max(height, width), 1)
+    return max(round(height * scale), 1), max(round(width * scale), 1)

@@ -1,0 +1,156 @@
+"""A trained model, ready to use from Python."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from PIL import Image
+
+from unet.data.canvas import resize_image
+from unet.data.images import load_image, pixels_from_pil
+from unet.data.records import MAX_BOXES_PER_IMAGE, Boxes, Pixels, Sample
+from unet.devices import pick_device
+from unet.errors import InputError, RunError
+from unet.inference.engine import Engine
+from unet.inference.masks import MaskDetail
+from unet.inference.prediction import Prediction
+from unet.inference.regions import drop_regions
+from unet.inference.scenes import Scene, TileBatch, batch_tiles, default_batch_size
+from unet.model.unet import JointUNet
+from unet.training.checkpoints import load_trained
+
+
+@dataclass(frozen=True)
+class Options:
+    threshold: float | None = None  # None: the one that was best on validation
+    probabilities: bool = False
+    min_confidence: float = 0.0
+    min_area: int = 0
+
+    @property
+    def detail(self) -> MaskDetail:
+        if self.probabilities:
+            return MaskDetail.PROBABILITIES
+        return MaskDetail.CONFIDENCE if self.min_confidence else MaskDetail.CLASSES
+
+    def clean(self, prediction: Prediction) -> Prediction:
+        return replace(prediction, mask=drop_regions(prediction, self.min_confidence, self.min_area))
+
+
+def load(run: str | Path, device: str | None = None) -> "Predictor":
+    """`run` is a run folder or a checkpoint file. Without a `device`: CUDA, then MPS, then the CPU."""
+    chosen, trained = pick_device(device), load_trained(run)
+    return Predictor(trained.model, trained.score_threshold, chosen)
+
+
+class Predictor:
+    def __init__(self, model: JointUNet, score_threshold: float, device: torch.device) -> None:
+        self.model, self.spec = model.to(device).eval(), model.spec
+        self.score_threshold, self.device = score_threshold, device
+        self.batch_size = default_batch_size(self.spec.preprocessing, device)
+
+    def predict(
+        self,
+        image: str | os.PathLike[str] | Image.Image | ArrayLike,
+        boxes: ArrayLike | None = None,
+        texts: Sequence[str] | None = None,
+        *,
+        threshold: float | None = None,
+        probabilities: bool = False,
+        min_confidence: float = 0.0,
+        min_area: int = 0,
+    ) -> Prediction:
+        """What the model sees in one image, at the image's own size.
+
+        An array is height x width (x RGB), uint8 or uint16. `boxes` are rows of (left, top, right, bottom) in pixels
+        to classify, with one of `texts` each. Mask regions below `min_confidence` or `min_area` become background.
+        """
+        options = Options(threshold, probabilities, min_confidence, min_area)
+        scene = self.prepare("the image", self._pixels(image), _given_boxes(boxes, texts))
+        [(_, prediction)] = self.run(self.batches([scene]), options)
+        return options.clean(prediction)
+
+    def prepare(self, name: str, pixels: Pixels, given: Boxes | None, source: Any = None) -> Scene:
+        """The part of the work that threads can share."""
+        size, preprocessing = (pixels.shape[0], pixels.shape[1]), self.spec.preprocessing
+        if given is not None:
+            self.require_classifier()
+            _check_boxes(name, given, *size)
+        return Scene.of(Sample(name, resize_image(pixels, preprocessing)), size, given, preprocessing, source)
+
+    def batches(self, scenes: Iterable[Scene]) -> Iterator[TileBatch]:
+        return batch_tiles(scenes, self.spec, self.batch_size)
+
+    def run(self, batches: Iterable[TileBatch], options: Options) -> Iterator[tuple[Any, Prediction]]:
+        """Each scene's source with its prediction, in the order that they finish, before `options.clean`."""
+        threshold = self.score_threshold if options.threshold is None else options.threshold
+        engine = Engine(self.model, self.device, threshold, options.detail)
+        for batch in batches:
+            for result in engine.step(batch).finished:
+                if not result.finite:
+                    raise RunError(f"The model gives NaN or infinity on {result.scene.sample.id}. Train it again.")
+                yield result.scene.source, result.prediction()
+
+    def require_classifier(self) -> None:
+        if not self.spec.box_classes:
+            raise InputError(
+                "This model cannot classify boxes: it was trained without box labels or with "
+                "Criterion.box_weight = 0. Leave the boxes out, or use another run."
+            )
+
+    def _pixels(self, image: Any) -> Pixels:
+        if isinstance(image, str | os.PathLike):
+            return load_image(Path(image).expanduser())
+        if isinstance(image, Image.Image):
+            return pixels_from_pil(image)
+        array = np.asarray(image)
+        pixels = np.atleast_3d(array)
+        has_channels_last = pixels.shape[2] <= max(self.spec.preprocessing.channels, 4)
+        if (
+            array.dtype not in (np.uint8, np.uint16)
+            or array.ndim not in (2, 3)
+            or not array.size
+            or not has_channels_last
+        ):
+            raise InputError(
+                f"The image is a {array.dtype} array of shape {array.shape}. "
+                "Pass height x width x channels in RGB order, as uint8 (0 to 255) or uint16."
+            )
+        if pixels.dtype == np.uint8 and pixels.shape[2] == 4 and self.spec.preprocessing.channels < 4:
+            return pixels_from_pil(Image.fromarray(pixels))  # the fourth channel is alpha
+        return np.ascontiguousarray(pixels)
+
+
+def _given_boxes(boxes: ArrayLike | None, texts: Sequence[str] | None) -> Boxes | None:
+    if boxes is None and texts is None:
+        return None
+    try:
+        corners = np.asarray(() if boxes is None else boxes, np.float32)
+    except (TypeError, ValueError):
+        corners = np.zeros(1, np.float32)
+    if corners.size and (corners.ndim != 2 or corners.shape[1] != 4):
+        raise InputError("`boxes` must be rows of four numbers: [(left, top, right, bottom), ...].")
+    if texts is not None and (
+        isinstance(texts, str) or len(texts) != len(corners) or not all(isinstance(text, str) for text in texts)
+    ):
+        raise InputError(f"`texts` must hold one string for each of the {len(corners)} boxes. Use '' for no text.")
+    return Boxes.of(corners, texts=() if texts is None else texts)
+
+
+def _check_boxes(name: str, boxes: Boxes, height: int, width: int) -> None:
+    if len(boxes) > MAX_BOXES_PER_IMAGE:
+        raise InputError(
+            f"{name}: has {len(boxes)} boxes, over the limit of {MAX_BOXES_PER_IMAGE}. Pass fewer at once."
+        )
+    start, end = boxes.corners[:, :2], boxes.corners[:, 2:]
+    sound = np.isfinite(boxes.corners).all(1) & ((start <= end) & (end >= 0) & (start <= (width, height))).all(1)
+    if not sound.all():
+        raise InputError(
+            f"{name}: the box with corners {boxes.corners[sound.argmin()].tolist()} is reversed or outside its "
+            f"{width} x {height} pixels. Give the boxes in pixels of this very image."
+        )
