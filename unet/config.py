@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
 from functools import cache
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import gin
@@ -140,7 +141,9 @@ def _explain(name: str, text: str, error: Exception) -> str:
         return f"{place}: {reason}. Put the module beside the config file or in the working directory."
     if "No configurable" in reason:
         return f"{place}: {reason} Check the name, and that an import line loads the module that registers it."
-    return f"{place}: {getattr(error, 'msg', reason).rstrip('.')}. {_SYNTAX}"
+    if isinstance(error, SyntaxError | TokenError) and not getattr(error, "filename", None):
+        return f"{place}: gin cannot read this. {_SYNTAX}"
+    return f"{place}: {type(error).__name__}: {error}"
 
 
 @cache
@@ -160,6 +163,10 @@ def _used_scopes() -> set[str]:
 
 def _refuse_unused() -> None:
     """Gin passes over a misspelt scope or macro in silence."""
+    for reference in gin.config.iterate_references(_BINDINGS):
+        name = "/".join(reference.scopes)
+        if reference.configurable.selector == "gin.macro" and (name, "gin.macro") not in _BINDINGS:
+            raise InputError(f"%{name} is used but never set. Correct the name, or add a line: {name} = value")
     for scope, selector in _BINDINGS:
         if scope and scope not in _used_scopes():
             if selector == "gin.macro":
@@ -172,7 +179,7 @@ def _build(section: Any) -> Any:
         values = gin.get_bindings(section)
     except Exception as error:  # a reference calls the user's code
         reason = " ".join(str(error).split())
-        raise InputError(f"A %macro or @reference in the {section.__name__} settings failed: {reason}") from error
+        raise InputError(f"An @reference in the {section.__name__} settings failed: {reason}") from error
     rules = typing.get_type_hints(section, include_extras=True)
     return section(**{key: check_value(f"{section.__name__}.{key}", values[key], rules[key]) for key in values})
 

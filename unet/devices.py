@@ -5,16 +5,24 @@ import torch
 from unet.errors import InputError
 
 
+def available_devices() -> list[torch.device]:
+    """Fastest first."""
+    names = [
+        *(f"cuda:{index}" for index in range(torch.cuda.device_count())),
+        *["mps"] * torch.mps.device_count(),
+        "cpu",
+    ]
+    return list(map(torch.device, names))
+
+
 def pick_device(name: str | None = None) -> torch.device:
     """The named device, checked; None picks CUDA, then MPS, then the CPU."""
-    counts = {"cuda": torch.cuda.device_count(), "mps": torch.mps.device_count(), "cpu": 1}
-    kind, _, number = (name or next(kind for kind, count in counts.items() if count)).partition(":")
-    if kind not in counts or not (number or "0").isdecimal() or int(number or 0) >= counts[kind]:
-        usable = [*(f"cuda:{index}" for index in range(counts["cuda"])), *["mps"] * counts["mps"], "cpu"]
-        raise InputError(
-            f"There is no device {name!r} here. Set Experiment.device (or --device) to one of: {', '.join(usable)}."
-        )
-    return torch.device(kind, int(number or 0)) if kind == "cuda" else torch.device(kind)
+    devices = available_devices()
+    for device in devices:
+        if name in (None, device.type, str(device)):
+            return device
+    usable = ", ".join(map(str, devices))
+    raise InputError(f"There is no device {name!r} here. Set Experiment.device (or --device) to one of: {usable}.")
 
 
 def native_half_types(device: torch.device) -> tuple[torch.dtype, ...]:

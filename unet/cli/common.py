@@ -31,3 +31,17 @@ def config_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return click.option(
         "--config-file", "config_files", multiple=True, metavar="FILE", help="A gin file. Later files win."
     )(command)
+
+
+def training_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds `data`, `run_dir`, `resume` and `log_level`."""
+    levels = click.Choice(["DEBUG", "INFO", "WARNING", "ERROR"], case_sensitive=False)
+    options = [
+        click.option("--data", multiple=True, metavar="PATH", help="A dataset. Repeat it to train on several."),
+        click.option("--run-dir", metavar="DIR", help="Where the results go. Default: a new folder in runs/."),
+        click.option("--resume", is_flag=True, help="Continue what is in --run-dir."),
+        click.option("--log-level", type=levels, default="INFO", help="DEBUG adds each step's loss and samples."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command

@@ -1,6 +1,9 @@
 """Where the product's log goes: the console, and a run's log file."""
 
 import logging
+import os
+import shlex
+import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -60,3 +63,19 @@ def file_logging(path: Path) -> AbstractContextManager[None]:
     handler.setLevel(min(logging.INFO, _logger.getEffectiveLevel()))
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     return _attached(handler)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    level = _logger.level
+    _logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        _logger.setLevel(level)
+
+
+def shell_path(path: Path) -> str:
+    """`path` as it must be typed into a command."""
+    text = str(path if not str(path).startswith("-") else path.resolve())
+    return subprocess.list2cmdline([text]) if os.name == "nt" else shlex.quote(text)

@@ -1,0 +1,98 @@
+"""Times our training step beside the usual loop and the tuned peer, in one run, with inputs already on the device.
+
+    python scripts/benchmark.py [--workload pages] [--contender ours-graph] [--device cpu] [--json FILE]
+
+Each contender has a process of its own. They compile side by side, then are timed one at a time.
+"""
+
+import gc
+import json
+import multiprocessing
+import statistics
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractContextManager
+from pathlib import Path
+from threading import Barrier
+
+import click
+import torch
+from contenders import CONTENDERS, DEFAULT_CONTENDERS, WORKLOADS, Runner
+
+from unet.devices import pick_device
+from unet.reporting.environment import environment_report
+
+ROUNDS = 5
+
+
+def images_per_second(run: Runner, batch_size: int, device: torch.device, steps: int) -> float:
+    def timed() -> float:
+        started = time.perf_counter()
+        for _ in range(steps):
+            run()
+        if device.type == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter() - started
+
+    timed()
+    gc.collect()
+    torch.cuda.empty_cache()  # of what warming up and earlier variants left
+    return batch_size * steps / statistics.median(timed() for _ in range(ROUNDS))
+
+
+def measure(
+    name: str, workload: str, device: torch.device, steps: int, ready: Barrier, turn: AbstractContextManager[object]
+) -> list[dict[str, object]]:
+    try:
+        runners = CONTENDERS[name](WORKLOADS[workload], device)
+        variant, run = next(runners)
+        run()
+    finally:
+        ready.wait()
+    rows = []
+    with turn:
+        while run:
+            speed = images_per_second(run, WORKLOADS[workload].batch_size, device, steps)
+            row = {"workload": workload, "contender": name + variant, "images_per_second": speed}
+            rows.append(row | {"gib": held_gib(device)})
+            del run
+            variant, run = next(runners, ("", None))
+    return rows
+
+
+def held_gib(device: torch.device) -> float:
+    """The GPU memory that the steady state holds, graphs included."""
+    return torch.cuda.memory_reserved() / 2**30 if device.type == "cuda" else float("nan")
+
+
+@click.command(help=__doc__)
+@click.option("--workload", "workloads", multiple=True, type=click.Choice(list(WORKLOADS)), default=["pages", "photos"])
+@click.option("--contender", "contenders", multiple=True, type=click.Choice(list(CONTENDERS)))
+@click.option("--device", "device_name")
+@click.option("--steps", default=32, help="Steps in each timed round.")
+@click.option("--json", "json_path", type=click.Path(path_type=Path))
+def main(
+    workloads: list[str], contenders: list[str], device_name: str | None, steps: int, json_path: Path | None
+) -> None:
+    device = pick_device(device_name)
+    click.echo("\n".join(environment_report()))
+    cases = [(name, workload) for workload in workloads for name in contenders or DEFAULT_CONTENDERS]
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as manager, ProcessPoolExecutor(len(cases), context) as pool:
+        ready, turn = manager.Barrier(len(cases)), manager.Lock()
+        jobs = [pool.submit(measure, *case, device, steps, ready, turn) for case in cases]
+        rows = [row for job in jobs if not job.exception() for row in job.result()]
+    speeds = {(row["workload"], row["contender"]): row["images_per_second"] for row in rows}
+    click.echo(f"{'workload':<12}{'contender':<34}{'images/s':>10}{'x usual':>9}{'x tuned':>9}{'GiB':>7}")
+    for row, ((workload, name), speed) in zip(rows, speeds.items(), strict=True):
+        ratios = (speed / speeds.get((workload, peer), float("nan")) for peer in ("usual", "tuned"))
+        columns = "".join(f"{ratio:>9.2f}" for ratio in ratios)
+        click.echo(f"{workload:<12}{name:<34}{speed:>10.1f}{columns}{row['gib']:>7.2f}")
+    if json_path:
+        json_path.write_text(json.dumps(rows, indent=1))
+    for job in jobs:
+        job.result()  # a failed contender fails the run, after the others have been reported
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,183 @@
+"""The workloads and trainers that scripts/benchmark.py times."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from peers import UNetWithBoxes
+from torch import Tensor
+
+from unet import settings
+from unet.data.batch import Batch
+from unet.data.batching import collate
+from unet.data.preprocessing import Preprocessing
+from unet.data.records import Boxes, Sample
+from unet.losses.criterion import JointCriterion
+from unet.model.spec import ModelSpec
+from unet.model.unet import JointUNet
+from unet.training.distributed import Ranks
+from unet.training.graphs import CudaGraphs
+from unet.training.guard import REVIEW_INTERVAL, Adjustments, Guard
+from unet.training.step import StepParts, TrainingStep
+
+BOX_CLASSES, MASK_CLASSES = 14, 9
+Runner = Callable[[], object]
+Runners = Iterator[tuple[str, Runner]]  # a contender's variants, each with a suffix for its name
+
+
+@dataclass(frozen=True)
+class Workload:
+    batch_size: int
+    canvas: tuple[int, int]
+    boxes: int
+    largest_box: tuple[int, int] = (112, 42)  # width, height
+
+    def batch(self, device: torch.device) -> Batch:
+        random = np.random.default_rng(0)
+        samples = []
+        for _ in range(self.batch_size):
+            sizes = random.uniform(12, self.largest_box, (self.boxes, 2))
+            starts = random.uniform(0, self.canvas[::-1] - sizes)
+            texts = [f"Item {number}" for number in random.integers(10**6, size=self.boxes)]
+            boxes = Boxes.of(np.hstack([starts, starts + sizes]), random.integers(BOX_CLASSES, size=self.boxes), texts)
+            image = random.integers(256, size=(*self.canvas, 3), dtype=np.uint8)
+            samples.append(Sample("", image, random.integers(MASK_CLASSES, size=self.canvas, dtype=np.uint8), boxes))
+        return Batch(*(tensor.to(device) for tensor in collate(samples, self.canvas, self.boxes, with_masks=True)))
+
+
+WORKLOADS = {
+    "pages": Workload(2, (1024, 768), 200),
+    "photos": Workload(16, (512, 512), 50),
+    "large-boxes": Workload(6, (640, 832), 24, (500, 400)),
+    "small": Workload(2, (384, 288), 64),
+}
+
+
+def _peer_loss(workload: Workload, device: torch.device, tuned: bool) -> tuple[UNetWithBoxes, Callable[[], Tensor]]:
+    torch.backends.cudnn.benchmark = True
+    layout = torch.channels_last if tuned else torch.contiguous_format
+    model = UNetWithBoxes(MASK_CLASSES, BOX_CLASSES).to(device, memory_format=layout)
+    batch = workload.batch(device)
+    images = (batch.images.permute(0, 3, 1, 2) / 255).contiguous(memory_format=layout)
+    masks, labels = batch.masks.long(), batch.labels.flatten()
+
+    def loss() -> Tensor:
+        dtype = torch.bfloat16 if tuned else torch.float16
+        with torch.autocast(device.type, dtype, enabled=tuned or device.type == "cuda", cache_enabled=not tuned):
+            mask_logits, box_logits = model(images, batch.boxes)
+            return F.cross_entropy(mask_logits, masks) + F.cross_entropy(box_logits, labels)
+
+    return model, loss
+
+
+def usual_loop(workload: Workload, device: torch.device) -> Runners:
+    """Eager, with fp16 autocast and a GradScaler on a GPU, and in fp32 on a CPU."""
+    model, loss = _peer_loss(workload, device, tuned=False)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
+    scaler = torch.amp.GradScaler(device.type, enabled=device.type == "cuda")
+
+    def step() -> None:
+        optimizer.zero_grad()
+        scaler.scale(loss()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+
+    yield "", step
+
+
+def tuned_peer(workload: Workload, device: torch.device) -> Runners:
+    """bf16, channels-last and fused AdamW; on a GPU also torch.compile and a CUDA graph."""
+    model, loss = _peer_loss(workload, device, tuned=True)
+    on_gpu = device.type == "cuda"
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=True, capturable=on_gpu)
+    loss = torch.compile(loss, dynamic=False) if on_gpu else loss
+
+    def step() -> None:
+        optimizer.zero_grad()
+        loss().backward()
+        optimizer.step()
+
+    yield "", CudaGraphs().capture(step, ()) if on_gpu else step
+
+
+def our_guard(
+    workload: Workload, device: torch.device, compiled: bool, finder: bool = True, level: str = "O1", dtype: str | None = None
+) -> Guard:
+    torch.backends.cudnn.benchmark = compiled  # as in a run
+    names = tuple(map(str, range(BOX_CLASSES)))
+    preprocessing = Preprocessing(workload.canvas, workload.canvas)
+    spec = ModelSpec("resnet18", 4, preprocessing, names[:MASK_CLASSES], names, (), finder, reads_text=True)
+    counts = np.ones(BOX_CLASSES, np.int64)
+    parts = StepParts(
+        JointUNet(spec, colour_jitter=settings.Augmentation().colour),
+        JointCriterion(settings.Criterion(mask_sample_stride=3), counts, counts[:MASK_CLASSES]),
+        settings.Optimizer(learning_rate=1e-3, weight_decay=0.05),
+        Ranks(device),
+        compile=compiled,
+    )
+    delivery = ("",) * workload.batch_size, workload.batch(device)
+    loader = SimpleNamespace(batches=lambda start: itertools.repeat(delivery), batch_at=lambda step: delivery)
+    adjustments = Adjustments(workload.batch_size, workload.batch_size, settings.Precision(level, dtype))
+    return Guard(parts, loader, adjustments, recover=False)
+
+
+def guarded(guard: Guard) -> Runner:
+    """Steps as the trainer takes them: with clipping, the weight average, the finite check and its reviews."""
+    counter, planned = itertools.count(), (guard.step.graphed, guard.step.compiled)
+
+    def step() -> None:
+        index = next(counter)
+        guard.run(index, 1.0)
+        if (index + 1) % REVIEW_INTERVAL == 0:
+            guard.review()
+            if (guard.step.graphed, guard.step.compiled) != planned:
+                raise RuntimeError("The step fell back to a slower path, so its time would be mislabelled.")
+
+    return step
+
+
+def unguarded(step: TrainingStep, batch: Batch) -> Runner:
+    """The same step with no finite check, no restoring of statistics and no reviews."""
+    always = torch.tensor(True, device=step.device)
+    step._check = lambda norm: (always, always)
+    step.weights.keep_statistics = lambda good, processes: None
+    for name in ("_statistics", "_new_statistic_views", "_good_statistic_views"):
+        setattr(step.weights, name, getattr(step.weights, name)[:1])
+    step._updater = CudaGraphs().capture(step._update, ()) if step.graphed else None
+    step._accumulators.clear()
+
+    def run() -> None:
+        step.accumulate(batch, step.totals(batch), 0, len(batch.images))
+        step.update(1.0)
+
+    return run
+
+
+def ours(workload: Workload, device: torch.device, compiled: bool, finder: bool = True) -> Runners:
+    guard = our_guard(workload, device, compiled, finder)
+    yield "", guarded(guard)
+    if compiled and finder:
+        yield ", no guard", unguarded(guard.step, workload.batch(device))
+
+
+def opt_levels(workload: Workload, device: torch.device) -> Runners:
+    yield " O0", guarded(our_guard(workload, device, compiled=False, level="O0"))
+    for level, dtype in itertools.product(("O1", "O2", "O3"), ("bfloat16", "float16")):
+        yield f" {level} {dtype}", guarded(our_guard(workload, device, compiled=False, level=level, dtype=dtype))
+
+
+CONTENDERS: dict[str, Callable[[Workload, torch.device], Runners]] = {
+    "usual": usual_loop,
+    "tuned": tuned_peer,
+    "ours-graph": partial(ours, compiled=False),
+    "ours-compiled": partial(ours, compiled=True),
+    "ours-compiled-no-finder": partial(ours, compiled=True, finder=False),
+    "ours-graph-no-finder": partial(ours, compiled=False, finder=False),
+    "levels": opt_levels,
+}
+DEFAULT_CONTENDERS = list(CONTENDERS)[:5]

@@ -1,0 +1,76 @@
+"""Writes a run's checkpoints and metrics.json."""
+
+import time
+from dataclasses import asdict
+from typing import Any
+
+from unet.training.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
+from unet.training.guard import Guard
+from unet.training.history import Entry, History, is_better
+from unet.training.precision import dtype_name
+from unet.training.run_folder import RunFolder
+
+_UNTUNED_THRESHOLD = 0.3
+
+
+class Archive:
+    """Every rank keeps the same account; only the leader writes."""
+
+    def __init__(self, folder: RunFolder, description: Checkpoint, monitor: str, writes: bool) -> None:
+        self.folder, self.description, self.monitor, self.writes = folder, description, monitor, writes
+        self.saved_at = time.monotonic()
+        # After a kill, best.pt can be newer than last.pt. It gives way only to a better model.
+        self.best: Checkpoint | None = read_checkpoint(folder.best) if folder.best.exists() else None
+
+    def offer_best(self, guard: Guard, entry: Entry, score_threshold: float | None) -> None:
+        if is_better(entry, self.best and self.best["metrics"], self.monitor):
+            threshold = _UNTUNED_THRESHOLD if score_threshold is None else score_threshold
+            learnt = {"model": guard.step.average_state(), "metrics": entry, "score_threshold": threshold}
+            self.best = self.description | learnt
+            if self.writes:
+                write_checkpoint(self.folder.best, self.best)
+
+    def save_last(self, guard: Guard, history: History) -> None:
+        if self.writes and guard.step.weights.finite():
+            write_checkpoint(self.folder.last, self._snapshot(guard, history))
+        self.saved_at = time.monotonic()
+
+    def save_crash(self, guard: Guard, history: History, error: Exception) -> None:
+        """What `unet replay` needs. Each rank may write it, since the fault may lie with one alone."""
+        crash = {
+            "error": f"{type(error).__name__}: {error}",
+            "steps": guard.unreviewed,
+            "dtype": dtype_name(guard.step.precision.dtype),
+            "rank": guard.parts.ranks.rank,
+            "ranks": guard.parts.ranks.size,
+            "adjustments": asdict(guard.adjustments),
+        }
+        try:
+            state = self._snapshot(guard, history)
+        except Exception:  # after an illegal access the GPU cannot be read; replay then starts from last.pt
+            state = self.description | {"model": None}
+        write_checkpoint(self.folder.crash, state | {"crash": crash})
+
+    def write_metrics(self, guard: Guard, history: History, measured: dict[str, float]) -> dict[str, Any]:
+        metrics = {
+            "best": self.best and self.best["metrics"],
+            "history": history.entries,
+            "precision": str(guard.step.precision),
+            "steps": history.step,
+            "skipped_steps": history.skipped_steps,
+            "recoveries": guard.adjustments.recoveries,
+            **measured,
+        }
+        if self.writes:
+            self.folder.write_json("metrics.json", metrics)
+        return metrics
+
+    def _snapshot(self, guard: Guard, history: History) -> Checkpoint:
+        return self.description | {
+            "model": guard.step.average_state(),
+            "score_threshold": self.best["score_threshold"] if self.best else _UNTUNED_THRESHOLD,
+            "training": guard.step.state_dict(),
+            "history": asdict(history),
+            "adjustments": asdict(guard.adjustments),
+            "device": guard.step.device.type,
+        }

@@ -1,0 +1,49 @@
+"""Starting from an earlier run's weights, whose classes may differ."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from unet.errors import InputError
+from unet.model.unet import JointUNet
+from unet.training.checkpoints import read_checkpoint, spec_of
+
+
+@torch.no_grad()
+def start_from(model: JointUNet, run: str) -> None:
+    """Copy all that `run` shares with `model`. Classes are matched by name."""
+    try:
+        checkpoint = read_checkpoint(run)
+    except InputError as error:
+        raise InputError(f"Experiment.init_from: {error}") from error
+    old, new = spec_of(checkpoint), model.spec
+    for setting in ("encoder", "output_stride"):
+        if getattr(old, setting) != getattr(new, setting):
+            raise InputError(
+                f"Experiment.init_from names a run with UNet.{setting} = {getattr(old, setting)!r}. Set the same here."
+            )
+    box_rows = _shared(old.box_classes, new.box_classes)
+    # Mask class 0 is the background, whatever each dataset calls it.
+    mask_rows = _shared(old.mask_classes, new.mask_classes) | {0: 0}
+    for name, tensor in model.state_dict().items():
+        source = checkpoint["model"].get(name)
+        if source is None or name in ("encoder.mean", "encoder.deviation"):
+            continue
+        if name.startswith("classifier.predict."):
+            _copy_classes(tensor, source, box_rows, 1)
+        elif name.startswith("mask_head.predict."):
+            _copy_classes(tensor, source, mask_rows, new.output_stride**2)
+        elif source.shape == tensor.shape:
+            tensor.copy_(source)
+        else:  # the first layer, for another number of channels: a grey image gives the same response as before
+            tensor.copy_(source.sum(1, keepdim=True) / tensor.shape[1])
+
+
+def _shared(old: Sequence[str], new: Sequence[str]) -> dict[int, int]:
+    return {index: old.index(name) for index, name in enumerate(new) if name in old}
+
+
+def _copy_classes(target: Tensor, source: Tensor, old_by_new: dict[int, int], rows_per_class: int) -> None:
+    for new, old in old_by_new.items():
+        target.split(rows_per_class)[new].copy_(source.split(rows_per_class)[old])

@@ -1,0 +1,217 @@
+"""One training step, for every opt level and device: accumulate gradients, then check and update.
+
+Neither part waits for the device, and each replays as a CUDA graph where it can.
+"""
+
+import gc
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from unet import settings
+from unet.data.batch import PADDING, Batch
+from unet.devices import is_out_of_memory
+from unet.losses.criterion import TERMS, JointCriterion
+from unet.model.unet import JointUNet
+from unet.training.distributed import Ranks
+from unet.training.graphs import CudaGraphs
+from unet.training.optimizers import GuardedOptimizer
+from unet.training.precision import LossScale, PrecisionPlan
+from unet.training.weights import Weights
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class StepParts:
+    """What a step is built from, at any precision."""
+
+    model: JointUNet  # fp32, copied and never changed
+    criterion: JointCriterion
+    optimizer: settings.Optimizer
+    ranks: Ranks
+    seed: int = 0
+    average_decay: float = 0.998
+    cuda_graph: bool = True
+    compile: bool = False
+
+
+class StepReport(NamedTuple):
+    terms: list[float]
+    gradient_norm: float
+    loss_scale: float
+    forward_finite: bool
+    applied: bool
+
+    @classmethod
+    def read(cls, row: list[float]) -> "StepReport":
+        *terms, gradient_norm, loss_scale, forward_finite, applied = row
+        return cls(terms, gradient_norm, loss_scale, bool(forward_finite), bool(applied))
+
+
+class TrainingStep:
+    def __init__(self, parts: StepParts, precision: PrecisionPlan) -> None:
+        self.parts, self.precision, self.device = parts, precision, parts.ranks.device
+        self.weights = Weights(parts.model, precision, self.device)
+        self.optimizer = GuardedOptimizer(self.weights.masters, self.weights.gradients, parts.optimizer)
+        self.scale = LossScale(precision.loss_scale, self.device)
+        self.updates = torch.zeros((), device=self.device)
+        self._criterion = parts.criterion.to(self.device)
+        self._report = torch.zeros(len(TERMS) + 4, device=self.device)
+        self.compiled = parts.compile
+        self._compiled_losses = torch.compile(self.losses, dynamic=False) if parts.compile else self.losses
+        self._graphs = CudaGraphs() if parts.cuda_graph and self.device.type == "cuda" else None
+        self._accumulators: dict[tuple[torch.Size, ...], Callable[..., None]] = {}
+        self._updater: Callable[[], None] | None = None
+
+    @property
+    def graphed(self) -> bool:
+        return self._graphs is not None
+
+    def totals(self, batch: Batch) -> Tensor:
+        """The loss denominators of the whole batch, over all ranks."""
+        totals = self._criterion.totals(batch)
+        self.parts.ranks.add_up(totals)
+        return totals
+
+    def accumulate(self, batch: Batch, totals: Tensor, step: int, micro_batch: int) -> None:
+        for part in _split(batch, micro_batch):
+            if _shapes(part) not in self._accumulators:
+                self._accumulators[_shapes(part)] = self._prepare(part, totals)
+        for _, part in self.seeded_parts(batch, step, micro_batch):
+            self._accumulators[_shapes(part)](totals, *part)
+
+    def update(self, rate_factor: float) -> Tensor:
+        """Apply what has accumulated, if it is finite. The result is for `StepReport.read`, whenever convenient."""
+        self.parts.ranks.add_up(self.weights.pending)
+        self.optimizer.set_rate(rate_factor)
+        (self._updater or self._update)()
+        return self._report.clone()
+
+    def seeded_parts(self, batch: Batch, step: int, micro_batch: int) -> Iterator[tuple[int, Batch]]:
+        """Each micro-batch and its first row, with the device's randomness set by (seed, step, rank, row)."""
+        for index, part in enumerate(_split(batch, micro_batch)):
+            row = index * micro_batch
+            entropy = np.random.SeedSequence([self.parts.seed, step, self.parts.ranks.rank, row])
+            _seed(self.device, int(entropy.generate_state(1)[0]))
+            yield row, part
+
+    def losses(self, batch: Batch, totals: Tensor | None = None) -> Tensor:
+        with self.precision.autocast(self.device):
+            outputs = self.weights.model(batch.images, batch.boxes, batch.labels != PADDING, batch.text)
+        return self._criterion(outputs, batch, totals)
+
+    def discard(self) -> None:
+        """Forget every forward and backward pass since the last update."""
+        self.weights.publish()
+
+    def free_memory(self) -> None:
+        """Drop the graphs and their memory. They are captured again when needed."""
+        self._accumulators.clear()
+        self._updater = None
+        gc.collect()
+        if self.device.type == "cuda":
+            torch.cuda.empty_cache()
+            self._graphs = self._graphs and CudaGraphs()
+
+    def average_state(self) -> dict[str, Tensor]:
+        return _on_cpu(dict(self.weights.average.state_dict()))
+
+    def state_dict(self) -> dict[str, Any]:
+        """All but the average, in fp32, so that it loads at any precision on any device."""
+        state = {"weights": self.weights.named_values, "optimizer": self.optimizer.state_dict()}
+        return _on_cpu(state) | {"loss_scale": self.scale.state_dict(), "updates": int(self.updates)}
+
+    def load_state_dict(self, state: dict[str, Any], average: dict[str, Tensor]) -> None:
+        self.free_memory()  # the graphs point at the optimizer state that loading replaces
+        self.weights.load(state["weights"], average)
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.scale.load_state_dict(state["loss_scale"])
+        self.updates.fill_(state["updates"])
+
+    def _accumulate(self, totals: Tensor, *tensors: Tensor) -> None:
+        terms = (self._compiled_losses if self.compiled else self.losses)(Batch(*tensors), totals)
+        parameters = list(self.weights.parameters.values())
+        gradients = torch.autograd.grad(terms.sum() * self.scale.value, parameters, allow_unused=True)
+        self.weights.add(gradients, terms.detach())
+
+    @torch.no_grad()
+    def _update(self) -> None:
+        weights = self.weights
+        norm = weights.gradients.dot(weights.gradients).sqrt() / self.scale.value
+        forward_finite, good = self._check(norm)
+        self._report.copy_(torch.cat([weights.terms, torch.stack([norm, self.scale.value, forward_finite, good])]))
+
+        clip = self.parts.optimizer.clip_norm
+        self.optimizer.step(good, self.scale.value * (norm / clip).clamp(min=1) if clip else self.scale.value)
+        weights.keep_statistics(good, self.parts.ranks.size)
+        weights.publish()
+        # The average starts short, so that it soon forgets the random weights.
+        share = (9 / (self.updates + 10)).clamp(min=1 - self.parts.average_decay)
+        weights.averaged.lerp_(weights.values, share * good)
+        self.updates.add_(good)
+        self.scale.update(applied=good, overflowed=forward_finite & ~good)
+
+    def _check(self, norm: Tensor) -> tuple[Tensor, Tensor]:
+        """Whether the forward pass was finite, and whether the gradients were too."""
+        forward_finite = (self.weights.terms.sum() + self.weights.new_statistics.sum()).isfinite()
+        return forward_finite, forward_finite & norm.isfinite()
+
+    def _prepare(self, batch: Batch, totals: Tensor) -> Callable[..., None]:
+        """Compile and capture for this shape, as far as that works, leaving all state as it was."""
+        try:
+            if self.compiled:
+                self._try("compile", lambda: self._accumulate(totals, *batch))
+            replay = self._try("capture", lambda: self._capture(batch, totals)) if self.graphed else None
+        finally:
+            self.discard()
+        return replay or self._accumulate
+
+    def _capture(self, batch: Batch, totals: Tensor) -> Callable[..., None]:
+        assert self._graphs is not None
+        if self._updater is None and self.optimizer.on_device:
+            # Warming up on a NaN loss runs every kernel and changes nothing.
+            self._updater = self._graphs.capture(self._update, (), lambda: self.weights.terms.fill_(torch.nan))
+        return self._graphs.capture(self._accumulate, (totals, *batch))
+
+    def _try(self, action: str, attempt: Callable[[], Any]) -> Any:
+        try:
+            return attempt()
+        except Exception as error:  # a fault in the step itself raises again when it runs plainly
+            if is_out_of_memory(error):
+                raise
+            reason = str(error).strip().partition("\n")[0]
+        if action == "compile":
+            self.compiled = False
+            logger.warning("The step runs uncompiled, because torch.compile failed: %s", reason)
+        else:
+            self._graphs = None
+            logger.warning("The step runs eagerly, because capturing its CUDA graph failed: %s", reason)
+        return None
+
+
+def _split(batch: Batch, size: int) -> list[Batch]:
+    return [Batch(*tensors) for tensors in zip(*(tensor.split(size) for tensor in batch), strict=True)]
+
+
+def _shapes(batch: Batch) -> tuple[torch.Size, ...]:
+    return batch.images.shape, batch.boxes.shape
+
+
+def _seed(device: torch.device, seed: int) -> None:
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+    elif device.type == "mps":
+        torch.mps.manual_seed(seed)
+    else:
+        torch.default_generator.manual_seed(seed)
+
+
+def _on_cpu(tree: Any) -> Any:
+    return tree_map_only(Tensor, lambda tensor: tensor.detach().to("cpu", copy=True), tree)

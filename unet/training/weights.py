@@ -1,0 +1,125 @@
+"""A model's numbers in flat fp32 buffers, so that checking, averaging and exchanging them are one kernel each."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from unet.losses.criterion import TERMS
+from unet.model.unet import JointUNet
+from unet.training.precision import PrecisionPlan
+
+_ALIGNMENT = 64  # elements; vectorised kernels need aligned tensors
+
+
+class Weights:
+    """The model that trains, its gradients and its running average.
+
+    `values` holds the trainable parameters, then the BatchNorm statistics as of the last good step. `pending` has
+    the same layout for what a step proposes (gradients, then new statistics), and ends with the loss terms.
+    """
+
+    def __init__(self, template: JointUNet, precision: PrecisionPlan, device: torch.device) -> None:
+        self.precision = precision
+        self.model = copy.deepcopy(template).to(device).train()
+        self.average = copy.deepcopy(self.model).eval().requires_grad_(False)
+        self.parameters = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
+        statistics = _training_statistics(self.model)
+        tensors: dict[str, Tensor] = self.parameters | statistics
+
+        size, boundary = _padded_size(tensors.values()), _padded_size(self.parameters.values())
+        self.values, self.averaged = torch.zeros(size, device=device), torch.zeros(size, device=device)
+        self.pending = torch.zeros(size + len(TERMS), device=device)
+        self.gradients, self.new_statistics, self.terms = self.pending.split([boundary, size - boundary, len(TERMS)])
+        self._good_statistics = self.values[boundary:]
+
+        self.named_values = _views(self.values, tensors)
+        pending, averaged = _views(self.pending, tensors), _views(self.averaged, tensors)
+        in_average = self.average.state_dict(keep_vars=True)
+        for name, tensor in tensors.items():
+            self.named_values[name].copy_(tensor.detach())
+            in_average[name].data = averaged[name].copy_(tensor.detach())
+        # What the optimizer updates. In fp32 models these are the model's own weights, not a copy.
+        self.masters = {name: nn.Parameter(self.named_values[name]) for name in self.parameters}
+        for name, master in self.masters.items():
+            master.grad = pending[name]
+            self.parameters[name].data = self.named_values[name]
+        if precision.half_weights:
+            _halve(self.model, precision)
+
+        halved = [name for name, parameter in self.parameters.items() if parameter.dtype != torch.float32]
+        self._half_parameters = [self.parameters[name].data for name in halved]
+        self._half_values = [self.named_values[name] for name in halved]
+        self._gradient_views = [pending[name] for name in self.parameters]
+        self._statistics = list(statistics.values())
+        self._new_statistic_views = [pending[name] for name in statistics]
+        self._good_statistic_views = [self.named_values[name] for name in statistics]
+        self.publish()
+
+    def add(self, gradients: Sequence[Tensor | None], terms: Tensor) -> None:
+        """Add one micro-batch to what is pending."""
+        by_dtype = defaultdict(list)  # a list of one dtype takes a single kernel
+        for total, gradient in zip(self._gradient_views, gradients, strict=True):
+            if gradient is not None:
+                by_dtype[gradient.dtype].append((total, gradient))
+        for pairs in by_dtype.values():
+            torch._foreach_add_(*zip(*pairs, strict=True))
+        self.terms.add_(terms)
+        torch._foreach_copy_(self._new_statistic_views, self._statistics)
+
+    def keep_statistics(self, good: Tensor, processes: int) -> None:
+        self._good_statistics.copy_(torch.where(good, self.new_statistics / processes, self._good_statistics))
+
+    def publish(self) -> None:
+        """Give the model its values, and drop whatever is pending."""
+        torch._foreach_copy_(self._statistics, self._good_statistic_views)
+        if self._half_parameters:
+            torch._foreach_copy_(self._half_parameters, self._half_values)
+            if not self.precision.master_weights:
+                # The next update starts from the rounded weights: the buffer is workspace, and remembers nothing.
+                torch._foreach_copy_(self._half_values, self._half_parameters)
+        self.pending.zero_()
+
+    def finite(self) -> bool:
+        return bool(self.values.isfinite().all() & self.averaged.isfinite().all())
+
+    def load(self, values: dict[str, Tensor], average: dict[str, Tensor]) -> None:
+        for name, view in self.named_values.items():
+            view.copy_(values[name])
+        self.average.load_state_dict(average)
+        self.publish()
+
+
+def _training_statistics(model: nn.Module) -> dict[str, Tensor]:
+    statistics = {}
+    for prefix, module in model.named_modules():
+        if isinstance(module, _BatchNorm) and module.training:
+            module.num_batches_tracked = None  # unused, and counting costs a kernel per layer
+            statistics |= dict(module.named_buffers(prefix, recurse=False))
+    return statistics
+
+
+def _halve(model: nn.Module, precision: PrecisionPlan) -> None:
+    """Constants, such as the finder's distances, stay fp32."""
+    for module in model.modules():
+        tensors: list[Tensor] = list(module.parameters(recurse=False))
+        if isinstance(module, _BatchNorm):
+            tensors = [] if precision.keep_batchnorm_fp32 else [*tensors, *module.buffers(recurse=False)]
+        for tensor in filter(Tensor.is_floating_point, tensors):
+            tensor.data = tensor.data.to(precision.dtype)
+
+
+def _padded_size(tensors: Iterable[Tensor]) -> int:
+    return sum(-(-tensor.numel() // _ALIGNMENT) * _ALIGNMENT for tensor in tensors)
+
+
+def _views(flat: Tensor, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Consecutive parts of `flat` with the shapes and memory layouts of `tensors`."""
+    views, offset = {}, 0
+    for name, tensor in tensors.items():
+        views[name] = flat.as_strided(tensor.shape, tensor.stride(), offset)
+        offset += _padded_size([tensor])
+    return views
