@@ -22,11 +22,14 @@ def random_model(**changes):
             module.momentum = 1.0
             module.weight.fill_(1)
     low, high = model.spec.preprocessing.intensity_range
-    model.dense(low + (high - low) * torch.rand(8, 64, 64, model.spec.preprocessing.channels))
+    patches = F.interpolate(torch.rand(8, model.spec.preprocessing.channels, 4, 4), 64).permute(0, 2, 3, 1)
+    model.dense(low + (high - low) * (0.8 * patches + 0.2 * torch.rand(patches.shape)))
     if model.finder is not None:
-        model.finder.scores.weight *= 4
-        model.finder.scores.bias.fill_(-1)
+        model.finder.scores.weight *= 2
+        model.finder.scores.bias.fill_(0.5)
         model.finder.sides.bias.view(4, -1)[:, 6:] = -5
+    if model.classifier is not None and model.classifier.text is not None:
+        model.classifier.text.trigrams.weight *= 100
     return model.eval()
 
 

@@ -1,0 +1,33 @@
+"""`unet export`."""
+
+from pathlib import Path
+
+import click
+
+from unet.cli.common import Command
+from unet.errors import InputError
+
+
+@click.command(cls=Command)
+@click.argument("run")
+@click.option("--out", required=True, metavar="FILE.onnx", help="The file to write.")
+@click.option("--overwrite", is_flag=True, help="Replace the file if it exists.")
+def export(run: str, out: str, overwrite: bool) -> None:
+    """Write RUN's model as one ONNX file, after checking it against torch."""
+    path = Path(out).expanduser()
+    if path.suffix.lower() != ".onnx" or path.is_dir():
+        raise InputError(f"--out {out} must name a file that ends in .onnx.")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} already exists. Choose another --out, or pass --overwrite to replace it.")
+
+    from unet.inference.export import export_onnx
+    from unet.inference.layout import make_folder
+    from unet.training.checkpoints import load_trained
+
+    trained = load_trained(run)
+    make_folder(path.parent)
+    difference = export_onnx(trained, path)
+    size = path.stat().st_size / 2**20
+    click.echo(
+        f"Wrote {path} ({size:.0f} MiB). In ONNX Runtime, its probabilities are within {difference:.1g} of torch's."
+    )
