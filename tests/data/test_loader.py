@@ -33,7 +33,7 @@ def records(tmp_path):
 
 @pytest.fixture
 def scans(tmp_path):
-    return [painted(tmp_path, f"scan{n}", (200, 240), [[20 * n + 9, 150, 20 * n + 15, 156]], False) for n in range(3)]
+    return [painted(tmp_path, f"scan{n}", (200, 240), [[20 * n + 9, 150, 20 * n + 15, 156]], False) for n in range(4)]
 
 
 @pytest.fixture
@@ -123,7 +123,7 @@ def test_a_transform_that_cannot_reach_spawned_workers_is_explained(records, spa
 @pytest.mark.parametrize("crops", [False, True])
 def test_ranks_share_out_one_global_batch(records, scans, crops):
     source = scans if crops else records
-    ids, whole = make_loader(source, crops=crops, batch_size=4).batch_at(17)
+    ids, whole = make_loader(source, crops=crops, accumulate=2).batch_at(17)
     parts = [make_loader(source, crops=crops, rank=rank, world_size=2).batch_at(17) for rank in range(2)]
     assert parts[0][0] + parts[1][0] == ids
     assert torch.equal(torch.cat([batch.images for _, batch in parts]), whole.images)
@@ -142,10 +142,10 @@ def test_global_random_state_is_left_alone(records):
 def test_streaming_cuts_many_crops_from_each_decode(scans, monkeypatch):
     decoded, load = [], cache_module.load_sample
     monkeypatch.setattr(cache_module, "load_sample", lambda *args: decoded.append(args[0].id) or load(*args))
-    loader = make_loader(scans, crops=True, gigabytes=0)
+    loader = make_loader(scans, crops=True, gigabytes=0, batch_size=8)
     steps = take(loader, loader.steps_per_epoch)
-    assert Counter(name for ids, _ in steps for name in ids) == {"scan0": 32, "scan1": 32, "scan2": 32}
-    assert sorted(decoded) == ["scan0", "scan1", "scan2"]
+    assert Counter(name for ids, _ in steps for name in ids) == {"scan0": 32, "scan1": 32, "scan2": 32, "scan3": 32}
+    assert sorted(decoded) == ["scan0", "scan1", "scan2", "scan3"]
     masks = torch.cat([batch.masks for _, batch in steps])
     assert (masks == 1).flatten(1).any(1).float().mean() > 0.5  # by chance, one crop in thirty
     assert masks.max() == 1  # crops stay inside the image

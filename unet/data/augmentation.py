@@ -1,13 +1,13 @@
 """The albumentations pipeline, which moves an image, its mask, its boxes and their texts together."""
 
 import copy
-import os
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
+import albumentations as A
 import cv2
 import numpy as np
 
@@ -18,9 +18,6 @@ from unet.data.plan import DataPlan
 from unet.data.records import IGNORE, NO_BOXES, Boxes, Mask, Pixels, Record, Sample
 from unet.errors import InputError, RunError
 from unet.settings import Config
-
-os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or the import asks the network for a newer version
-import albumentations as A
 
 MIN_VISIBILITY = 0.3
 # The columns that follow a box's corners through the pipeline.
@@ -119,7 +116,7 @@ def _prepared(transforms: Sequence[Any]) -> Sequence[Any]:
         elif not isinstance(transform, A.BasicTransform):
             raise InputError(
                 f"Augmentation.transforms holds {transform!r}, which is not an albumentations transform. "
-                "Write each one with brackets, as in [@HorizontalFlip()]."
+                "Write each one with brackets, as in [@A.HorizontalFlip()]."
             )
         elif isinstance(transform, RESIZES) and transform.mask_interpolation == cv2.INTER_NEAREST:
             transform.mask_interpolation = cv2.INTER_NEAREST_EXACT  # the default shifts the mask against the image

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from unet.data.canvas import canvas_for, round_up
+from unet.data.order import MAX_BUNDLE_STEPS
 from unet.data.preprocessing import CANVAS_MULTIPLE, Preprocessing
 from unet.data.records import MAX_BOXES_PER_IMAGE, Dataset, Record
 from unet.data.survey import LabelSize, intensities, label_size
@@ -29,7 +30,7 @@ class SizeRule:
 GPU_RULE = SizeRule(usual=512, largest=1024, page=1024, crop=512, wanted_label=12, least_label=6)
 CPU_RULE = SizeRule(usual=384, largest=640, page=384, crop=256, wanted_label=4, least_label=3)
 CROP_LABEL = 24  # crops are shrunk only while small labels keep this size
-MAX_CROPS_PER_VISIT = 32
+SHARED_ROWS_BATCH = 8  # from here on, a batch stays varied enough with two crops from each of its images
 PHOTO_STRENGTH = Augmentation(scale=0.35, shift=0.1)
 PAGE_STRENGTH = Augmentation(scale=0.1, shift=0.03)
 CROP_STRENGTH = Augmentation(scale=0.2, shift=0.0)
@@ -88,13 +89,14 @@ def plan_data(dataset: Dataset, config: Config, accelerated: bool) -> DataPlan:
     geometry = _plan_geometry(records, config, GPU_RULE if accelerated else CPU_RULE, has_text)
     preprocessing = _plan_pixels(records, config.data, geometry)
     augmentation = _plan_augmentation(config.augmentation, preprocessing.tiled, has_text)
-    crops_per_visit = _crops_per_visit(records, preprocessing)
+    batch_size = config.data.batch_size or _batch_size(preprocessing, accelerated)
+    crops_per_visit = _crops_per_visit(records, preprocessing, batch_size)
     samples = len(records) * crops_per_visit
     fullest = max(len(record.boxes or ()) for record in records)
     roomy = min(MAX_BOXES_PER_IMAGE, max(100, round_up(1.5 * fullest, 50)))
     return DataPlan(
         preprocessing,
-        batch_size=config.data.batch_size or min(samples, _batch_size(preprocessing, accelerated)),
+        batch_size=config.data.batch_size or min(samples, batch_size),
         augmentation=augmentation,
         samples_per_epoch=samples,
         max_boxes=_fullest_crop(records, preprocessing, augmentation) if preprocessing.tiled else fullest,
@@ -116,7 +118,8 @@ def _plan_geometry(records: Sequence[Record], config: Config, rule: SizeRule, ha
         return Preprocessing(canvas_for(*size), None, settings.crop_scale)
     # A page's masks follow its boxes, apart from ruled lines, which are no reason to enlarge it.
     masks = config.criterion.segmentation_weight > 0 and not has_text
-    label = label_size(records, boxes=True, masks=masks)
+    boxes = config.criterion.box_weight + config.criterion.detection_weight > 0
+    label = label_size(records, boxes=boxes, masks=masks)
     native = float(np.percentile([max(record.height, record.width) for record in records], 75, method="higher"))
     if crops is None:
         crops = not has_text and _destroyed_by_shrinking(label, native, rule)
@@ -196,13 +199,14 @@ def _batch_size(preprocessing: Preprocessing, accelerated: bool) -> int:
     return 8 if pixels <= 640**2 else 4
 
 
-def _crops_per_visit(records: Sequence[Record], preprocessing: Preprocessing) -> int:
+def _crops_per_visit(records: Sequence[Record], preprocessing: Preprocessing, batch_size: int) -> int:
     """A power of two, and no more than it takes to cover a typical image."""
     if not preprocessing.tiled:
         return 1
     area = np.median([record.height * record.width for record in records]) * preprocessing.tile_scale**2
     tiles = max(1.0, area / math.prod(preprocessing.canvas))
-    return min(MAX_CROPS_PER_VISIT, 2 ** int(math.log2(tiles)))
+    rows = 2 if batch_size >= SHARED_ROWS_BATCH else 1
+    return min(rows * MAX_BUNDLE_STEPS, 2 ** int(math.log2(tiles)))
 
 
 def _fullest_crop(records: Sequence[Record], preprocessing: Preprocessing, augmentation: Augmentation) -> int:

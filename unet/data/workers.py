@@ -25,6 +25,7 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+import torch
 
 from unet.data.assembly import Assembler, HostBatch
 from unet.errors import InputError, RunError, UnetError
@@ -109,12 +110,16 @@ class WorkerPool:
         worker.process.join(5)
         code = worker.process.exitcode or 0
         cause = f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
-        ids = ", ".join(dict.fromkeys(self._assembler.ids(task.steps.start)))
+        ids = _sample_names(self._assembler, task)
         return RunError(
             f"A loader worker {cause} before it finished step {task.steps.start} (samples {ids}). "
             "If the machine ran out of memory, lower Data.workers or Data.cache_gigabytes. Otherwise set "
             "Data.workers = 0 to see the fault in the training process. Then continue with --resume."
         )
+
+
+def _sample_names(assembler: Assembler, task: Task) -> str:
+    return ", ".join(dict.fromkeys(assembler.ids(task.steps.start)))
 
 
 def _affordable(workers: int, slot_bytes: int) -> int:
@@ -200,6 +205,7 @@ def _work(connection: Any, arena: heap.Arena, inherited: Assembler | None) -> No
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)  # the trainer saves and stops by itself
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    torch.set_num_threads(1)
     cv2.setNumThreads(0)  # one thread; asking for 1 would wait for a forked parent's pool
     with suppress(EOFError, ConnectionError):
         assembler = inherited or pickle.loads(connection.recv())
@@ -214,7 +220,7 @@ def _attempt(assembler: Assembler, task: Task, ring: np.ndarray) -> tuple[Any, s
     except UnetError as error:
         return error, traceback.format_exc()
     except Exception as error:
-        ids = ", ".join(dict.fromkeys(assembler.ids(task.steps.start)))
+        ids = _sample_names(assembler, task)
         advice = "Lower Data.workers." if isinstance(error, MemoryError) else "Set Data.workers = 0 for a traceback."
         return RunError(f"A loader worker failed on one of {ids} with {error!r}. {advice}"), traceback.format_exc()
 
