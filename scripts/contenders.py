@@ -106,7 +106,12 @@ def tuned_peer(workload: Workload, device: torch.device) -> Runners:
 
 
 def our_guard(
-    workload: Workload, device: torch.device, compiled: bool, finder: bool = True, level: str = "O1", dtype: str | None = None
+    workload: Workload,
+    device: torch.device,
+    compiled: bool,
+    finder: bool = True,
+    level: str = "O1",
+    dtype: str | None = None,
 ) -> Guard:
     torch.backends.cudnn.benchmark = compiled  # as in a run
     names = tuple(map(str, range(BOX_CLASSES)))

@@ -2,14 +2,21 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 
+from unet import settings
 from unet.data.batch import PADDING, Batch
 from unet.data.preprocessing import Preprocessing
 from unet.data.text import encode_texts
+from unet.losses.criterion import JointCriterion
 from unet.model.spec import ModelSpec
+from unet.model.unet import JointUNet
 from unet.settings import Data
 from unet.training import checkpoints
+from unet.training.distributed import Ranks
+from unet.training.precision import plan_precision
+from unet.training.step import StepParts, StepReport, TrainingStep
 
 TINY_ENCODER = "test_resnet"
 
@@ -56,3 +63,43 @@ def random_batch(count=2, boxes=3, seed=0, bucket=8, device="cpu"):
     text = torch.from_numpy(encode_texts(["word", "12.50"] * (bucket // 2)).copy()).repeat(count, 1, 1)
     batch = Batch(images, masks, corners, labels, text, torch.ones(count, 8, 8, dtype=torch.bool))
     return Batch(*(tensor.to(device) for tensor in batch))
+
+
+def tiny_parts(device="cpu", spec=None, criterion=None, cuda_graph=True, **optimizer):
+    torch.manual_seed(0)
+    return StepParts(
+        JointUNet(spec or tiny_spec(), colour_jitter=0.1),
+        JointCriterion(criterion or settings.Criterion(), np.array([3, 1]), np.array([8, 1, 1])),
+        settings.Optimizer(**{"learning_rate": 1e-3, "weight_decay": 0.01} | optimizer),
+        Ranks(torch.device(device)),
+        cuda_graph=cuda_graph,
+    )
+
+
+def tiny_step(level="O0", dtype=None, device="cpu", precision=None, **parts):
+    plan = plan_precision(settings.Precision(level, dtype, **precision or {}), torch.device(device))
+    return TrainingStep(tiny_parts(device, **parts), plan)
+
+
+def take_step(step, batch, index=0, rate=1.0, micro_batch=None):
+    step.accumulate(batch, step.totals(batch), index, micro_batch or len(batch.images))
+    return StepReport.read(step.update(rate).tolist())
+
+
+def tiny_params(*more):
+    """Gin parameters for a run of a few seconds on the `invoices` fixture: 4 training pages, so 2 steps an epoch."""
+    return [
+        f"UNet.encoder = '{TINY_ENCODER}'",
+        "UNet.pretrained = False",
+        "Experiment.device = 'cpu'",
+        "Precision.opt_level = 'O0'",
+        "Data.image_size = 64",
+        "Data.batch_size = 2",
+        "Data.workers = 0",
+        "Trainer.epochs = 2",
+        *more,
+    ]
+
+
+def as_options(params):
+    return [word for param in params for word in ("--gin-param", param)]

@@ -40,7 +40,7 @@ class JointUNet(nn.Module):
             if spec.box_classes
             else None
         )
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor, boxes: Tensor, valid: Tensor, text: Tensor | None = None) -> Outputs:
         """Raw B x H x W x C pixels, with H and W multiples of 32, and the given boxes, padded to B x N x 4."""

@@ -22,7 +22,7 @@ def log_plan(assembly: Assembly, guard: Guard, history: History) -> None:
     config, spec, step, criterion = assembly.config, assembly.spec, guard.step, guard.parts.criterion
     heads = {"masks": spec.mask_classes, "box finder": spec.finds_boxes, "box classifier": spec.box_classes}
     pretrained, optimizer, ranks = config.unet.pretrained, config.optimizer, guard.parts.ranks
-    origin = config.experiment.init_from or {True: "pretrained weights", False: "scratch"}.get(pretrained, pretrained)
+    origin = config.experiment.init_from or ("pretrained weights" if pretrained is True else pretrained or "scratch")
     lines = [
         *environment_report(),
         f"Data: {config.data.path or 'the generated demo'}",

@@ -94,7 +94,7 @@ class Weights:
 
 
 def _training_statistics(model: nn.Module) -> dict[str, Tensor]:
-    statistics = {}
+    statistics: dict[str, Tensor] = {}
     for prefix, module in model.named_modules():
         if isinstance(module, _BatchNorm) and module.training:
             module.num_batches_tracked = None  # unused, and counting costs a kernel per layer

@@ -1,0 +1,92 @@
+"""What only a GPU can show. test_step.py also has cases that run there."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import unet
+from tests.builders import as_options, random_batch, take_step, tiny_params, tiny_step
+from unet import settings
+from unet.training.guard import Guard
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+ON_GPU = ("Experiment.device = 'cuda'", "Precision.opt_level = 'O1'")
+
+
+@pytest.mark.parametrize(
+    ("level", "dtype", "name", "tolerance"),
+    [("O0", None, "sgd", 2e-3), ("O0", None, "adamw", 2e-2), ("O1", "float16", "sgd", 2e-2)],
+)
+def test_replay_and_eager_agree_over_changing_batches_and_rates(monkeypatch, level, dtype, name, tolerance):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    rates = [0.5, 0.0, 1.0, 0.1, 2.0, 0.0, 1.0, 0.3]
+    batches = [random_batch(4, 1 + i % 5, seed=i, bucket=8 + 8 * (i % 3 == 2), device="cuda") for i in range(8)]
+    losses, moved = [], []
+    for cuda_graph in (True, False):
+        step = tiny_step(level, dtype, "cuda", cuda_graph=cuda_graph, name=name, learning_rate=1e-4)
+        step.scale.value.clamp_(max=256)
+        losses.append([])
+        for index, (batch, rate) in enumerate(zip(batches, rates, strict=True)):
+            before = step.weights.masters["finder.sides.weight"].clone()
+            losses[-1].append(sum(take_step(step, batch, index, rate, micro_batch=2).terms))
+            moved.append((step.weights.masters["finder.sides.weight"] - before).norm().item())
+        assert step.graphed == cuda_graph
+    assert losses[0] == pytest.approx(losses[1], rel=tolerance)
+    assert moved[:8] == pytest.approx(moved[8:], rel=0.1)
+    assert [distance == 0 for distance in moved[:8]] == [rate == 0 for rate in rates]
+
+
+def test_a_step_does_not_wait_for_the_gpu():
+    step, batch = tiny_step("O1", "float16", "cuda"), random_batch(device="cuda")
+    take_step(step, batch)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        step.accumulate(batch, step.totals(batch), 1, 2)
+        report = step.update(0.5)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert report[:3].isfinite().all()
+
+
+def test_a_loss_that_cannot_be_captured_runs_eagerly(log):
+    def waits_for_the_gpu(logits, labels):
+        return F.cross_entropy(logits, labels, reduction="none") * min(1, labels.sum().item())
+
+    step = tiny_step(device="cuda", criterion=settings.Criterion(box_loss=waits_for_the_gpu))
+    assert take_step(step, random_batch(device="cuda")).applied
+    assert "runs eagerly" in log.text
+
+
+def test_real_lack_of_memory_while_the_graph_is_in_use(invoices, tmp_path, monkeypatch):
+    run, graphed = Guard.run, []
+
+    def squeeze(guard, index, rate):
+        if index == 3:
+            guard.step.free_memory()  # or the graph would keep what it has
+            total = torch.cuda.get_device_properties(0).total_memory
+            torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 0.9 * 2**30) / total)
+        run(guard, index, rate)
+        graphed.append(guard.step.graphed)
+
+    monkeypatch.setattr(Guard, "run", squeeze)
+    params = tiny_params(*ON_GPU, "Data.image_size = 1536", "Data.batch_size = 4", "Trainer.epochs = 8")
+    try:
+        metrics = unet.train([], params, data=invoices, run_dir=tmp_path).metrics
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert any(recovery.get("micro_batch", 4) < 4 for recovery in metrics["recoveries"])
+    assert graphed == [True] * 8
+    assert metrics["history"][-1]["train_loss"] < metrics["history"][0]["train_loss"]
+
+
+def test_nccl_with_one_process(invoices, tmp_path):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1", "--nproc-per-node=1"]
+    options = as_options(tiny_params(*ON_GPU, "Data.workers = 2"))
+    command = [*torchrun, "train.py", "--data", invoices, "--run-dir", tmp_path, *options]
+    finished = subprocess.run(command, capture_output=True, text=True, timeout=200)
+    assert finished.returncode == 0, finished.stderr
+    assert "x 1 processes, 2 loader workers, CUDA graph" in finished.stderr
+    assert "eagerly" not in finished.stderr

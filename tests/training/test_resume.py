@@ -1,0 +1,88 @@
+import json
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import unet
+from tests.builders import as_options, tiny_params
+from unet.errors import InputError, StoppedError
+from unet.training.guard import Guard
+
+PARAMS = tiny_params("Trainer.epochs = 3", "Precision.loss_scale = 'dynamic'", "Trainer.save_every_seconds = 0")
+
+
+def assert_same_run(first, second):
+    for name, keys in (("last.pt", ("model", "history")), ("best.pt", ("model", "metrics"))):
+        ours, theirs = torch.load(first / name), torch.load(second / name)
+        torch.testing.assert_close([ours[key] for key in keys], [theirs[key] for key in keys], rtol=0, atol=0)
+        if name == "last.pt":
+            torch.testing.assert_close(ours["training"]["weights"], theirs["training"]["weights"], rtol=0, atol=0)
+            assert ours["training"]["loss_scale"] == theirs["training"]["loss_scale"]
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory, invoices):
+    return unet.train([], PARAMS, data=invoices, run_dir=tmp_path_factory.mktemp("unbroken"), resume=True).run_dir
+
+
+@pytest.fixture
+def copy(unbroken, tmp_path):
+    return shutil.copytree(unbroken, tmp_path / "copy")
+
+
+def test_signals_stop_at_a_step_boundary_and_resume_exactly(unbroken, invoices, tmp_path, monkeypatch):
+    run, signals = Guard.run, {2: signal.SIGINT, 3: signal.SIGTERM}  # within an epoch, and on its last step
+
+    def signalled(guard, index, rate):
+        if index in signals:
+            signal.raise_signal(signals[index])
+        run(guard, index, rate)
+
+    monkeypatch.setattr(Guard, "run", signalled)
+    for index, number in signals.items():
+        with pytest.raises(StoppedError, match=f"{number.name} after step {index + 1}.*--resume") as stopped:
+            unet.train([], PARAMS, data=invoices, run_dir=tmp_path, resume=True)
+        assert stopped.value.exit_status == 128 + number
+    unet.train(run_dir=tmp_path, resume=True)
+    assert_same_run(tmp_path, unbroken)
+
+
+def test_a_killed_run_resumes_exactly_with_other_workers(unbroken, invoices, tmp_path):
+    options = ["--data", invoices, "--run-dir", tmp_path, *as_options([*PARAMS, "Data.workers = 2"])]
+    with subprocess.Popen([sys.executable, "train.py", *options], stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if line.startswith("Epoch 2/3"))
+        process.kill()
+    assert torch.load(tmp_path / "last.pt")["history"]["step"] < 6
+    unet.train([], "Data.workers = 0", run_dir=tmp_path, resume=True)
+    assert_same_run(tmp_path, unbroken)
+
+
+def test_more_epochs_at_another_opt_level(copy):
+    params = ["Trainer.epochs = 4", "Precision.opt_level = 'O2'", "Precision.dtype = 'bfloat16'"]
+    result = unet.train("config/config.gin", params + PARAMS[:1], run_dir=copy, resume=True)
+    assert [entry["epoch"] for entry in result.metrics["history"]] == [1, 2, 3, 4]
+    assert (result.metrics["precision"], result.optimizer_state["state"][0]["step"]) == ("O2 bfloat16", 8)
+
+
+@pytest.mark.parametrize(
+    "change", ["UNet.output_stride = 2", "Optimizer.name = 'sgd'", "Data.image_size = 96", "Criterion.box_weight = 0"]
+)
+def test_a_changed_model_is_refused_by_name(unbroken, change):
+    config = (unbroken / "config.gin").read_text()
+    with pytest.raises(InputError, match=change.split()[0]):
+        unet.train([], change, run_dir=unbroken, resume=True)
+    assert (unbroken / "config.gin").read_text() == config
+
+
+def test_data_may_move_but_not_change(copy, invoices, tmp_path):
+    moved = shutil.copytree(invoices, tmp_path / "moved")
+    assert unet.train(data=moved, run_dir=copy, resume=True).metrics["steps"] == 6
+    coco = json.loads((moved / "annotations.json").read_text())
+    coco["annotations"][0]["bbox"][0] += 2
+    (moved / "annotations.json").write_text(json.dumps(coco))
+    with pytest.raises(InputError, match=r"has changes in \S*invoice_000"):
+        unet.train(run_dir=copy, resume=True)
