@@ -1,88 +1,95 @@
-"""Builds the batches of given steps, in a worker or in the training process."""
+"""Turning an inspected entry into a `Record`: classes become numbers, and shapes become boxes and a mask."""
 
-import math
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from unet.data.augmentation import Augmenter
-from unet.data.batching import BoxArrays, BoxLabels, box_bucket, most_boxes, stack_boxes, write_pixels
-from unet.data.cache import SampleCache
-from unet.data.canvas import padding_value, pixel_type
-from unet.data.crops import CropChooser
-from unet.data.order import Order
-from unet.data.plan import DataPlan
-from unet.data.records import Record, Sample
-
-HostBatch = tuple[np.ndarray, ...]  # the fields of a `Batch`
-Place = tuple[int, int]  # a step, and a row of its batch
+from unet.data.classes import Classes
+from unet.data.inspection import Inspected
+from unet.data.masks import LabelMask, MaskFile, count_values
+from unet.data.readers import Shape
+from unet.data.readers.entry import IGNORED
+from unet.data.records import IGNORE, NO_BOXES, Boxes, Record
+from unet.data.shapes import area, rectangle
 
 
-@dataclass
-class Assembler:
-    """Writes pixels and masks into memory that it is lent, and returns the small arrays."""
+def make_record(item: Inspected, identifier: str, classes: Classes, masks_from_boxes: bool) -> Record:
+    boxes, crowd = _boxes(item, classes)
+    digest = hashlib.sha256(item.pixels_digest)
+    for part in (boxes, crowd):
+        digest.update(b"unlabelled" if part is None else part.corners.tobytes() + part.labels.tobytes())
+        digest.update(ascii(part and part.texts).encode())
+    mask = _mask(item, classes, masks_from_boxes)
+    pixels = None
+    if mask is not None:
+        counts, content = _measure(mask, item)
+        pixels = counts[: len(classes.masks)].copy()
+        digest.update(content)
+    name = digest.hexdigest()[:32]
+    return Record(identifier, item.entry.image, *item.size, item.channels, item.bits, name, boxes, crowd, mask, pixels)
 
-    records: Sequence[Record]
-    cache: SampleCache
-    plan: DataPlan
-    order: Order
-    with_masks: bool
-    few_shapes: bool
 
-    def __post_init__(self) -> None:
-        self._augment = Augmenter(self.plan)
-        shape = self.plan.preprocessing
-        self._images_shape = (self.order.step_size, *shape.canvas, shape.channels)
-        self._masks_shape = (self.order.step_size, *(shape.canvas if self.with_masks else (0, 0)))
-        self._images_bytes = math.prod(self._images_shape) * pixel_type(shape).itemsize
-        self.step_bytes = self._images_bytes + math.prod(self._masks_shape)
+def _boxes(item: Inspected, classes: Classes) -> tuple[Boxes | None, Boxes]:
+    """The one place where shapes become a record's boxes and crowd regions."""
+    if item.shapes is None or not classes.boxes:
+        return None, NO_BOXES
+    objects = [shape for shape in item.shapes if shape.label in classes.box_index and not shape.crowd]
+    crowds = [shape for shape in item.shapes if shape.label in classes.box_index and shape.crowd]
+    # A crowd region excuses detections of its own class only, and an ignored region those of every class.
+    crowds += [replace(each, label=name) for each in item.shapes if each.label == IGNORED for name in classes.boxes]
+    return _upright(objects, item, classes), _upright(crowds, item, classes) if crowds else NO_BOXES
 
-    def ids(self, step: int) -> tuple[str, ...]:
-        return tuple(self.records[index].id for index in self.order.images_at(step))
 
-    def fill(self, steps: range, memory: np.ndarray) -> list[BoxArrays]:
-        """`memory` has a row of `step_bytes` for each step."""
-        pixels = {step: self._views(row) for step, row in zip(steps, memory, strict=False)}
-        fill, labels = padding_value(self.plan.preprocessing), {}
-        for (step, row), sample in self._samples(steps):
-            images, masks = pixels[step]
-            write_pixels(sample, images[row], masks[row], fill)
-            labels[step, row] = BoxLabels(sample.boxes, sample.crowd)
-        return [self._stack([labels[step, row] for row in range(self.order.step_size)]) for step in steps]
+def _upright(shapes: Sequence[Shape], item: Inspected, classes: Classes) -> Boxes:
+    corners = np.array([shape.box for shape in shapes], np.float32).reshape(-1, 4)
+    orientation, (height, width) = item.shapes_orientation, item.size
+    if orientation >= 5:
+        corners = corners[:, [1, 0, 3, 2]]
+    if orientation in (2, 3, 6, 7):
+        corners[:, [0, 2]] = width - corners[:, [2, 0]]
+    if orientation in (3, 4, 7, 8):
+        corners[:, [1, 3]] = height - corners[:, [3, 1]]
+    return Boxes.of(corners, [classes.box_index[shape.label] for shape in shapes], [shape.text for shape in shapes])
 
-    def join(self, memory: np.ndarray, boxes: Sequence[BoxArrays]) -> list[HostBatch]:
-        """The batches that `fill` made. Their pixels still lie in `memory`."""
-        return [(*self._views(row), *arrays) for row, arrays in zip(memory, boxes, strict=False)]
 
-    def build(self, steps: range) -> list[HostBatch]:
-        memory = np.empty((len(steps), self.step_bytes), np.uint8)
-        return self.join(memory, self.fill(steps, memory))
+def _mask(item: Inspected, classes: Classes, masks_from_boxes: bool) -> LabelMask | None:
+    if not (item.mask_names or item.blank_mask or item.entry.blank_mask):
+        return None
+    shapes = item.shapes or []
+    ignored = [(_filled(shape), IGNORE) for shape in shapes if shape.crowd or shape.label == IGNORED]
+    if item.entry.mask and item.mask_names:
+        values = {key: classes.mask_value(name) or 0 for key, name in item.mask_names.items()}
+        file = MaskFile(item.entry.mask, values, item.mask_orientation)
+        return LabelMask(item.size, file, tuple(ignored), item.shapes_orientation)
+    objects = [shape for shape in shapes if not shape.crowd and shape.label != IGNORED]
+    outlined, unknown = [], []
+    for shape in sorted(objects, key=area, reverse=True):
+        if (value := classes.mask_value(shape.label)) is None:
+            continue
+        if masks_from_boxes or shape.polygons or shape.bitmaps:
+            outlined.append((_filled(shape), value))
+        else:  # the object is somewhere in its box, so those pixels are not known to be background
+            unknown.append((_filled(shape), IGNORE))
+    if unknown and not outlined:
+        return None
+    painted = (*unknown, *outlined, *ignored)
+    return LabelMask(item.size, None, painted, item.shapes_orientation)
 
-    def _views(self, row: np.ndarray) -> tuple[Any, Any]:
-        images = row[: self._images_bytes].view(pixel_type(self.plan.preprocessing))
-        return images.reshape(self._images_shape), row[self._images_bytes :].reshape(self._masks_shape)
 
-    def _samples(self, steps: range) -> Iterator[tuple[Place, Sample]]:
-        """Goes image by image, so that each is decoded once and only one is held."""
-        places = defaultdict(list)
-        for step in steps:
-            for row, index in enumerate(self.order.images_at(step)):
-                places[index].append((step, row))
-        for index, wanted in places.items():
-            yield from self._augmented(self.records[index], wanted)
+def _filled(shape: Shape) -> Shape:
+    has_outline = shape.polygons or shape.bitmaps
+    return shape if has_outline or shape.box is None else Shape(shape.label, polygons=[rectangle(shape.box)])
 
-    def _augmented(self, record: Record, places: Sequence[Place]) -> Iterator[tuple[Place, Sample]]:
-        source, shape = self.cache.get(record), self.plan.preprocessing
-        if not self.with_masks:
-            source = replace(source, mask=None)
-        chooser = CropChooser(source, shape.canvas) if shape.tiled else None
-        for place in places:
-            rng = self.order.rng(*place)
-            yield place, self._augment(source, rng, chooser.centre(rng) if chooser else None)
 
-    def _stack(self, labels: Sequence[BoxLabels]) -> BoxArrays:
-        bucket = box_bucket(most_boxes(labels), self.plan.max_boxes if self.few_shapes else None)
-        return stack_boxes(labels, self.plan.preprocessing.canvas, bucket)
+def _measure(mask: LabelMask, item: Inspected) -> tuple[NDArray[np.int64], bytes]:
+    """Pixels per mask value, and bytes that change with the mask. A plain file need not be read again."""
+    if mask.painted or not (mask.file and item.survey):
+        rendered = mask.render(*mask.size)
+        return count_values(rendered), hashlib.sha256(rendered).digest()
+    counts = np.zeros(IGNORE + 1, np.int64)
+    for key, pixels in item.survey.counts.items():
+        counts[mask.file.classes[key]] += pixels
+    return counts, item.survey.digest + repr((mask.file.classes, mask.file.orientation)).encode()

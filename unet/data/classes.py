@@ -1,0 +1,149 @@
+"""A dataset's two class tables. Classes are matched by name, and those that only the test split has come last."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+from unet.data.class_files import find_class_file, read_class_file
+from unet.data.inspection import Inspected
+from unet.data.mask_values import is_background, make_legend
+from unet.data.problems import some
+from unet.data.readers import Source
+from unet.data.readers.entry import BACKGROUND, IGNORED
+from unet.data.records import IGNORE
+from unet.data.splits import natural_order
+from unet.errors import InputError
+
+MAX_MASK_CLASSES = IGNORE  # a mask has 8 bits, and one value is taken
+_RESERVED = (BACKGROUND, IGNORED)
+
+
+@dataclass
+class Part:
+    """What one path contributes."""
+
+    source: Source
+    format: str
+    items: list[Inspected]
+    mask_names: tuple[Sequence[str], Sequence[str]] = ((), ())  # from its mask files: outside the test split, and in it
+
+
+@dataclass(frozen=True)
+class Classes:
+    boxes: tuple[str, ...]
+    category_ids: tuple[int, ...]
+    masks: tuple[str, ...]
+
+    @cached_property
+    def box_index(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.boxes)}
+
+    @cached_property
+    def _mask_index(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.masks)} | {IGNORED: IGNORE}
+
+    def mask_value(self, name: str) -> int | None:
+        return self._mask_index.get(name, 0 if is_background(name) else None)
+
+
+def name_mask_values(part: Part) -> None:
+    """Gives each mask file's values their class names, and drops the samples whose values are unknown."""
+    source = part.source
+    named = source.named_path("class_file")
+    class_file = cache(lambda folder: named or find_class_file(folder, source.root))
+    groups: dict[Path | None, list[Inspected]] = defaultdict(list)
+    for item in part.items:
+        if item.entry.mask:
+            groups[class_file(item.entry.mask.parent)].append(item)
+    tables = {path: read_class_file(path) if path else None for path in groups}
+    names: tuple[list[str], list[str]] = ([], [])
+    for path, items in groups.items():
+        table = tables[path]
+        # Roboflow repeats one table in each split's folder, and they must all be read alike.
+        content = table and (table.names, table.keys)
+        alike = [
+            item
+            for key, other in tables.items()
+            if content == (other and (other.names, other.keys))
+            for item in groups[key]
+        ]
+        surveys = [item.survey for item in alike if item.survey]
+        deciding = [item.survey for item in alike if item.survey and item.entry.split != "test"]
+        legend = make_legend(source.root, surveys, deciding or surveys, table, source.settings, source.report)
+        for item in items:
+            with source.report.catching(item.entry.mask or source.root, item.entry.split):
+                item.mask_names = item.survey and legend.read(item.survey)
+        if legend.names[0] == IGNORED:  # class 0 stays the background, which then has no pixels
+            names[0].append("background")
+        met = {name for item in items if item.entry.split != "test" for name in (item.mask_names or {}).values()}
+        names[0].extend(name for key, name in legend.names.items() if met and (table or key == 0 or name in met))
+        names[1].extend(legend.names.values())
+    part.mask_names = names
+    part.items = [item for item in part.items if item.survey is None or item.mask_names is not None]
+
+
+def build_classes(parts: Sequence[Part], masks_from_boxes: bool) -> Classes:
+    boxes: dict[str, int | None] = {}
+    masks: list[str] = []
+    for is_test in (False, True):
+        for part in parts:
+            items = [item for item in part.items if (item.entry.split == "test") == is_test]
+            own = _box_classes(part.source, items, is_test)
+            boxes |= {name: number for name, number in own.items() if name not in boxes}
+            masks += [*part.mask_names[is_test], *_painted_classes(items, own, masks_from_boxes)]
+    names = tuple(name for name in boxes if name not in _RESERVED)
+    _warn_of_lookalikes(parts[0].source, names)
+    return Classes(names, _category_ids([boxes[name] for name in names]), _mask_table(masks, parts[0].source))
+
+
+def _box_classes(source: Source, items: Sequence[Inspected], is_test: bool) -> dict[str, int | None]:
+    classes: dict[str, int | None] = {}
+    if any(item.shapes is not None for item in items):
+        for split, declared in sorted(source.declared, key=lambda pair: pair[0] in ("valid", "test")):
+            if is_test or split != "test":
+                classes |= {name: number for name, number in declared.items() if name not in classes}
+    met = {shape.label for item in items for shape in item.shapes or ()}
+    return classes | dict.fromkeys(sorted(met - classes.keys(), key=natural_order))
+
+
+def _painted_classes(items: Sequence[Inspected], classes: Iterable[str], masks_from_boxes: bool) -> list[str]:
+    """The classes of masks that shapes make. One that is only ever drawn as a box is none."""
+    unmasked = [item for item in items if item.survey is None and item.shapes is not None]
+    shapes = [shape for item in unmasked for shape in item.shapes or () if not shape.crowd and shape.label != IGNORED]
+    outlined = {shape.label for shape in shapes if masks_from_boxes or shape.polygons or shape.bitmaps}
+    if not outlined:
+        return []
+    for item in unmasked:
+        item.blank_mask = True
+    only_boxes = {shape.label for shape in shapes} - outlined
+    names = [name for name in classes if name not in only_boxes]
+    return [BACKGROUND if BACKGROUND in names else "background", *names]
+
+
+def _mask_table(names: Sequence[str], source: Source) -> tuple[str, ...]:
+    backgrounds = [name for name in names if is_background(name)][:1]
+    table = (*backgrounds, *dict.fromkeys(name for name in names if name != IGNORED and not is_background(name)))
+    if len(table) > MAX_MASK_CLASSES:
+        raise InputError(
+            f"{source.path}: has {len(table)} mask classes, over the limit of {MAX_MASK_CLASSES}. Merge or remove some."
+        )
+    return table
+
+
+def _category_ids(own: Sequence[int | None]) -> tuple[int, ...]:
+    """A class whose id is missing or taken gets the next free one."""
+    ids: dict[int, None] = {}
+    for number in own:
+        ids[max(ids, default=0) + 1 if number is None or number in ids else number] = None
+    return tuple(ids)
+
+
+def _warn_of_lookalikes(source: Source, names: Sequence[str]) -> None:
+    alike = defaultdict(list)
+    for name in names:
+        alike[name.casefold().replace("_", " ").replace("-", " ")].append(f"'{name}'")
+    for group in alike.values():
+        if len(group) > 1:
+            source.report.warn(source.path, f"{some(group)} are separate classes. If they are one, spell them alike.")

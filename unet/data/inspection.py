@@ -1,0 +1,121 @@
+"""Opening every image and mask once, on threads, and checking the labels against them."""
+
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from unet.data.cleaning import clean_shapes
+from unet.data.images import UPRIGHT, load_with_orientation
+from unet.data.masks import MaskSurvey, survey_mask
+from unet.data.problems import MALFORMED, Report, describe_malformed
+from unet.data.readers import Entry, Shape
+from unet.errors import InputError
+from unet.settings import Data
+
+MAX_THREADS = 8  # each holds one decoded image
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass(slots=True)
+class Inspected:
+    """An entry whose files are sound. Its labels still have names, where a `Record`'s have numbers."""
+
+    entry: Entry
+    size: tuple[int, int]
+    channels: int
+    bits: int
+    pixels_digest: bytes
+    shapes: list[Shape] | None = None
+    shapes_orientation: int = UPRIGHT  # not upright: they were drawn on the stored pixels
+    survey: MaskSurvey | None = None
+    mask_orientation: int = UPRIGHT
+    mask_names: dict[int, str] | None = None  # the class of each key in the survey
+    blank_mask: bool = False  # an image without shapes is all background
+    repairs: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass(frozen=True)
+class _Failure:
+    file: Path
+    message: str
+
+
+def on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """In order. Items go in chunks, as handing over one costs more than decoding a small image."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    threads = min(cores, MAX_THREADS)
+    size = max(1, min(64, len(items) // (8 * threads)))
+    chunks = [items[start : start + size] for start in range(0, len(items), size)]
+    with ThreadPoolExecutor(threads) as pool:
+        return [result for chunk in pool.map(lambda chunk: list(map(function, chunk)), chunks) for result in chunk]
+
+
+def inspect_entries(entries: Sequence[Entry], settings: Data, report: Report) -> list[Inspected]:
+    sound = []
+    for entry, result in zip(entries, on_threads(lambda entry: _inspect(entry, settings), entries), strict=True):
+        if isinstance(result, Inspected):
+            sound.append(result)
+            for kind, number in result.repairs.items():
+                report.count(entry.file or entry.image, kind, number)
+        else:
+            for failure in result:
+                report.fault(failure.file, failure.message, entry.split)
+    return sound
+
+
+def _inspect(entry: Entry, settings: Data) -> Inspected | list[_Failure]:
+    try:
+        pixels, orientation = load_with_orientation(entry.image)
+    except InputError as error:
+        return [_Failure(entry.image, str(error))]
+    height, width, channels = pixels.shape
+    digest = hashlib.sha256(b"%d %d" % (height, width))
+    digest.update(pixels)
+    item = Inspected(entry, (height, width), channels, 8 * pixels.itemsize, digest.digest())
+    failures = []
+    try:
+        _inspect_shapes(item, orientation, settings)
+    except (InputError, *MALFORMED) as error:
+        message = str(error) if isinstance(error, InputError) else describe_malformed(error)
+        failures.append(_Failure(entry.image, f"{message} Its labels are in {entry.file}." if entry.file else message))
+    if entry.mask:
+        try:
+            item.survey = survey_mask(entry.mask)
+            item.mask_orientation = _frame(item, item.survey.size, orientation, settings, "its image")
+        except InputError as error:
+            failures.append(_Failure(entry.mask, str(error)))
+    return failures or item
+
+
+def _inspect_shapes(item: Inspected, orientation: int, settings: Data) -> None:
+    entry = item.entry
+    if entry.shapes is not None:
+        item.shapes_orientation = _frame(item, entry.size, orientation, settings, "its labels")
+        size = item.size[::-1] if item.shapes_orientation >= 5 else item.size
+        item.shapes = clean_shapes(entry.shapes, size, entry.normalised, item.repairs)
+
+
+def _frame(item: Inspected, stated: tuple[int, int] | None, orientation: int, settings: Data, other: str) -> int:
+    """The turn that labels of a `stated` size need. Some tools show photos upright, and others as they are stored."""
+    upright = item.size
+    stored = upright[::-1] if orientation >= 5 else upright
+    if stated not in (None, upright, stored):
+        sizes = [f"{width} x {height}" for height, width in (upright, stated or upright)]
+        own, theirs = sizes[::-1] if other == "its image" else sizes
+        raise InputError(f"is {own} pixels, but the size of {other} is {theirs}. Use the image that was labelled.")
+    if orientation == UPRIGHT or settings.labels_follow_exif is False:
+        return orientation
+    is_proven = stated is not None and stored != upright
+    if is_proven and stated == stored and not (settings.labels_follow_exif and other == "its labels"):
+        item.repairs["Labels of photos with an EXIF rotation turned upright with them"] += 1
+        return orientation
+    if not is_proven and settings.labels_follow_exif is None:
+        item.repairs["Photos with an EXIF rotation taken as labelled upright (see Data.labels_follow_exif)"] += 1
+    return UPRIGHT

@@ -1,0 +1,140 @@
+"""Deciding what the values in a dataset's mask files mean. Where that is in doubt, the user is asked."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from unet.data.class_files import COLOUR, ClassFile, describe_key
+from unet.data.masks import MaskSurvey
+from unet.data.problems import Report, some
+from unet.data.readers.entry import IGNORED, class_name
+from unet.errors import InputError
+from unet.settings import Data
+
+DEFAULT_IGNORE_VALUE = 255
+MAX_UNNAMED_VALUES = 32  # more are likelier to be soft edges than classes
+_GREY = 0x010101
+_BACKGROUND = re.compile(r"_*(background|bg)_*", re.IGNORECASE)
+_NOTHING = re.compile(r"_*(background|bg|unlabell?ed|void|none|other|nothing|empty)_*", re.IGNORECASE)
+
+
+def is_background(name: str) -> bool:
+    return bool(_BACKGROUND.fullmatch(name))
+
+
+@dataclass(frozen=True)
+class Legend:
+    """The class of each value or colour, for masks that share a class file."""
+
+    names: dict[int, str]  # by key, with the class of 0 first. IGNORED is not scored
+    class_file: ClassFile | None
+    by_colour: bool  # a palette's colours count, not its indices
+
+    def read(self, survey: MaskSurvey) -> dict[int, str]:
+        """The class of each key in one mask."""
+        meant = {key: _meant(survey, key, self.by_colour) for key in survey.counts}
+        unknown = [describe_key(key) for key in meant.values() if key not in self.names]
+        if unknown and self.class_file:
+            raise InputError(
+                f"holds {some(unknown)}, which {self.class_file.path} does not list. Fix the mask, or give each class "
+                "a line there, as value,name or name,R,G,B. If the list starts at 1, set Data.zero_class = "
+                "'background'. For a value that is not to be scored, set Data.ignore_value."
+            )
+        if unknown:
+            raise InputError(f"holds the colours {some(unknown)}. List them as name,R,G,B in Data.class_file.")
+        return {key: self.names[colour] for key, colour in meant.items()}
+
+
+def make_legend(
+    folder: Path, surveys: Sequence[MaskSurvey], deciding: Sequence[MaskSurvey], table: ClassFile | None,
+    settings: Data, report: Report,
+) -> Legend:  # fmt: skip
+    """Only the `deciding` masks settle what is open, so that a test split changes nothing."""
+    has_colours = bool(table and table.keys and table.keys[0] >= COLOUR)
+    by_colour = has_colours or _palettes_differ(deciding, table)
+    seen, met = (
+        {_meant(survey, key, by_colour) for survey in part for key in survey.counts} for part in (surveys, deciding)
+    )
+    ignored = settings.ignore_value
+    is_binary = ignored != 255 and 255 in met and met - {ignored} <= {0, 255}
+    if table is None:
+        names = _unnamed(folder, seen - {ignored}, is_binary, settings)
+    elif table.keys is None:
+        names = _from_list(table, met, is_binary, settings, report)
+    else:
+        names = _from_table(table, met, settings)
+    if ignored is None and not is_binary and (table is None or DEFAULT_IGNORE_VALUE not in names):
+        ignored = DEFAULT_IGNORE_VALUE
+        if table is None and ignored in met:
+            report.warn(folder, "The mask value 255 is not scored. If it is a class, set Data.ignore_value = -1.")
+    return Legend(names if ignored is None else {**names, ignored: IGNORED}, table, by_colour)
+
+
+def _meant(survey: MaskSurvey, key: int, by_colour: bool) -> int:
+    """A grey is the same key whether it is stored as a value or as a colour."""
+    return _plain(survey.palette[key] if by_colour and survey.palette else key)
+
+
+def _plain(key: int) -> int:
+    return key & 255 if key >= COLOUR and key - COLOUR == (key & 255) * _GREY else key
+
+
+def _palettes_differ(surveys: Sequence[MaskSurvey], table: ClassFile | None) -> bool:
+    """Image editors and optimisers renumber a palette for each file, and then only its colours hold."""
+    pairs = {pair for survey in surveys if survey.palette for pair in survey.palette.items()}
+    return len(pairs) > len({index for index, _ in pairs}) and (
+        table is None or len(pairs) > len({colour for _, colour in pairs})
+    )
+
+
+def _unnamed(folder: Path, seen: set[int], is_binary: bool, settings: Data) -> dict[int, str]:
+    values = sorted(key for key in seen if key < COLOUR and key != 0)
+    if len(values) > MAX_UNNAMED_VALUES:
+        raise InputError(
+            f"{folder}: the masks hold {len(values)} values ({some(values)}) and no file names them. If they are "
+            "classes, list them in Data.class_file. If they are soft edges, save the masks without smoothing."
+        )
+    names = {0: settings.zero_class or "background"} | {value: f"class_{value}" for value in values}
+    return {**names, 255: "foreground"} if is_binary else names
+
+
+def _from_list(table: ClassFile, met: set[int], is_binary: bool, settings: Data, report: Report) -> dict[int, str]:
+    names = list(table.names)
+    zero = class_name(settings.zero_class) if settings.zero_class else None
+    if zero is not None and zero != names[0] and not (is_background(zero) and is_background(names[0])):
+        names = [zero, *(name for name in names if name != zero)]
+    elif len(names) == 1 and zero is None and not is_background(names[0]):
+        names.insert(0, "background")
+    elif zero is None and not _NOTHING.fullmatch(names[0]) and settings.ignore_value != 0:
+        _check_start(table, met, is_binary, report)
+    if not is_binary or len(names) > 255:
+        return dict(enumerate(names))
+    if len(names) != 2:
+        raise InputError(
+            f"{table.path}: lists {len(names)} classes, but the masks hold only 0 and 255. Write the class of 255 "
+            "there as 255,name, or set Data.ignore_value = 255 if it is not to be scored."
+        )
+    return {0: names[0], 255: names[1]}
+
+
+def _check_start(table: ClassFile, met: set[int], is_binary: bool, report: Report) -> None:
+    """A list that does not start with a background may leave it out. In masks/classes.txt, line 1 is always 0."""
+    first, is_fixed = table.names[0], table.path.parts[-2:] == ("masks", "classes.txt")
+    if not is_fixed and not is_binary and max(met - {DEFAULT_IGNORE_VALUE}, default=0) < len(table.names) - 1:
+        raise InputError(
+            f"{table.path}: '{first}' could be the mask value 0 or 1. "
+            f"Set Data.zero_class = '{first}' for 0, or Data.zero_class = 'background' for 1."
+        )
+    report.warn(table.path, f"'{first}' is the mask value 0. If it is 1, set Data.zero_class = 'background'.")
+
+
+def _from_table(table: ClassFile, met: set[int], settings: Data) -> dict[int, str]:
+    keys = [_plain(key) for key in table.keys or ()]
+    names = dict(zip(keys, table.names, strict=True))
+    is_indexed = not met <= {*names, 0, DEFAULT_IGNORE_VALUE} and met <= {*range(len(keys)), DEFAULT_IGNORE_VALUE}
+    if is_indexed and table.keys and table.keys[0] >= COLOUR:  # the colours are only for showing them
+        names = dict(enumerate(table.names))
+    if met == {0, 255} and set(names) - {0} == {1} and settings.ignore_value != 255:
+        names[255] = names.pop(1)
+    return {0: names.get(0, settings.zero_class or "background"), **names}

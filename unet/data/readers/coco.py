@@ -1,0 +1,118 @@
+"""COCO: one JSON file for many images, with boxes, polygons, RLE, crowd regions and a `text` per box."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from unet.data.documents import read_json
+from unet.data.problems import some
+from unet.data.readers.entry import UNNAMED, Bitmap, Entry, Shape, class_name, stated_size, text_of
+from unet.data.readers.layout import split_named, words
+from unet.data.readers.source import Source
+from unet.errors import InputError
+
+Json = dict[str, Any]
+_OTHER_TASKS = {"captions", "keypoints", "panoptic", "stuff", "info"}
+
+
+def recognise(source: Source) -> list[Path]:
+    files = source.json_files("images")
+    if any("instances" in words(file.stem) for file in files):
+        files = [file for file in files if not words(file.stem) & _OTHER_TASKS]
+    parts = [file for file in files if "trainval" not in words(file.stem)]
+    return parts if any(split_named(file.stem) == "train" for file in parts) else files
+
+
+def read(source: Source) -> Iterator[Entry]:
+    for file in recognise(source):
+        with source.reading(file, skippable=False):
+            yield from _read_file(source, file)
+
+
+def annotations_by_image(document: Json) -> list[tuple[Json, list[Json]]]:
+    """Each image with its annotations, in file order. Ids match whether written as numbers or as text."""
+    groups: dict[str, list[Json]] = defaultdict(list)
+    for annotation in document.get("annotations") or ():
+        groups[_id(annotation["image_id"])].append(annotation)
+    images: dict[str, Json] = {}
+    for place, image in enumerate(document["images"]):
+        key = _id(image["id"]) if groups else str(place)
+        if images.setdefault(key, image) is not image:
+            raise InputError(f"two images have the id {key}. Give each its own.")
+    if unknown := [key for key in groups if key not in images]:
+        raise InputError(f"has annotations for the image ids {some(unknown)}, which `images` lacks. Remove them.")
+    return [(image, groups.get(key, [])) for key, image in images.items()]
+
+
+def shape_of(annotation: Json, label: str) -> Shape:
+    shape = Shape(label, crowd=annotation.get("iscrowd") in (1, "1", "true", "True"))
+    if box := annotation.get("bbox"):
+        left, top, width, height = map(float, box)
+        shape.box = (left, top, left + width, top + height)
+    if outline := annotation.get("segmentation"):
+        if isinstance(outline, dict):
+            shape.bitmaps = [Bitmap(outline)]
+        else:
+            shape.polygons = outline if isinstance(outline[0], list) else [outline]
+    attributes = annotation.get("attributes")  # where CVAT puts it
+    shape.text = text_of(annotation.get("text", attributes.get("text") if isinstance(attributes, dict) else None))
+    return shape
+
+
+def _read_file(source: Source, file: Path) -> Iterator[Entry]:
+    document = read_json(file)
+    split = source.splits_of(None, file)[0]
+    names = _read_categories(source, document, split)
+    has_boxes = bool(document.get("annotations")) or (bool(names) and "annotations" in document)
+    folder = file.parent
+    for image, annotations in annotations_by_image(document):
+        name = image["file_name"]
+        with source.report.catching(folder / name, split):
+            entry = Entry(_find_image(source, name, file), file=file)
+            entry.size = stated_size(image.get("height"), image.get("width"))
+            entry.shapes = [shape_of(each, _label(each, names, file)) for each in annotations] if has_boxes else None
+            if image.get("mask_file"):
+                entry.mask = folder / image["mask_file"].replace("\\", "/")
+            yield entry
+
+
+def _find_image(source: Source, name: str, file: Path) -> Path:
+    try:
+        return source.find_image(name, file.parent)
+    except InputError:
+        # annotations/val.json tells val/1.jpg from train/1.jpg by its own name only.
+        if split := split_named(file.stem):
+            return source.find_image(name, source.root / split)
+        raise
+
+
+def _read_categories(source: Source, document: Json, split: str | None) -> dict[str, str]:
+    categories = document.get("categories") or []
+    names: dict[str, str] = {}
+    for category in categories:
+        key, name = _id(category["id"]), class_name(category["name"])
+        if names.setdefault(key, name) != name:
+            raise InputError(f"the category id {key} is both '{names[key]}' and '{name}'. Give each its own.")
+    ids = {name: int(key) if key.isdecimal() else None for key, name in names.items()}
+    # Roboflow adds a category 0 that only groups the others.
+    if ids.get(names.get("0", "")) == 0 and all(each.get("supercategory") == names["0"] for each in categories[1:]):
+        is_used = any(_id(each.get("category_id")) == "0" for each in document.get("annotations") or ())
+        if len(categories) > 1 and not is_used:
+            del ids[names["0"]]
+    source.declare_classes(dict(sorted(ids.items(), key=lambda item: item[1] or 0)), split)
+    return names
+
+
+def _label(annotation: Json, names: dict[str, str], file: Path) -> str:
+    category = annotation.get("category_id")
+    if not names:
+        return UNNAMED if category is None else f"class_{_id(category)}"
+    name = names.get(_id(category))
+    if name is None:
+        raise InputError(f"has a box of category id {category}, which {file.name} does not list. Add the category.")
+    return name
+
+
+def _id(value: object) -> str:
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)

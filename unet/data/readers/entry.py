@@ -1,0 +1,63 @@
+"""What a reader yields: an image's labels as the file states them. Checking and cleaning come later."""
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+BACKGROUND = "_background_"
+IGNORED = "__ignore__"
+UNNAMED = "object"  # the class of boxes in a file that names no classes
+
+Corners = tuple[float, float, float, float]
+
+
+@dataclass(frozen=True, slots=True)
+class Bitmap:
+    rle: dict[str, Any]  # COCO's run-length encoding: `size` and `counts`
+    origin: tuple[int, int] | None = None  # (left, top) of a bitmap that covers only a part of the image
+
+
+@dataclass(slots=True)
+class Shape:
+    """One labelled object. Without a box, it gets the bounds of its polygons or bitmaps."""
+
+    label: str
+    box: Corners | None = None  # left, top, right, bottom, on pixel edges
+    polygons: Sequence[Sequence[float]] = ()  # each is x0, y0, x1, y1, ...
+    bitmaps: Sequence[Bitmap] = ()
+    text: str = ""
+    crowd: bool = False
+
+
+@dataclass(slots=True)
+class Entry:
+    image: Path
+    shapes: list[Shape] | None = None  # None is unlabelled, and [] is labelled as empty
+    mask: Path | None = None
+    split: str | None = None  # 'train', 'valid' or 'test'. None: as the folders and lists say
+    size: tuple[int, int] | None = None  # (height, width) as the labels state it
+    file: Path | None = None  # where the labels came from
+    normalised: bool = False  # coordinates run from 0 to 1
+    blank_mask: bool = False  # it has no mask file, and that means all background
+
+
+@lru_cache(maxsize=4096, typed=True)
+def class_name(label: object) -> str:
+    """One spelling for names that look the same."""
+    name = unicodedata.normalize("NFC", str(label)).strip() if isinstance(label, str | int) else ""
+    if not name:
+        raise ValueError(f"{label!r} is not a class name")
+    return BACKGROUND if name == "__background__" else name
+
+
+def stated_size(height: Any, width: Any) -> tuple[int, int] | None:
+    """Tools that do not know an image's size leave it out, or write 0 or -1."""
+    size = round(float(height or 0)), round(float(width or 0))
+    return size if min(size) > 0 else None
+
+
+def text_of(value: object) -> str:
+    return "" if value is None else str(value)

@@ -1,0 +1,117 @@
+"""From a path to its entries, each with a mask if it has one, and a split."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from unet.data.problems import counted, some
+from unet.data.readers.entry import Entry, class_name
+from unet.data.readers.formats import Format, choose_format
+from unet.data.readers.layout import SPLITS
+from unet.data.readers.lists import apply_lists
+from unet.data.readers.masks import pair_masks
+from unet.data.readers.source import Source, absolute
+from unet.errors import InputError
+
+
+def gather(source: Source) -> tuple[str, list[Entry]]:
+    """The format's name, and one entry for each image in each split. A split of None has no name."""
+    if source.settings.reader is None:
+        apply_lists(source)
+    chosen = choose_format(source)
+    entries = list(chosen.read(source))
+    if chosen.name == "custom":
+        entries = [_checked(source, entry) for entry in entries]
+    if chosen.name != "masks":
+        _attach_masks(source, chosen, entries)
+    if chosen.without_labels != "outside" and not (source.path.is_file() and source.path.suffix == chosen.suffix):
+        entries += _entries_without_labels(source, chosen, entries)
+    placed = [each for entry in entries for each in _in_each_split(source, entry)]
+    if source.path.is_file() and len({entry.split for entry in placed}) == 1 and chosen.name != "custom":
+        placed = [replace(entry, split=None) if entry.split else entry for entry in placed]  # named outright
+    return chosen.name, _once_each(source, [entry for entry in placed if source.with_test or entry.split != "test"])
+
+
+def _checked(source: Source, entry: object) -> Entry:
+    """What a user's reader yields."""
+    if not isinstance(entry, Entry) or entry.split not in (*SPLITS, None):
+        raise InputError(f"Data.reader must yield unet.data.readers.Entry with a split among {SPLITS} or None.")
+    shapes = entry.shapes and [replace(shape, label=class_name(shape.label)) for shape in entry.shapes]
+    mask = entry.mask and absolute(source.root / entry.mask)
+    return replace(entry, image=absolute(source.root / entry.image), shapes=shapes, mask=mask)
+
+
+def _attach_masks(source: Source, chosen: Format, entries: list[Entry]) -> None:
+    """In formats with a label file an image, an image may also have a mask alone."""
+    named = {entry.mask for entry in entries}
+    source.masks = [mask for mask in source.masks if mask not in named]
+    if not source.masks:
+        return
+    source.images.add(entry.image for entry in entries)
+    masks = pair_masks(source, strict=False)
+    for entry in entries:
+        entry.mask = entry.mask or masks.get(entry.image)
+    if chosen.without_labels != "outside" and source.path.is_dir():
+        taken = _labelled_images(source, chosen, entries)
+        is_empty = (source.settings.missing_labels or chosen.without_labels) == "empty"
+        entries += [Entry(image, [] if is_empty else None, mask) for image, mask in masks.items() if image not in taken]
+
+
+def _labelled_images(source: Source, chosen: Format, entries: list[Entry]) -> set[Path | None]:
+    """Includes images whose labels are at fault, or belong to a split that is not being read."""
+    return {*(entry.image for entry in entries), *map(source.image_of, source.files(chosen.suffix))}
+
+
+def _entries_without_labels(source: Source, chosen: Format, entries: list[Entry]) -> list[Entry]:
+    """The images that lie among the labelled ones, or that a list names, but have no label file."""
+    taken = _labelled_images(source, chosen, entries)
+    folders = {entry.image.parent for entry in entries}
+    splits = {split for entry in entries for split in source.splits_of(entry.image, entry.file or entry.mask)}
+    images = [
+        image
+        for image in source.images.all()
+        if image not in taken
+        and (image in source.listed or ("train" not in source.listed_splits and image.parent in folders))
+        and source.is_wanted(image)
+    ]
+    meaning = source.settings.missing_labels or chosen.without_labels
+    # A split without any labels is a set of images to predict on.
+    is_open = {image for image in images if image in source.listed and splits.isdisjoint(source.listed[image])}
+    unlabelled = [image for image in images if meaning == "unlabelled" or image in is_open]
+    images = [image for image in images if meaning != "unlabelled" and image not in is_open]
+    if unlabelled:
+        source.report.warn(
+            source.root, f"Left out {counted(len(unlabelled), 'image')} without labels: {_names(unlabelled)}."
+        )
+    if meaning == "ask":
+        for image in images:
+            cure = "Set Data.missing_labels = 'empty' if it shows nothing to find, or 'unlabelled' to leave it out."
+            source.report.fault(image, f"has no label file. {cure}", source.splits_of(image)[0])
+        return []
+    if images:
+        source.report.warn(
+            source.root, f"Took {counted(len(images), 'image')} without labels as empty: {_names(images)}."
+        )
+    return [Entry(image, blank_mask=True) if chosen.name == "masks" else Entry(image, []) for image in images]
+
+
+def _names(images: list[Path]) -> str:
+    return some([image.name for image in images], 3)
+
+
+def _in_each_split(source: Source, entry: Entry) -> Iterator[Entry]:
+    first, *others = [entry.split] if entry.split else source.splits_of(entry.image, entry.file or entry.mask)
+    entry.split = first
+    yield entry
+    yield from (replace(entry, split=split) for split in others)
+
+
+def _once_each(source: Source, entries: list[Entry]) -> list[Entry]:
+    first: dict[tuple[str | None, Path], Entry] = {}
+    for entry in entries:
+        earlier = first.setdefault((entry.split, entry.image), entry)
+        if earlier is not entry:
+            places = " and in ".join(str(each.file or "Data.reader") for each in (earlier, entry))
+            message = f"is labelled twice, in {places}. Remove one, or point --data at one file."
+            source.report.fault(entry.image, message, entry.split, skippable=False)
+    return list(first.values())

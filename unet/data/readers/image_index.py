@@ -1,0 +1,78 @@
+"""Finding the image that a label file means, also when the file's paths come from another machine."""
+
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from unet.data.images import IMAGE_SUFFIXES
+from unet.data.problems import some
+from unet.data.readers.layout import is_image_folder
+from unet.errors import InputError
+
+
+def plain(name: str) -> str:
+    """A name as Windows and macOS compare it."""
+    return name.lower() if name.isascii() else unicodedata.normalize("NFC", name).casefold()
+
+
+def suffix_of(name: str) -> str:
+    return name[name.rfind(".") :].lower() if "." in name else ""
+
+
+def image_stem(name: str) -> str:
+    return plain(name[: name.rfind(".")] if suffix_of(name) in IMAGE_SUFFIXES else name)
+
+
+class ImageIndex:
+    def __init__(self, split_of_folder: Callable[[Path], str | None]) -> None:
+        self._by_stem: dict[str, list[Path]] = defaultdict(list)
+        self._by_path: dict[str, Path] = {}
+        self._split_of_folder = split_of_folder
+
+    def add(self, images: Iterable[Path]) -> None:
+        for image in images:
+            if self._by_path.setdefault(str(image), image) is image:
+                self._by_stem[image_stem(image.name)].append(image)
+
+    def all(self) -> list[Path]:
+        return list(self._by_path.values())
+
+    def has_stem(self, stem: str) -> bool:
+        return stem in self._by_stem
+
+    def at(self, folder: Path, name: str) -> Path | None:
+        """The image at exactly this path, indexed or not."""
+        path = os.path.normpath(os.path.join(folder, name))  # noqa: PTH118  (pathlib is slow, once per image)
+        if path not in self._by_path and suffix_of(path) in IMAGE_SUFFIXES and os.path.isfile(path):  # noqa: PTH113
+            self.add([Path(path)])
+        return self._by_path.get(path)
+
+    def closest(self, name: str, near: Path) -> Path | None:
+        """The image of that stem whose folders best match those in `name`, and then the folder `near`."""
+        *folders, file = name.split("/")
+        candidates = self._by_stem.get(image_stem(file), [])
+        if split := self._split_of_folder(near):  # splits often number their images alike
+            candidates = [each for each in candidates if self._split_of_folder(each.parent) in (split, None)]
+        if len(candidates) <= 1:
+            return candidates[0] if candidates else None
+        scores = [_closeness(candidate, folders, file, near) for candidate in candidates]
+        top = max(scores)
+        best = [candidate for candidate, score in zip(candidates, scores, strict=True) if score == top]
+        if len(best) > 1:
+            raise InputError(f"'{name}' could be any of {some(best)}. Remove the copies, or set Data.images_dir.")
+        return best[0]
+
+
+def _closeness(candidate: Path, folders: list[str], file: str, near: Path) -> tuple[int, ...]:
+    own = candidate.parts[:-1]
+    return (
+        len(os.path.commonprefix([own[::-1], tuple(folders[::-1])])),
+        len(os.path.commonprefix([own, near.parts])),
+        len(set(own) & set(near.parts)),
+        -len(own),
+        is_image_folder(candidate.parent.name),
+        plain(candidate.name) == plain(file),
+        candidate.name.startswith(file),
+    )

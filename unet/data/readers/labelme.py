@@ -1,0 +1,75 @@
+"""LabelMe: one JSON file an image. Shapes of one class with one group id are one object."""
+
+import base64
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pycocotools import mask as coco_mask
+
+from unet.data.documents import read_json
+from unet.data.images import decoding, open_image
+from unet.data.readers.entry import Bitmap, Entry, Shape, class_name, stated_size, text_of
+from unet.data.readers.image_index import image_stem, plain
+from unet.data.readers.source import Source
+from unet.errors import InputError
+
+_WITHOUT_AREA = ("point", "points", "line", "linestrip")
+_CIRCLE = np.exp(2j * np.pi * np.arange(128) / 128)
+
+
+def recognise(source: Source) -> list[Path]:
+    return source.json_files("shapes")
+
+
+def read(source: Source) -> Iterator[Entry]:
+    def read_file(file: Path) -> Entry:
+        document = read_json(file)
+        items = [item for item in document["shapes"] if item.get("shape_type") not in _WITHOUT_AREA]
+        if len(items) < len(document["shapes"]):
+            source.report.count(file, "Points and lines left out", len(document["shapes"]) - len(items))
+        size = stated_size(document.get("imageHeight"), document.get("imageWidth"))
+        return Entry(_image(source, file, document), _shapes(items), size=size, file=file)
+
+    return source.read_each(recognise(source), read_file)
+
+
+def _image(source: Source, file: Path, document: dict[str, Any]) -> Path:
+    name = (document.get("imagePath") or file.stem).replace("\\", "/")
+    was_renamed = image_stem(name.rpartition("/")[2]) != plain(file.stem)
+    found = (source.image_of(file) if was_renamed else None) or source.seek_image(name, file.parent)
+    return found or (file if document.get("imageData") else source.find_image(name, file.parent))
+
+
+def _shapes(items: list[dict[str, Any]]) -> list[Shape]:
+    shapes: dict[object, Shape] = {}
+    for place, item in enumerate(items):
+        label, group = class_name(item["label"]), item.get("group_id")
+        shape = shapes.setdefault(place if group is None else (label, group), Shape(label))
+        shape.text = " ".join(filter(None, [shape.text, text_of(item.get("text", item.get("description")))]))
+        points = [(float(x), float(y)) for x, y in item["points"]]
+        if item.get("shape_type") == "mask":
+            shape.bitmaps = [*shape.bitmaps, _bitmap(item["mask"], points)]
+        else:
+            shape.polygons = [*shape.polygons, _polygon(item.get("shape_type") or "polygon", points)]
+    return list(shapes.values())
+
+
+def _polygon(kind: str, points: list[tuple[float, float]]) -> list[float]:
+    if kind == "rectangle" and len(points) == 2:
+        (left, top), (right, bottom) = points
+        return [left, top, right, top, right, bottom, left, bottom]
+    if kind == "circle":
+        centre, rim = (complex(*point) for point in points)
+        return (centre + abs(rim - centre) * _CIRCLE).view(np.float64).tolist()
+    if kind in ("polygon", "rectangle", "oriented_rectangle", "rotation", "quadrilateral"):
+        return [value for point in points for value in point]
+    raise InputError(f"has a shape of the unknown type '{kind}'. Draw it as a polygon.")
+
+
+def _bitmap(encoded: str, points: list[tuple[float, float]]) -> Bitmap:
+    with decoding("A mask shape"):
+        pixels = np.array(open_image(base64.b64decode(encoded)).convert("L")) > 0
+    left, top = (int(min(values)) for values in zip(*points, strict=True))
+    return Bitmap(coco_mask.encode(np.asfortranarray(pixels, np.uint8)), (left, top))

@@ -1,0 +1,153 @@
+"""One dataset path as a reader sees it: its files, its images and splits, and where to report."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, suppress
+from functools import cache
+from pathlib import Path
+
+from unet.data.documents import MAX_JSON_BYTES, read_text
+from unet.data.problems import Report
+from unet.data.readers import layout, tree
+from unet.data.readers.entry import Entry, class_name
+from unet.data.readers.image_index import ImageIndex, suffix_of
+from unet.errors import InputError
+from unet.settings import Data
+
+_JSON_KEY = re.compile(r'"(shapes|form|images)"\s*:\s*\[')
+
+
+class Source:
+    """`path` is what the user named, and `root` the folder that holds it all."""
+
+    def __init__(self, path: Path, settings: Data, report: Report, with_test: bool = True) -> None:
+        self.path, self.settings, self.report, self.with_test = path, settings, report, with_test
+        self.root = tree.root_of(path)
+        self.listed: dict[Path, list[str]] = {}  # the splits that lists put each image in
+        self.listed_splits: set[str] = set()
+        self.declared: list[tuple[str | None, dict[str, int | None]]] = []
+        self.split_of_folder: Callable[[Path], str | None] = cache(self._split_of_folder)
+        self.image_of: Callable[[Path], Path | None] = cache(self._image_of)
+        self.json_keys: Callable[[Path], set[str]] = cache(self._json_keys)
+        self.images = ImageIndex(self.split_of_folder)
+        self._scan()
+
+    def files(self, *suffixes: str) -> list[Path]:
+        """Every file with one of these lower-case suffixes, whatever its split."""
+        return [file for suffix in suffixes for file in self._others.get(suffix, ())]
+
+    def label_files(self, suffix: str) -> list[Path]:
+        """The files under `path` that may be opened: none of the test split's, unless that split is wanted."""
+        if self.path.is_file() and suffix_of(self.path.name) == suffix:
+            return [self.path]
+        files = self.files(suffix)
+        if self.path.is_file():
+            files = files if suffix == ".txt" and suffix_of(self.path.name) in (".yaml", ".yml", ".data") else []
+        elif self.path != self.root:
+            files = [file for file in files if file.is_relative_to(self.path)]
+        return [file for file in files if self.is_wanted(self.image_of(file), file)]
+
+    def json_files(self, key: str) -> list[Path]:
+        """The JSON label files that hold a list under `key`."""
+        return [file for file in self.label_files(".json") if key in self.json_keys(file)]
+
+    def find_image(self, name: str, near: Path | None = None) -> Path:
+        """The image that a label file in the folder `near` calls `name`."""
+        found = self.seek_image(name, near or self.root)
+        if found is None:
+            raise InputError(f"the image '{name}' is missing. Add it, or name its folder with Data.images_dir.")
+        return found
+
+    def seek_image(self, name: str, near: Path) -> Path | None:
+        name = name.strip().replace("\\", "/")
+        for folder in [self._images_dir] if self._images_dir else [near]:
+            if found := self.images.at(folder, name):
+                return found
+        found = self.images.closest(name, near)
+        while found is None and self._further_folders:
+            self.images.add(tree.images_under(self._further_folders.pop(0)))
+            found = self.images.closest(name, near)
+        return found
+
+    def declare_classes(self, classes: Iterable[str] | Mapping[str, int | None], split: str | None = None) -> None:
+        """Fixes the order of box classes, and their ids if given. Classes that are only met are sorted by name."""
+        ids = classes if isinstance(classes, Mapping) else {}
+        self.declared.append((split, {class_name(name): ids.get(name) for name in classes}))
+
+    def splits_of(self, image: Path | None, file: Path | None = None) -> list[str | None]:
+        """Lists decide first, then the label file's name and folders, then the image's folders."""
+        if image in self.listed:
+            return list(self.listed[image])
+        split = (file and self._split_of_file(file)) or (image and self.split_of_folder(image.parent)) or None
+        return [None if image and split in self.listed_splits else split]
+
+    def is_wanted(self, image: Path | None, file: Path | None = None) -> bool:
+        return self.with_test or self.splits_of(image, file) != ["test"]
+
+    def reading(self, file: Path, skippable: bool = True) -> AbstractContextManager[None]:
+        """Reports what goes wrong inside the block as a fault of `file`, and goes on with the other files."""
+        return self.report.catching(file, self.splits_of(self.image_of(file), file)[0], skippable)
+
+    def read_each(self, files: Iterable[Path], read: Callable[[Path], Entry]) -> Iterator[Entry]:
+        """For formats with one label file an image."""
+        for file in files:
+            with self.reading(file):
+                yield read(file)
+
+    def named_path(self, setting: str) -> Path | None:
+        """A setting's path, which may be relative to the dataset or to the working directory."""
+        value = getattr(self.settings, setting)
+        if value is None:
+            return None
+        for path in (self.root / Path(value).expanduser(), Path(value)):
+            if path.exists():
+                return absolute(path)
+        raise InputError(f"Data.{setting} is '{value}', which is neither in {self.root} nor in the working directory.")
+
+    def _scan(self) -> None:
+        self._images_dir, masks_dir = self.named_path("images_dir"), self.named_path("masks_dir")
+        apart = [absolute(path) for path in (self.settings.valid_path, self.settings.test_path) if path]
+        found = tree.scan(self.path, self.root, {*apart, *([masks_dir] if masks_dir else [])} - {self.path})
+        self._others = found.others
+        self.masks = list(tree.images_under(masks_dir)) if masks_dir else found.masks
+        images = tree.images_under(self._images_dir) if self._images_dir else found.images
+        masks = set(self.masks)
+        self.images.add(image for image in images if image not in masks)
+        # Searched only when an image is not found, as they may be large and hold something else.
+        further = [self.root.parent / name for name in ("images", "Images", "JPEGImages")]
+        if layout.is_split_name(self.root.name):
+            further.insert(0, self.root.parent.parent / "images" / self.root.name)
+        if self.path != self.root and self.path.is_file():
+            further.append(self.root)
+        self._further_folders = [] if self._images_dir else [folder for folder in further if folder.is_dir()]
+        if self._further_folders and not self.images.all() and self._further_folders[0] != self.root:
+            self.images.add(tree.images_under(self._further_folders.pop(0)))
+
+    def _split_of_folder(self, folder: Path) -> str | None:
+        """The innermost name wins: 'training_data/test' is the test split."""
+        parts = folder.relative_to(self.root).parts if folder.is_relative_to(self.root) else ()
+        return next(filter(None, map(layout.split_named, reversed(parts))), None)
+
+    def _split_of_file(self, file: Path) -> str | None:
+        if file == self.path:
+            return None
+        is_collection = suffix_of(file.name) == ".json" and self.image_of(file) is None
+        return (layout.split_named(file.stem) if is_collection else None) or self.split_of_folder(file.parent)
+
+    def _image_of(self, file: Path) -> Path | None:
+        """The image that has a label file's name."""
+        with suppress(InputError):  # its reader reports that several have
+            return self.images.closest(file.stem, file.parent)
+        return None
+
+    def _json_keys(self, file: Path) -> set[str]:
+        """Tells the JSON formats apart without parsing, so that a damaged file is still read, and reported."""
+        with suppress(InputError):
+            return set(_JSON_KEY.findall(read_text(file, MAX_JSON_BYTES)))
+        return set()
+
+
+def absolute(path: Path | str) -> Path:
+    """Links are kept, because a dataset's folder names tell its splits."""
+    return Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100

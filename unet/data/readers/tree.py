@@ -1,0 +1,91 @@
+"""Sorting the files under a dataset's path into images, masks and the rest, by their names alone."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from unet.data.images import IMAGE_SUFFIXES
+from unet.data.readers import layout
+from unet.data.readers.image_index import image_stem, suffix_of
+
+MASK_ENDING = re.compile(r"[_.-](mask|gt|seg|segmentation|label|labels|l)$")
+_MASK_SUFFIXES = IMAGE_SUFFIXES | {".gif"}  # a GIF is reported, where passing over it would lose the mask
+
+
+@dataclass
+class Tree:
+    images: list[Path] = field(default_factory=list)
+    masks: list[Path] = field(default_factory=list)
+    others: dict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))  # by lower-case suffix
+
+
+def root_of(path: Path) -> Path:
+    """The folder that holds the whole dataset, when `path` is only its labels."""
+    folder = path if path.is_dir() else path.parent
+    return folder.parent if layout.is_label_folder(folder.name) and not _holds_images(folder, path) else folder
+
+
+def scan(path: Path, root: Path, excluded: Collection[Path]) -> Tree:
+    """Beside a file or a folder of labels, only folders with a dataset's usual names are entered."""
+    is_whole = path == root or suffix_of(path.name) in (".yaml", ".yml", ".data")
+
+    def enter(folder: Path) -> bool:
+        return folder not in excluded and (is_whole or folder.parent != root or layout.is_dataset_part(folder.name))
+
+    tree, pictures = Tree(), {}
+    for folder, names in layout.walk(root, enter):
+        pictures[folder] = [name for name in names if suffix_of(name) in _MASK_SUFFIXES]
+        for name in names:
+            if suffix_of(name) not in _MASK_SUFFIXES and folder / name not in excluded:
+                tree.others[suffix_of(name)].append(folder / name)
+    _sort_pictures(tree, pictures, root)
+    return tree
+
+
+def images_under(folder: Path) -> Iterator[Path]:
+    for parent, names in layout.walk(folder, lambda child: not layout.is_mask_folder(child.name)):
+        yield from (parent / name for name in names if suffix_of(name) in IMAGE_SUFFIXES)
+
+
+def _holds_images(folder: Path, path: Path) -> bool:
+    """People also call a whole dataset 'labels'."""
+    return path.is_dir() and any(
+        layout.is_image_folder(child.name) if child.is_dir() else suffix_of(child.name) in (".jpg", ".jpeg")
+        for child in folder.iterdir()
+    )
+
+
+def _sort_pictures(tree: Tree, pictures: dict[Path, list[str]], root: Path) -> None:
+    """A folder holds masks if its name says so, or suggests it and its files are named after images elsewhere."""
+    parts = {folder: folder.relative_to(root).parts for folder in pictures}
+    suspects = {folder for folder in pictures if _may_hold_masks(parts[folder])}
+    stems = {image_stem(name) for folder in pictures.keys() - suspects for name in pictures[folder]}
+    for folder, names in pictures.items():
+        holds_masks = folder in suspects and (
+            any(map(layout.is_mask_folder, parts[folder]))
+            or any(image_stem(image_stem(name)) in stems or _is_mask_of(name, stems) for name in names)
+        )
+        beside = stems if folder not in suspects else set(map(image_stem, names))
+        for name in names:
+            if holds_masks or _is_mask_of(name, beside):
+                tree.masks.append(folder / name)
+            elif suffix_of(name) in IMAGE_SUFFIXES:
+                tree.images.append(folder / name)
+
+
+def _may_hold_masks(parts: tuple[str, ...]) -> bool:
+    """The innermost telling name decides: 'car_segmentation/images' holds images."""
+    for part in reversed(parts):
+        if layout.may_hold_masks(part) or layout.is_image_folder(part):
+            return layout.may_hold_masks(part)
+    return False
+
+
+def _is_mask_of(name: str, stems: set[str]) -> bool:
+    if suffix_of(name) in (".jpg", ".jpeg") and "mask" not in name.lower():
+        return False  # 'car_L.jpg' is a photo
+    stem = name[: name.rfind(".")]
+    base, endings = MASK_ENDING.subn("", image_stem(stem))
+    return bool(endings) and base in stems

@@ -1,0 +1,55 @@
+"""Pascal VOC: one XML file an image. Its ImageSets and SegmentationClass are read like any lists and masks."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from unet.data.documents import read_xml
+from unet.data.readers.entry import Entry, Shape, class_name, stated_size
+from unet.data.readers.source import Source
+from unet.errors import InputError
+
+
+def recognise(source: Source) -> list[Path]:
+    """All the XML files of the folders in which one is VOC's, so that damaged ones are reported."""
+    files = source.label_files(".xml")
+    folders: set[Path] = set()
+    for file in files:
+        with suppress(InputError):
+            if file.parent not in folders and read_xml(file).tag == "annotation":
+                folders.add(file.parent)
+    return [file for file in files if file.parent in folders]
+
+
+def read(source: Source) -> Iterator[Entry]:
+    def read_file(file: Path) -> Entry:
+        root = read_xml(file)
+        if root.tag != "annotation":
+            raise InputError(f"starts with <{root.tag}>, where VOC has <annotation>. Export it as Pascal VOC.")
+        # The file's own name comes first: renaming a pair of files leaves <filename> behind.
+        image = source.image_of(file) or source.find_image(root.findtext("filename") or file.stem, file.parent)
+        size = stated_size(*((root.findtext(f"size/{side}") or "").strip() for side in ("height", "width")))
+        return Entry(image, [_shape(item) for item in root.iterfind("object")], size=size, file=file)
+
+    return source.read_each(recognise(source), read_file)
+
+
+def _shape(item: Element) -> Shape:
+    """Coordinates are taken as pixel edges from 0, as today's labelling tools write them."""
+    shape = Shape(class_name(_field(item, "name")))
+    if (polygon := item.find("polygon")) is not None:
+        shape.polygons = [[float(point.text or "") for point in polygon.iter() if point.tag[0] in "xy"]]
+    if item.find("bndbox") is not None or not shape.polygons:
+        left, top, right, bottom = (float(_field(item, f"bndbox/{tag}")) for tag in ("xmin", "ymin", "xmax", "ymax"))
+        shape.box = (left, top, right, bottom)
+    attributes = {each.findtext("name"): each.findtext("value") for each in item.iterfind("attributes/attribute")}
+    shape.text = item.findtext("text") or attributes.get("text") or ""
+    return shape
+
+
+def _field(item: Element, path: str) -> str:
+    text = item.findtext(path)
+    if text is None:
+        raise KeyError(path)
+    return text
