@@ -6,8 +6,8 @@ from typing import Self
 
 import torch
 
-from unet.data.assembly import Assembler, HostBatch
 from unet.data.batch import Batch
+from unet.data.batch_assembly import Assembler, HostBatch
 from unet.data.cache import SampleCache
 from unet.data.machine import usable_cpus
 from unet.data.order import Order

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import torch
 
-from unet.data.assembly import HostBatch
 from unet.data.batch import Batch
+from unet.data.batch_assembly import HostBatch
 
 MAX_STEPS_QUEUED = 3
 

@@ -27,7 +27,7 @@ import cv2
 import numpy as np
 import torch
 
-from unet.data.assembly import Assembler, HostBatch
+from unet.data.batch_assembly import Assembler, HostBatch
 from unet.errors import InputError, RunError, UnetError
 
 logger = logging.getLogger(__name__)

@@ -1,0 +1,88 @@
+"""Builds the batches of given steps, in a worker or in the training process."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from unet.data.augmentation import Augmenter
+from unet.data.batching import BoxArrays, BoxLabels, box_bucket, most_boxes, stack_boxes, write_pixels
+from unet.data.cache import SampleCache
+from unet.data.canvas import padding_value, pixel_type
+from unet.data.crops import CropChooser
+from unet.data.order import Order
+from unet.data.plan import DataPlan
+from unet.data.records import Record, Sample
+
+HostBatch = tuple[np.ndarray, ...]  # the fields of a `Batch`
+Place = tuple[int, int]  # a step, and a row of its batch
+
+
+@dataclass
+class Assembler:
+    """Writes pixels and masks into memory that it is lent, and returns the small arrays."""
+
+    records: Sequence[Record]
+    cache: SampleCache
+    plan: DataPlan
+    order: Order
+    with_masks: bool
+    few_shapes: bool
+
+    def __post_init__(self) -> None:
+        self._augment = Augmenter(self.plan)
+        shape = self.plan.preprocessing
+        self._images_shape = (self.order.step_size, *shape.canvas, shape.channels)
+        self._masks_shape = (self.order.step_size, *(shape.canvas if self.with_masks else (0, 0)))
+        self._images_bytes = math.prod(self._images_shape) * pixel_type(shape).itemsize
+        self.step_bytes = self._images_bytes + math.prod(self._masks_shape)
+
+    def ids(self, step: int) -> tuple[str, ...]:
+        return tuple(self.records[index].id for index in self.order.images_at(step))
+
+    def fill(self, steps: range, memory: np.ndarray) -> list[BoxArrays]:
+        """`memory` has a row of `step_bytes` for each step."""
+        pixels = {step: self._views(row) for step, row in zip(steps, memory, strict=False)}
+        fill, labels = padding_value(self.plan.preprocessing), {}
+        for (step, row), sample in self._samples(steps):
+            images, masks = pixels[step]
+            write_pixels(sample, images[row], masks[row], fill)
+            labels[step, row] = BoxLabels(sample.boxes, sample.crowd)
+        return [self._stack([labels[step, row] for row in range(self.order.step_size)]) for step in steps]
+
+    def join(self, memory: np.ndarray, boxes: Sequence[BoxArrays]) -> list[HostBatch]:
+        """The batches that `fill` made. Their pixels still lie in `memory`."""
+        return [(*self._views(row), *arrays) for row, arrays in zip(memory, boxes, strict=False)]
+
+    def build(self, steps: range) -> list[HostBatch]:
+        memory = np.empty((len(steps), self.step_bytes), np.uint8)
+        return self.join(memory, self.fill(steps, memory))
+
+    def _views(self, row: np.ndarray) -> tuple[Any, Any]:
+        images = row[: self._images_bytes].view(pixel_type(self.plan.preprocessing))
+        return images.reshape(self._images_shape), row[self._images_bytes :].reshape(self._masks_shape)
+
+    def _samples(self, steps: range) -> Iterator[tuple[Place, Sample]]:
+        """Goes image by image, so that each is decoded once and only one is held."""
+        places = defaultdict(list)
+        for step in steps:
+            for row, index in enumerate(self.order.images_at(step)):
+                places[index].append((step, row))
+        for index, wanted in places.items():
+            yield from self._augmented(self.records[index], wanted)
+
+    def _augmented(self, record: Record, places: Sequence[Place]) -> Iterator[tuple[Place, Sample]]:
+        source, shape = self.cache.get(record), self.plan.preprocessing
+        if not self.with_masks:
+            source = replace(source, mask=None)
+        chooser = CropChooser(source, shape.canvas) if shape.tiled else None
+        for place in places:
+            rng = self.order.rng(*place)
+            yield place, self._augment(source, rng, chooser.centre(rng) if chooser else None)
+
+    def _stack(self, labels: Sequence[BoxLabels]) -> BoxArrays:
+        bucket = box_bucket(most_boxes(labels), self.plan.max_boxes if self.few_shapes else None)
+        return stack_boxes(labels, self.plan.preprocessing.canvas, bucket)
