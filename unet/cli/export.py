@@ -6,6 +6,7 @@ import click
 
 from unet.cli.common import Command
 from unet.errors import InputError
+from unet.inference.layout import make_folder, refuse_existing
 
 
 @click.command(cls=Command)
@@ -17,11 +18,10 @@ def export(run: str, out: str, overwrite: bool) -> None:
     path = Path(out).expanduser()
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise InputError(f"--out {out} must name a file that ends in .onnx.")
-    if path.exists() and not overwrite:
-        raise InputError(f"{path} already exists. Choose another --out, or pass --overwrite to replace it.")
+    if not overwrite:
+        refuse_existing([path])
 
     from unet.inference.export import export_onnx
-    from unet.inference.layout import make_folder
     from unet.training.checkpoints import load_trained
 
     trained = load_trained(run)

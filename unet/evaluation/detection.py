@@ -44,8 +44,8 @@ class DetectionMetric:
         self._images += other._images
 
     def scores(self) -> Scores:
-        present = np.flatnonzero(self._true_counts)
-        if not len(present):
+        present = np.flatnonzero(self._true_counts).tolist()
+        if not present:
             return Scores({})
         ranked = self._ranked()
         precisions = np.array([self._average_precisions(ranked, label) for label in present])
@@ -59,9 +59,8 @@ class DetectionMetric:
     def _ranked(self) -> _Ranked:
         # Sorted by image first, so that ties do not depend on batches or ranks.
         images = [ranked for _, ranked in sorted(self._images, key=lambda image: image[0])]
-        joined = _Ranked(*(np.concatenate(parts, -1) for parts in zip(*images, strict=True)))
-        order = np.argsort(-joined.scores, kind="stable")
-        return _Ranked(*(part[..., order] for part in joined))
+        order = np.argsort(-np.concatenate([image.scores for image in images]), kind="stable")
+        return _Ranked(*(np.concatenate(parts, -1)[..., order] for parts in zip(*images, strict=True)))
 
     def _average_precisions(self, ranked: _Ranked, label: int) -> NDArray[np.float64]:
         """One per IoU threshold."""

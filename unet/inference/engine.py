@@ -13,6 +13,7 @@ from torch import Tensor
 from unet.data.batch import PADDING, Batch
 from unet.data.canvas import scale_boxes
 from unet.data.records import Boxes
+from unet.errors import RunError
 from unet.inference.decoding import Found, classify, find_boxes
 from unet.inference.masks import MaskBuilder, MaskDetail, TileBlender
 from unet.inference.merging import merge_tiles
@@ -30,6 +31,10 @@ class Result(NamedTuple):
 
     def prediction(self) -> Prediction:
         return replace(self.without_mask, mask=None if self.mask is None else self.mask.cpu().numpy())
+
+    def require_finite(self) -> None:
+        if not self.finite:
+            raise RunError(f"The model gives NaN or infinity on {self.scene.sample.id}. Use another checkpoint.")
 
 
 class Step(NamedTuple):

@@ -1,5 +1,7 @@
 """The whole model as one function of plain tensors, for export: padding, the heads and box decoding."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -49,10 +51,7 @@ class Graph(nn.Module):
 
     def _padded(self, image: Tensor) -> Tensor:
         preprocessing = self.model.spec.preprocessing
-        below, right = (
-            CANVAS_MULTIPLE * torch.sym_max(canvas // CANVAS_MULTIPLE, (side - 1) // CANVAS_MULTIPLE + 1) - side
-            for side, canvas in zip(image.shape[:2], preprocessing.canvas, strict=True)
-        )
+        below, right = map(_padding, image.shape[:2], preprocessing.canvas)
         return F.pad(image, (0, 0, 0, right, 0, below), value=padding_value(preprocessing))
 
     def _found(self, outputs: Outputs, limits: Tensor) -> dict[str, Tensor]:
@@ -74,3 +73,8 @@ class Graph(nn.Module):
         text = None if text is None else F.pad(text.long(), (0, 0, 0, 1))[None]
         logits = self.model.classify(outputs.features, F.pad(boxes, (0, 0, 0, 1))[None], context[None], text)
         return logits[0, :-1].softmax(-1)
+
+
+def _padding(side: Any, canvas: int) -> Any:
+    """Up to the canvas or the next multiple, in a form whose divisibility the exporter can prove."""
+    return CANVAS_MULTIPLE * torch.sym_max(canvas // CANVAS_MULTIPLE, (side - 1) // CANVAS_MULTIPLE + 1) - side

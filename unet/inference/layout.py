@@ -1,37 +1,26 @@
-"""Where `unet predict` puts its files, and what it refuses to replace."""
+"""Where results go, and what they may not replace."""
 
 import tempfile
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 from unet.errors import InputError
 
-COCO_FILE = "predictions.json"
-MASKS, OVERLAYS, PROBABILITIES = SUBFOLDERS = ("masks", "overlays", "probabilities")
+COCO_FILE, MASKS, OVERLAYS, PROBABILITIES = PREDICTED = ("predictions.json", "masks", "overlays", "probabilities")
 
 
-@dataclass(frozen=True)
-class OutputFolder:
-    path: Path  # resolved
-
-    def holds(self, path: Path) -> bool:
-        """Whether `path` is a place where results go."""
-        return any(path.is_relative_to(self.path / name) for name in (COCO_FILE, *SUBFOLDERS))
-
-    def refuse_inputs(self, inputs: Iterable[Path]) -> None:
-        for path in inputs:
-            if self.holds(path.resolve()):
-                raise InputError(f"{path} is an input, but lies where the results would go. Choose another --out.")
-
-    def refuse_earlier_results(self) -> None:
-        for path in (self.path / name for name in (COCO_FILE, *SUBFOLDERS)):
-            if any(path.iterdir()) if path.is_dir() else path.exists():
-                raise InputError(f"{path} already exists. Choose another --out, or pass --overwrite to replace it.")
+def refuse_inputs(folder: Path, inputs: Iterable[Path]) -> None:
+    places = {(folder / name).resolve() for name in PREDICTED}
+    for path in inputs:
+        real = path.resolve()
+        if real in places or real.parent in places:
+            raise InputError(f"{path} is an input, but lies where the results would go. Choose another --out.")
 
 
-def is_earlier_result(folder: Path) -> bool:
-    return folder.name in SUBFOLDERS and (folder.parent / COCO_FILE).is_file()
+def refuse_existing(paths: Iterable[Path]) -> None:
+    for path in paths:
+        if any(path.iterdir()) if path.is_dir() else path.exists():
+            raise InputError(f"{path} already exists. Choose another --out, or pass --overwrite to replace it.")
 
 
 def make_folder(folder: Path) -> None:

@@ -88,7 +88,7 @@ class MaskBuilder:
     def _write(self, logits: Tensor) -> None:
         rows = slice(self._written, self._written + logits.shape[1])
         self._written = rows.stop
-        self._bands.append(_best_classes(logits))
+        self._bands.append(logits.max(0).indices.byte())  # argmax is several times slower on a CPU
         if self._detail >= MaskDetail.CONFIDENCE:
             probabilities = logits.softmax(0)
             if self.confidence is None:
@@ -102,10 +102,3 @@ class MaskBuilder:
 
 def resize_logits(logits: Tensor, size: Size) -> Tensor:
     return F.interpolate(logits[None], size, mode="bilinear", align_corners=False)[0]
-
-
-def _best_classes(logits: Tensor) -> Tensor:
-    """`argmax(0)`, which on a CPU takes ten times as long as this."""
-    last = len(logits) - 1
-    countdown = torch.arange(last, -1, -1, dtype=torch.uint8, device=logits.device)[:, None, None]
-    return last - ((logits == logits.amax(0)).view(torch.uint8) * countdown).amax(0)

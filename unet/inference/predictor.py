@@ -15,7 +15,7 @@ from unet.data.canvas import resize_image
 from unet.data.images import load_image, pixels_from_pil
 from unet.data.records import MAX_BOXES_PER_IMAGE, Boxes, Pixels, Sample
 from unet.devices import pick_device
-from unet.errors import InputError, RunError
+from unet.errors import InputError
 from unet.inference.engine import Engine
 from unet.inference.masks import MaskDetail
 from unet.inference.prediction import Prediction
@@ -92,8 +92,7 @@ class Predictor:
         engine = Engine(self.model, self.device, threshold, options.detail)
         for batch in batches:
             for result in engine.step(batch).finished:
-                if not result.finite:
-                    raise RunError(f"The model gives NaN or infinity on {result.scene.sample.id}. Train it again.")
+                result.require_finite()
                 yield result.scene.source, result.prediction()
 
     def require_classifier(self) -> None:

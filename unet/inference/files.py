@@ -1,0 +1,75 @@
+"""From files to files: threads decode and write while the model works."""
+
+import logging
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tqdm import tqdm
+
+from unet.data.canvas import Size
+from unet.errors import InputError, RunError
+from unet.inference.layout import make_folder
+from unet.inference.pages import Page
+from unet.inference.prediction import Prediction
+from unet.inference.predictor import Options, Predictor
+from unet.inference.scenes import Scene, scenes_ahead
+from unet.inference.threads import map_ahead, one_ahead
+from unet.inference.writers import CocoWriter, ImageWriter
+
+logger = logging.getLogger(__name__)
+
+
+def predict_files(
+    predictor: Predictor, pages: Sequence[Page], folder: Path, options: Options, overlays: bool = True
+) -> list[InputError]:
+    """Writes the results of every page that can be read, and returns what is wrong with the others."""
+    spec, problems = predictor.spec, list[InputError]()
+    with_boxes = spec.finds_boxes or any(page.given is not None for page in pages)
+    if not with_boxes and not spec.mask_classes:
+        raise InputError("This model only classifies the boxes that it is given. Name them with --boxes.")
+    ahead = scenes_ahead(spec.preprocessing, predictor.batch_size)
+    make_folder(folder)
+    try:
+        with (
+            tempfile.TemporaryFile(dir=folder) as spool,
+            tqdm(total=len(pages), unit="image", disable=None, leave=False) as bar,
+        ):
+            images = ImageWriter(folder, spec, overlays, options.probabilities)
+            coco = CocoWriter(folder, spec, spool, with_boxes)
+
+            def write(result: tuple[tuple[Page, Size], Prediction]) -> tuple[Page, bytes]:
+                (page, size), prediction = result[0], options.clean(result[1])
+                images.write(page, prediction)
+                return page, coco.encode(page, size, prediction)
+
+            batches = one_ahead(predictor.batches(_scenes(predictor, pages, ahead, problems)))
+            # Probabilities take 2 bytes per class and pixel, so few of them may wait.
+            for page, encoded in map_ahead(
+                write, predictor.run(batches, options), 3 if options.probabilities else ahead
+            ):
+                coco.add(page, encoded)
+                bar.update()
+            coco.finish()
+    except OSError as error:
+        raise RunError(
+            f"Cannot write {error.filename or folder}: {error.strerror or error}. "
+            "Free some space or fix the permissions, then run again with --overwrite."
+        ) from error
+    return problems
+
+
+def _scenes(predictor: Predictor, pages: Sequence[Page], ahead: int, problems: list[InputError]) -> Iterator[Scene]:
+    def prepare(page: Page) -> Scene | InputError:
+        try:
+            pixels = page.load()
+            return predictor.prepare(str(page.path), pixels, page.given, source=(page, pixels.shape[:2]))
+        except InputError as error:
+            return InputError(str(error))  # without the traceback, which holds the pixels
+
+    for scene in map_ahead(prepare, pages, ahead):
+        if isinstance(scene, InputError):
+            logger.warning("%s", scene)
+            problems.append(scene)
+        else:
+            yield scene

@@ -1,0 +1,141 @@
+"""Predictions to files, in the layout that the dataset readers load back."""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from unet.data.canvas import Size, preview
+from unet.data.records import Mask
+from unet.evaluation.matching import corner_and_size
+from unet.files import atomic_file, write_text
+from unet.inference.layout import COCO_FILE, MASKS, OVERLAYS, PROBABILITIES
+from unet.inference.pages import Page
+from unet.inference.prediction import Prediction, ScoredBoxes
+from unet.model.spec import ModelSpec
+from unet.reporting.drawing import class_colours, draw_overlay
+
+_UNNAMED = {"id": 1, "name": "object"}  # the one category of a model without a classifier
+_LONGEST_JPEG_SIDE = 65500
+
+
+class ImageWriter:
+    """Each page's own files. Threads may share it."""
+
+    def __init__(self, folder: Path, spec: ModelSpec, overlays: bool, probabilities: bool) -> None:
+        self._folder, self._spec, self._overlays = folder, spec, overlays
+        # All 256 entries, or PNG would store too few bits for the classes.
+        self._palette = bytes(3) + class_colours(256)[1:].tobytes()
+        has_masks = bool(spec.mask_classes)
+        for name, wanted in {MASKS: has_masks, OVERLAYS: overlays, PROBABILITIES: has_masks and probabilities}.items():
+            if wanted:
+                (folder / name).mkdir(exist_ok=True)
+        if has_masks:
+            lines = "".join(" ".join(name.splitlines()) + "\n" for name in spec.mask_classes)
+            write_text(folder / MASKS / "classes.txt", lines)
+
+    def write(self, page: Page, prediction: Prediction) -> None:
+        if prediction.mask is not None:
+            self._write_mask(page, prediction.mask)
+        if prediction.mask_probabilities is not None:
+            np.save(self._folder / PROBABILITIES / f"{page.name}.npy", prediction.mask_probabilities)
+        if self._overlays:
+            self._write_overlay(page, prediction)
+
+    def _write_mask(self, page: Page, mask: Mask) -> None:
+        picture = Image.fromarray(mask)
+        picture.putpalette(self._palette)
+        picture.save(self._folder / mask_file(page), compress_level=1)
+
+    def _write_overlay(self, page: Page, prediction: Prediction) -> None:
+        boxes = reported_boxes(prediction)
+        # Decoded again, so that no full-size image waits in memory for the model.
+        overlay = draw_overlay(
+            preview(page.load(), self._spec.preprocessing),
+            mask=prediction.mask,
+            mask_classes=prediction.mask_classes,
+            boxes=None if boxes is None else boxes.boxes,
+            box_classes=prediction.box_classes,
+            scores=None if boxes is None else boxes.scores,
+        )
+        if (scale := _LONGEST_JPEG_SIDE / max(overlay.shape)) < 1:
+            overlay = np.asarray(cv2.resize(overlay, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA))
+        Image.fromarray(overlay).save(self._folder / OVERLAYS / f"{page.name}.jpg", quality=90)
+
+
+class CocoWriter:
+    """Pages finish in any order. Their boxes wait in `spool`, a temporary file, to be written in the inputs' order."""
+
+    def __init__(self, folder: Path, spec: ModelSpec, spool: IO[bytes], with_boxes: bool) -> None:
+        self._folder, self._spec, self._spool = folder, spec, spool
+        named = [{"id": id_, "name": name} for id_, name in zip(spec.category_ids, spec.box_classes, strict=False)]
+        self._categories = (named or [_UNNAMED]) if with_boxes else []
+        self._places: dict[int, tuple[int, int]] = {}
+
+    def encode(self, page: Page, size: Size, prediction: Prediction) -> bytes:
+        """The image's entry, then a line per box. Threads may share it."""
+        image = {"id": page.id, "file_name": self._file_name(page.path), "height": size[0], "width": size[1]}
+        if prediction.mask is not None:
+            image["mask_file"] = mask_file(page)
+        boxes = reported_boxes(prediction)
+        annotations = () if boxes is None else self._annotations(page, boxes, is_given=boxes is prediction.given)
+        return "\n".join(map(json.dumps, (image, *annotations))).encode()
+
+    def add(self, page: Page, encoded: bytes) -> None:
+        self._places[page.id] = self._spool.tell(), len(encoded)
+        self._spool.write(encoded)
+
+    def finish(self) -> None:
+        with atomic_file(self._folder / COCO_FILE) as file:
+            file.write(b'{"info": {"description": "Predicted by joint-unet"},\n"categories": ')
+            file.write(json.dumps(self._categories).encode() + b',\n"images": [')
+            for index, lines in enumerate(self._pages()):
+                file.write((b",\n" if index else b"\n") + lines[0])
+            file.write(b'],\n"annotations": [')
+            for id_, line in enumerate((line for lines in self._pages() for line in lines[1:]), 1):
+                file.write(b'%s\n{"id": %d, %s' % (b"," * (id_ > 1), id_, line[1:]))
+            file.write(b"]}\n")
+
+    def _pages(self) -> Iterator[list[bytes]]:
+        for _, (start, length) in sorted(self._places.items()):
+            self._spool.seek(start)
+            yield self._spool.read(length).split(b"\n")
+
+    def _annotations(self, page: Page, scored: ScoredBoxes, is_given: bool) -> Iterator[dict[str, Any]]:
+        boxes, scores = corner_and_size(scored.boxes.corners).round(3).tolist(), _rounded(scored.scores)
+        for row, label in enumerate(scored.boxes.labels.tolist()):
+            annotation = {
+                "image_id": page.id,
+                "category_id": self._categories[label]["id"],
+                "bbox": boxes[row],
+                "area": round(boxes[row][2] * boxes[row][3], 3),
+                "iscrowd": 0,
+                "score": scores[row],
+            }
+            if is_given:
+                probabilities = dict(zip(self._spec.box_classes, _rounded(scored.probabilities[row]), strict=True))
+                annotation |= {"text": scored.boxes.texts[row], "probabilities": probabilities}
+            yield annotation
+
+    def _file_name(self, path: Path) -> str:
+        try:
+            return os.path.relpath(path, self._folder).replace(os.sep, "/")
+        except ValueError:  # on another Windows drive
+            return path.as_posix()
+
+
+def mask_file(page: Page) -> str:
+    return f"{MASKS}/{page.name}.png"
+
+
+def reported_boxes(prediction: Prediction) -> ScoredBoxes | None:
+    return prediction.found if prediction.given is None else prediction.given
+
+
+def _rounded(values: np.ndarray) -> list[float]:
+    return values.astype(np.float64).round(8).tolist()
