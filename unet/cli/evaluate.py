@@ -1,0 +1,85 @@
+"""`unet evaluate`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from unet.cli.common import Command, config_options
+from unet.cli.predict import device_options
+from unet.files import atomic_file
+from unet.inference.layout import make_folder, refuse_existing
+
+if TYPE_CHECKING:
+    from unet.evaluation.assessment import Assessment
+
+REPORT, TABLE = "report.html", "images.csv"
+_SPLITS = {"test": "test", "valid": "valid", "val": "valid", "validation": "valid", "train": "train", "all": "all"}
+
+
+@click.command(cls=Command)
+@click.argument("run")
+@click.option("--data", multiple=True, metavar="PATH", help="A dataset. Default: the run's own.")
+@click.option(
+    "--split",
+    type=click.Choice(list(_SPLITS), case_sensitive=False),
+    metavar="test|valid|train|all",
+    help="Default: test, else valid.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help=f"Write {REPORT} and {TABLE} there.")
+@click.option("--overwrite", is_flag=True, help="Replace an earlier report in DIR.")
+@device_options
+@config_options
+def evaluate(
+    run: str,
+    data: tuple[str, ...],
+    split: str | None,
+    as_json: bool,
+    out: Path | None,
+    overwrite: bool,
+    device: str | None,
+    batch_size: int | None,
+    config_files: tuple[str, ...],
+    gin_params: tuple[str, ...],
+) -> None:
+    """Score RUN's model on labelled images, overall and by class."""
+    if out := out and out.expanduser():
+        if not overwrite:
+            refuse_existing([out / REPORT, out / TABLE])
+        make_folder(out)
+
+    from unet.evaluation.assessment import assess
+
+    result = assess(run, data, split and _SPLITS[split], config_files, gin_params, device, batch_size, out is not None)
+    click.echo(_as_json(result) if as_json else _as_text(result))
+    if out:
+        _write_report(result, f"Evaluation of {run}", out)
+        click.echo(f"\nWrote {out / REPORT} and {out / TABLE}.", err=True)
+
+
+def _as_json(result: "Assessment") -> str:
+    details = {"per_class": result.scores.per_class, "unknown_classes": result.unknown_classes}
+    return json.dumps({"split": result.split, "images": result.images, **result.scores.metrics, **details}, indent=2)
+
+
+def _as_text(result: "Assessment") -> str:
+    from unet.reporting.report_tables import class_tables, overall_table
+
+    tables = [*class_tables(result.scores), overall_table(result.scores)]
+    return "\n\n".join([result.notes[0], *(table.as_text() for table in tables)])
+
+
+def _write_report(result: "Assessment", title: str, folder: Path) -> None:
+    from unet.reporting.report import render_report
+    from unet.reporting.spreadsheet import image_table
+
+    assert result.review is not None
+    contents = {
+        REPORT: render_report(title, result.notes, result.scores, result.review),
+        TABLE: image_table(result.review.worst_first(), list(result.scores.metrics)),
+    }
+    for name, content in contents.items():
+        with atomic_file(folder / name) as file:
+            file.write(content)

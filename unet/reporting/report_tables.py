@@ -1,0 +1,63 @@
+"""The tables of scores that the terminal and the HTML report share."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from unet.evaluation.scores import Confusion, Scores
+
+MEANINGS = {
+    "miou": "mean IoU of the mask classes, background included",
+    "foreground_miou": "mean IoU of the mask classes, without the background",
+    "box_accuracy": "share of the given boxes that get their true class",
+    "box_macro_f1": "mean F1 of the classes of given boxes",
+    "ap": "COCO average precision of found boxes, at IoU 0.5 to 0.95",
+    "ap50": "average precision of found boxes, at IoU 0.5",
+}
+
+
+class Table(NamedTuple):
+    header: tuple[str, ...]
+    rows: Sequence[tuple[str | int | float, ...]]
+
+    def cells(self) -> list[list[str]]:
+        formats = {float: "{:.4f}", int: "{:,}", str: "{}"}
+        return [[formats[type(value)].format(value) for value in row] for row in self.rows]
+
+    def numeric(self) -> list[bool]:
+        return [not isinstance(value, str) for value in (self.rows[0] if self.rows else self.header)]
+
+    def as_text(self) -> str:
+        lines = [self.header, *([_printable(cell) for cell in row] for row in self.cells())]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        aligns = [str.rjust if numeric else str.ljust for numeric in self.numeric()]
+        return "\n".join(
+            "  ".join(align(cell, width) for align, cell, width in zip(aligns, line, widths, strict=True)).rstrip()
+            for line in lines
+        )
+
+
+def overall_table(scores: Scores) -> Table:
+    return Table(
+        ("Metric", "Value", "Meaning"), [(name, value, MEANINGS[name]) for name, value in scores.metrics.items()]
+    )
+
+
+def class_tables(scores: Scores) -> list[Table]:
+    tables = []
+    for kind, title, unit, names in (
+        ("masks", "Mask class", "pixels", ["iou"]),
+        ("boxes", "Box class", "boxes", ["f1", "ap"]),
+    ):
+        if columns := {name: scores.per_class[name] for name in names if name in scores.per_class}:
+            tables.append(_class_table(title, unit, scores.confusions[kind], columns))
+    return tables
+
+
+def _class_table(title: str, unit: str, confusion: Confusion, columns: dict[str, dict[str, float]]) -> Table:
+    totals = zip(confusion.classes, confusion.counts.sum(1).tolist(), strict=True)
+    rows = [(name, total, *(column[name] for column in columns.values())) for name, total in totals if total]
+    return Table((title, unit, *columns), rows)
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else repr(text)
