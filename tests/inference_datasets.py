@@ -24,7 +24,7 @@ def write_coco(folder, count=3, first=0, categories=((1, "plain"), (2, "total"))
         image, mask = painted((64, 64), boxes)
         Image.fromarray(image).save(folder / name)
         Image.fromarray(mask).save(folder / "masks" / name)
-        images.append({"id": index, "file_name": name, "height": 64, "width": 64})
+        images.append({"id": index, "file_name": name, "mask_file": f"masks/{name}", "height": 64, "width": 64})
         annotations += coco_rows(index, Boxes.of(boxes.corners, [categories[i][0] for i in labels], ["word", text]))
     coco = {"images": images, "annotations": annotations, "categories": [{"id": i, "name": n} for i, n in categories]}
     (folder / "annotations.json").write_text(json.dumps(coco))

@@ -93,3 +93,15 @@ def test_a_broken_model_gives_no_result():
     model.mask_head.predict.bias[0] = torch.nan
     with pytest.raises(RunError, match="NaN"):
         Predictor(model, 0.2, CPU).predict(NOISE)
+
+
+def test_missing_channels_are_refused():
+    model = ColourModel(preprocessing=Preprocessing((64, 64), (64, 64), channels=5))
+    with pytest.raises(InputError, match="3 of the 5 channels"):
+        Predictor(model, 0.5, CPU).predict(NOISE)
+
+
+def test_running_out_of_memory_names_the_cure(predictor, monkeypatch):
+    monkeypatch.setattr(predictor.model, "dense", lambda images: torch.empty(2**60, dtype=torch.uint8))
+    with pytest.raises(RunError, match="--batch-size"):
+        predictor.predict(NOISE)

@@ -82,7 +82,6 @@ def _score(
     )
     total = Metrics(spec.mask_classes, spec.box_classes)
     for result, metrics in tqdm(images, total=len(aligned.records), unit="image", disable=None, leave=False):
-        result.require_finite()
         total.merge(metrics)
         if review is not None:
             review.add(result, metrics)

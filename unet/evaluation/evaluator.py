@@ -122,12 +122,10 @@ class Evaluator:
 
     def each_image(self, model: JointUNet, batch_size: int, detail: MaskDetail) -> Iterator[tuple[Result, Metrics]]:
         """Each image's result with its own metrics. `result.scene.source` is its `Truth`."""
-        engine = Engine(model, self._device, detail=detail)
-        for tile_batch in self._batches(batch_size, with_masks=False):
-            for result in engine.step(tile_batch).finished:
-                metrics = Metrics(self._spec.mask_classes, self._spec.box_classes)
-                self._count(result, metrics)
-                yield result, metrics
+        for result in Engine(model, self._device, detail=detail).results(self._batches(batch_size, with_masks=False)):
+            metrics = Metrics(self._spec.mask_classes, self._spec.box_classes)
+            self._count(result, metrics)
+            yield result, metrics
 
     def _batches(self, batch_size: int, with_masks: bool) -> Iterator[TileBatch]:
         def prepare(records: Iterable[Record]) -> Iterator[TileBatch]:

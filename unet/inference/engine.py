@@ -1,6 +1,6 @@
 """Runs the model on batches of tiles and puts each image's prediction together."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from torch import Tensor
 from unet.data.batch import PADDING, Batch
 from unet.data.canvas import scale_boxes
 from unet.data.records import Boxes
+from unet.devices import is_out_of_memory
 from unet.errors import RunError
 from unet.inference.decoding import Found, classify, find_boxes
 from unet.inference.masks import MaskBuilder, MaskDetail, TileBlender
@@ -32,10 +33,6 @@ class Result(NamedTuple):
     def prediction(self) -> Prediction:
         return replace(self.without_mask, mask=None if self.mask is None else self.mask.cpu().numpy())
 
-    def require_finite(self) -> None:
-        if not self.finite:
-            raise RunError(f"The model gives NaN or infinity on {self.scene.sample.id}. Use another checkpoint.")
-
 
 class Step(NamedTuple):
     batch: Batch  # on the device
@@ -51,6 +48,22 @@ class Engine:
     ) -> None:
         self._model, self._device, self._threshold, self._detail = model, device, threshold, detail
         self._open: dict[Scene, _Assembly] = {}
+
+    def results(self, batches: Iterable[TileBatch]) -> Iterator[Result]:
+        """Outside training, where nothing recovers from a failure and the user needs to know its cure."""
+        try:
+            for batch in batches:
+                for result in self.step(batch).finished:
+                    if not result.finite:
+                        name = result.scene.sample.id
+                        raise RunError(f"The model gives NaN or infinity on {name}. Use another checkpoint.")
+                    yield result
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            raise RunError(
+                f"Out of memory on {self._device}. Lower --batch-size, or choose another --device."
+            ) from error
 
     @torch.inference_mode()
     def step(self, tile_batch: TileBatch) -> Step:

@@ -25,7 +25,9 @@ def predict_files(
 ) -> list[InputError]:
     """Writes the results of every page that can be read, and returns what is wrong with the others."""
     spec, problems = predictor.spec, list[InputError]()
-    with_boxes = spec.finds_boxes or any(page.given is not None for page in pages)
+    if has_given := any(page.given is not None for page in pages):
+        predictor.require_classifier()
+    with_boxes = spec.finds_boxes or has_given
     if not with_boxes and not spec.mask_classes:
         raise InputError("This model only classifies the boxes that it is given. Name them with --boxes.")
     ahead = scenes_ahead(spec.preprocessing, predictor.batch_size)

@@ -1,5 +1,6 @@
 """A trained model, ready to use from Python."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -23,6 +24,8 @@ from unet.inference.regions import drop_regions
 from unet.inference.scenes import Scene, TileBatch, batch_tiles, default_batch_size
 from unet.model.unet import JointUNet
 from unet.training.checkpoints import load_trained
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class Predictor:
         self.model, self.spec = model.to(device).eval(), model.spec
         self.score_threshold, self.device = score_threshold, device
         self.batch_size = default_batch_size(self.spec.preprocessing, device)
+        self._warned_of_depth = False
 
     def predict(
         self,
@@ -78,6 +82,7 @@ class Predictor:
     def prepare(self, name: str, pixels: Pixels, given: Boxes | None, source: Any = None) -> Scene:
         """The part of the work that threads can share."""
         size, preprocessing = (pixels.shape[0], pixels.shape[1]), self.spec.preprocessing
+        self._check_pixels(name, pixels)
         if given is not None:
             self.require_classifier()
             _check_boxes(name, given, *size)
@@ -90,16 +95,27 @@ class Predictor:
         """Each scene's source with its prediction, in the order that they finish, before `options.clean`."""
         threshold = self.score_threshold if options.threshold is None else options.threshold
         engine = Engine(self.model, self.device, threshold, options.detail)
-        for batch in batches:
-            for result in engine.step(batch).finished:
-                result.require_finite()
-                yield result.scene.source, result.prediction()
+        for result in engine.results(batches):
+            yield result.scene.source, result.prediction()
 
     def require_classifier(self) -> None:
         if not self.spec.box_classes:
             raise InputError(
                 "This model cannot classify boxes: it was trained without box labels or with "
                 "Criterion.box_weight = 0. Leave the boxes out, or use another run."
+            )
+
+    def _check_pixels(self, name: str, pixels: Pixels) -> None:
+        """Grey and colour convert into each other, but bands and depth that are missing cannot be made up."""
+        channels, bits = self.spec.preprocessing.channels, self.spec.preprocessing.bits
+        if channels > max(pixels.shape[2], 3):
+            raise InputError(f"{name}: has {pixels.shape[2]} of the {channels} channels that this model needs.")
+        if (pixels.itemsize > 1) != (bits > 8) and not self._warned_of_depth:
+            self._warned_of_depth = True
+            logger.warning(
+                "%s has %d bits, and the model was trained on %d. Such images are converted over their full range; "
+                "check that the overlays look like the training images.",
+                *(name, 8 * pixels.itemsize, bits),
             )
 
     def _pixels(self, image: Any) -> Pixels:
