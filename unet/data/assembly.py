@@ -88,7 +88,7 @@ def _measure(mask: LabelMask, item: Inspected) -> tuple[NDArray[np.int64], bytes
     """Pixels per mask value, and bytes that change with the mask. A plain file need not be read again."""
     if mask.painted or not (mask.file and item.survey):
         rendered = mask.render(*mask.size)
-        return count_values(rendered), hashlib.sha256(rendered).digest()
+        return count_values(rendered), hashlib.sha256(rendered.data).digest()
     counts = np.zeros(IGNORE + 1, np.int64)
     for key, pixels in item.survey.counts.items():
         counts[mask.file.classes[key]] += pixels

@@ -1,7 +1,7 @@
 """Class files: which class each value or colour of a mask stands for."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from unet.data.documents import read_json, read_lines
@@ -11,9 +11,19 @@ from unet.errors import InputError
 
 COLOUR = 1 << 24  # a key is a mask value, or this plus a colour's 0xRRGGBB
 _FILE_NAMES = (
-    "classes.txt class_names.txt labelmap.txt _classes.csv classes.csv class_dict.csv label_colors.txt labels.txt "
-    "classes.json"
-).split()
+    *("classes.txt", "class_names.txt", "labelmap.txt", "label_colors.txt", "labels.txt"),
+    *("_classes.csv", "classes.csv", "class_dict.csv", "classes.json"),
+)
+    "classes.txt",
+    "class_names.txt",
+    "labelmap.txt",
+    "_classes.csv",
+    "classes.csv",
+    "class_dict.csv",
+    "label_colors.txt",
+    "labels.txt",
+    "classes.json",
+]
 
 _GAP = r"\s*[,;:=\t]\s*"
 _RGB = r"[\"(\[]*(?P<r>\d{1,3})[,;\s]+(?P<g>\d{1,3})[,;\s]+(?P<b>\d{1,3})[\")\]]*"
@@ -34,7 +44,7 @@ _SPACED_ROW = re.compile(rf"(?P<value>\d+)\s+{_NAME}")
 
 @dataclass(frozen=True)
 class ClassFile:
-    path: Path
+    path: Path = field(compare=False)  # copies in each split's folder are one table
     names: tuple[str, ...]
     keys: tuple[int, ...] | None  # per name. None: a plain list, whose order gives the values
 
@@ -43,7 +53,7 @@ def find_class_file(folder: Path, root: Path) -> Path | None:
     """The nearest one, from a folder of masks up to the dataset's root."""
     above = [parent for parent in folder.parents if parent.is_relative_to(root)] or [root]
     for place in (folder, *above):
-        present = {file.name.lower(): file for file in place.glob("*.[tTcCjJ][xXsS][tTvVoO]*")}
+        present = {file.name.lower(): file for file in place.glob("*.*") if file.name.lower() in _FILE_NAMES}
         if found := next((present[name] for name in _FILE_NAMES if name in present), None):
             return found
     return None
@@ -52,7 +62,7 @@ def find_class_file(folder: Path, root: Path) -> Path | None:
 def read_class_file(path: Path) -> ClassFile:
     try:
         names, keys = _from_json(path) if path.suffix.lower() == ".json" else _from_lines(path)
-        table = ClassFile(path, tuple(map(class_name, names)), keys and tuple(keys))
+        table = ClassFile(path, tuple(map(class_name, names)), tuple(keys) if keys else None)
     except MALFORMED as error:
         raise InputError(f"{path}: is not a class file ({error}). Write one name a line, starting at 0.") from error
     if not table.names:

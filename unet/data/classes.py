@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
-from pathlib import Path
 
-from unet.data.class_files import find_class_file, read_class_file
+from unet.data.class_files import ClassFile, find_class_file, read_class_file
 from unet.data.inspection import Inspected
 from unet.data.mask_values import is_background, make_legend
+from unet.data.masks import MaskSurvey
 from unet.data.problems import some
 from unet.data.readers import Source
 from unet.data.readers.entry import BACKGROUND, IGNORED
@@ -26,8 +26,10 @@ class Part:
 
     source: Source
     format: str
+    prefix: str  # sets its ids apart from those of the other paths
     items: list[Inspected]
-    mask_names: tuple[Sequence[str], Sequence[str]] = ((), ())  # from its mask files: outside the test split, and in it
+    mask_names: list[str] = field(default_factory=list)  # from its mask files
+    test_mask_names: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -52,36 +54,31 @@ def name_mask_values(part: Part) -> None:
     """Gives each mask file's values their class names, and drops the samples whose values are unknown."""
     source = part.source
     named = source.named_path("class_file")
-    class_file = cache(lambda folder: named or find_class_file(folder, source.root))
-    groups: dict[Path | None, list[Inspected]] = defaultdict(list)
+    table_at = cache(read_class_file)
+    file_for = cache(lambda folder: named or find_class_file(folder, source.outermost))
+    groups: dict[ClassFile | None, list[tuple[Inspected, MaskSurvey]]] = defaultdict(list)
     for item in part.items:
-        if item.entry.mask:
-            groups[class_file(item.entry.mask.parent)].append(item)
-    tables = {path: read_class_file(path) if path else None for path in groups}
-    names: tuple[list[str], list[str]] = ([], [])
-    for path, items in groups.items():
-        table = tables[path]
-        # Roboflow repeats one table in each split's folder, and they must all be read alike.
-        content = table and (table.names, table.keys)
-        alike = [
-            item
-            for key, other in tables.items()
-            if content == (other and (other.names, other.keys))
-            for item in groups[key]
-        ]
-        surveys = [item.survey for item in alike if item.survey]
-        deciding = [item.survey for item in alike if item.survey and item.entry.split != "test"]
-        legend = make_legend(source.root, surveys, deciding or surveys, table, source.settings, source.report)
-        for item in items:
-            with source.report.catching(item.entry.mask or source.root, item.entry.split):
-                item.mask_names = item.survey and legend.read(item.survey)
-        if legend.names[0] == IGNORED:  # class 0 stays the background, which then has no pixels
-            names[0].append("background")
-        met = {name for item in items if item.entry.split != "test" for name in (item.mask_names or {}).values()}
-        names[0].extend(name for key, name in legend.names.items() if met and (table or key == 0 or name in met))
-        names[1].extend(legend.names.values())
-    part.mask_names = names
+        if item.entry.mask and item.survey:
+            file = file_for(item.entry.mask.parent)
+            groups[table_at(file) if file else None].append((item, item.survey))
+    for table, masks in groups.items():
+        _name_values(part, table, masks)
     part.items = [item for item in part.items if item.survey is None or item.mask_names is not None]
+
+
+def _name_values(part: Part, table: ClassFile | None, masks: list[tuple[Inspected, MaskSurvey]]) -> None:
+    source, surveys = part.source, [survey for _, survey in masks]
+    deciding = [survey for item, survey in masks if item.entry.split != "test"]
+    legend = make_legend(source.root, surveys, deciding or surveys, table, source.settings, source.report)
+    for item, survey in masks:
+        with source.report.catching(item.entry.mask or source.root, item.entry.split):
+            item.mask_names = legend.read(survey)
+    # When 0 is ignored, class 0 is still the background. It then has no pixels.
+    names = ["background" if (key, name) == (0, IGNORED) else name for key, name in legend.names.items()]
+    met = {name for item, _ in masks if item.entry.split != "test" for name in (item.mask_names or {}).values()}
+    if deciding:
+        part.mask_names += [name for name in names if table or name == names[0] or name in met]
+    part.test_mask_names += names
 
 
 def build_classes(parts: Sequence[Part], masks_from_boxes: bool) -> Classes:
@@ -92,7 +89,8 @@ def build_classes(parts: Sequence[Part], masks_from_boxes: bool) -> Classes:
             items = [item for item in part.items if (item.entry.split == "test") == is_test]
             own = _box_classes(part.source, items, is_test)
             boxes |= {name: number for name, number in own.items() if name not in boxes}
-            masks += [*part.mask_names[is_test], *_painted_classes(items, own, masks_from_boxes)]
+            masks += part.test_mask_names if is_test else part.mask_names
+            masks += _painted_classes(items, own, masks_from_boxes)
     names = tuple(name for name in boxes if name not in _RESERVED)
     _warn_of_lookalikes(parts[0].source, names)
     return Classes(names, _category_ids([boxes[name] for name in names]), _mask_table(masks, parts[0].source))

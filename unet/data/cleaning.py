@@ -1,5 +1,6 @@
 """Checking an image's shapes against its size: harmless slips are repaired and counted, the rest are errors."""
 
+from array import array
 from collections import Counter
 from math import isfinite
 
@@ -43,7 +44,7 @@ def _clean(shape: Shape, size: tuple[int, int], repairs: Counter[str]) -> Shape 
         if not shape.bitmaps and all(map(is_rectangle, shape.polygons)):
             shape.polygons = ()
         else:
-            shape.polygons = [np.array(polygon) for polygon in shape.polygons]  # a quarter of the memory
+            shape.polygons = [array("d", polygon) for polygon in shape.polygons]  # a quarter of the memory
     if box is None:
         return None
     left, top, right, bottom = box
@@ -95,5 +96,5 @@ def _check_near(box: Corners, size: tuple[int, int], total: float) -> None:
     if max(-left / width, -top / height, right / width - 1, bottom / height - 1) > MAX_OVERSHOOT:
         raise InputError(
             f"has a shape at ({left:g}, {top:g}) to ({right:g}, {bottom:g}), far outside the image's {width} x "
-            f"{height} pixels. Check that the image was not resized, and the unit: YOLO's is 0 to 1, the others' pixels."
+            f"{height} pixels. Was the image resized? YOLO's coordinates run from 0 to 1, and the others' are pixels."
         )

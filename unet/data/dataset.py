@@ -1,24 +1,20 @@
 """Loading a dataset: read the labels, check them against the images, build the class tables, and split."""
 
 import gc
-import os
-import unicodedata
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 
 from unet.data.assembly import make_record
 from unet.data.classes import Part, build_classes, name_mask_values
-from unet.data.inspection import Inspected, inspect_entries, on_threads
+from unet.data.inspection import inspect_entries, on_threads
+from unet.data.partition import partition
 from unet.data.problems import DatasetError, Fault, Report, counted, some
 from unet.data.readers import Entry, Source
 from unet.data.readers.gather import gather
 from unet.data.readers.layout import SPLITS, is_split_name, split_named
 from unet.data.readers.source import absolute
 from unet.data.records import Dataset, Problem
-from unet.data.splits import Member, grouping, hold_out, warn_of_leaks
 from unet.errors import InputError
 from unet.settings import Data
 
@@ -46,10 +42,10 @@ def inspect_dataset(
     with _without_garbage_collection():
         parts = [_read_part(path, split, settings, report, wanted, unnamed) for path, split in _paths(settings, wanted)]
         classes = build_classes(parts, settings.masks_from_boxes)
-        placed = _split(parts, settings, seed, report)
+        placed = partition(parts, settings, seed, report)
         records = {
-            split: on_threads(lambda pair: make_record(pair[1], pair[0], classes, settings.masks_from_boxes), pairs)
-            for split, pairs in placed.items()
+            split: on_threads(lambda row: make_record(row.item, row.id, classes, settings.masks_from_boxes), rows)
+            for split, rows in placed.items()
             if split in asked
         }
     formats = "+".join(dict.fromkeys(part.format for part in parts))
@@ -109,9 +105,9 @@ def _paths(settings: Data, wanted: Collection[str]) -> list[tuple[Path, str | No
     names = [Path(path).stem for path in own]
     splits = [split_named(name) if len(own) > 1 and is_split_name(name.rpartition("_")[2]) else None for name in names]
     given = [(path, split, "--data or Data.path") for path, split in zip(own, splits, strict=True)]
-    for split, path in (("valid", settings.valid_path), ("test", settings.test_path)):
-        given += [(path, split, f"Data.{split}_path")] if path else []
-    paths = {}
+    apart = (("valid", settings.valid_path), ("test", settings.test_path))
+    given += [(path, split, f"Data.{split}_path") for split, path in apart if path]
+    paths: dict[tuple[Path, str | None], None] = {}
     for path, split, setting in given:
         if split is None or split in wanted:
             if not path or not absolute(path).exists():
@@ -133,7 +129,10 @@ def _read_part(path: Path, whole: str | None, settings: Data, report: Report, wa
     else:
         entries = _name_splits(source, entries, "train" if settings.valid_path or settings.test_path else unnamed)
     entries = sorted((entry for entry in entries if entry.split in wanted), key=lambda entry: str(entry.image))
-    part = Part(source, format_name, inspect_entries(entries, settings, report))
+    is_alone = whole is None and (isinstance(settings.path, str | Path) or len(settings.path or ()) == 1)
+    part = Part(
+        source, format_name, "" if is_alone else f"{source.root.name}/", inspect_entries(entries, settings, report)
+    )
     name_mask_values(part)
     return part
 
@@ -152,74 +151,16 @@ def _name_splits(source: Source, entries: list[Entry], unnamed: str) -> list[Ent
     return [entry for entry in entries if entry.split not in replaced]
 
 
-def _split(parts: Sequence[Part], settings: Data, seed: int, report: Report) -> dict[str, list[tuple[str, Inspected]]]:
-    """Each split's items with their ids. A dataset without a validation split of its own gives one."""
-    group_of = grouping(settings.group_by)
-    rows: dict[str, list[tuple[str, Inspected, Member]]] = {split: [] for split in SPLITS}
-    open_rows = []
-    prefixes = _prefixes(parts, settings)
-    has_valid_path = any({item.entry.split for item in part.items} == {"valid"} for part in parts)
-    for part, prefix in zip(parts, prefixes, strict=True):
-        has_valid = has_valid_path or any(item.entry.split == "valid" for item in part.items)
-        for item, path in zip(part.items, _relative_paths(part), strict=True):
-            group = group_of(path)
-            key = group if settings.group_by not in (None, "folder") else (prefix, group)
-            row = prefix + path, item, Member(group, key, item.pixels_digest)
-            split = item.entry.split or "train"
-            (open_rows if split == "train" and not has_valid else rows[split]).append(row)
-    fixed = [{member.content for *_, member in rows[split]} for split in ("train", "valid")]
-    held = hold_out([member for *_, member in open_rows], settings.valid_fraction, seed, *fixed)
-    for index, row in enumerate(open_rows):
-        rows["valid" if index in held else "train"].append(row)
-    warn_of_leaks(
-        {name: [(str(item.entry.image), each) for _, item, each in own] for name, own in rows.items()}, report
-    )
-    taken: Counter[str] = Counter()
-    return {name: [(_unique(path, taken), item) for path, item, _ in own] for name, own in rows.items() if own}
-
-
-def _prefixes(parts: Sequence[Part], settings: Data) -> list[str]:
-    """What sets the ids of several paths apart. It does not depend on which splits are being read."""
-    own = [settings.path] if isinstance(settings.path, str | Path) else list(settings.path or ())
-    return [
-        "" if len(own) == 1 and part.source.path == absolute(own[0]) else f"{part.source.root.name}/" for part in parts
-    ]
-
-
-def _relative_paths(part: Part) -> Iterator[str]:
-    folder = cache(lambda parent: _relative_folder(parent, part.source.root))
-    for item in part.items:
-        parent, name = os.path.split(item.entry.image)
-        yield unicodedata.normalize("NFC", folder(parent) + name)
-
-
-def _relative_folder(folder: str, root: Path) -> str:
-    """Images far from the dataset keep their full path, which does not change when the labels move."""
-    path = Path(folder)
-    if path.is_relative_to(root.parent.parent) and (
-        path.is_relative_to(root) or root.parent.parent != Path(root.anchor)
-    ):
-        path = Path(os.path.relpath(folder, root))
-    return "" if path == Path() else f"{path.as_posix()}/"
-
-
-def _unique(path: str, taken: Counter[str]) -> str:
-    taken[path] += 1
-    return path if taken[path] == 1 else f"{path}#{taken[path]}"
-
-
 def _warn_of_absent_classes(dataset: Dataset, path: Path, report: Report) -> None:
     if not {"train", "valid"} <= dataset.splits.keys():
         return
-    tables = (("box", dataset.box_classes, dataset.box_counts), ("mask", dataset.mask_classes, dataset.pixel_counts))
-    for kind, names, counts in tables:
-        present = {split: counts(split) > 0 for split in ("train", "valid")}
-        for split, other, harm in (
-            ("valid", "train", "they are not scored"),
-            ("train", "valid", "they are not learnt"),
-        ):
-            absent = [
-                name for name, here, there in zip(names, present[split], present[other], strict=True) if there > here
-            ]
-            if absent:
-                report.warn(path, f"The {split} split lacks the {kind} classes {some(absent, 12)}, so {harm}.")
+    tables = ((dataset.box_classes, dataset.box_counts), (dataset.mask_classes, dataset.pixel_counts))
+    for split, other, harm in (("valid", "train", "scored"), ("train", "valid", "learnt")):
+        absent = {
+            name: None
+            for names, counts in tables
+            for name, here, there in zip(names, counts(split), counts(other), strict=True)
+            if there and not here
+        }
+        if absent:
+            report.warn(path, f"Classes that the {split} split lacks, which are not {harm}: {some([*absent], 12)}.")

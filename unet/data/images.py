@@ -81,7 +81,7 @@ def check_size(height: int, width: int, channels: int = 1) -> None:
 
 
 def exif_orientation(image: Image.Image) -> int:
-    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    orientation = image.getexif().get(ExifTags.Base.Orientation, UPRIGHT)
     return int(orientation) if orientation in range(1, 9) else UPRIGHT
 
 
@@ -155,10 +155,11 @@ def _decode_tiff(data: bytes, page: int | None) -> tuple[Pixels, int]:
     import tifffile  # slow to import, and most datasets have no TIFF
 
     with tifffile.TiffFile(io.BytesIO(data)) as file:
-        pages = [each for each in file.pages if not each.keyframe.subfiletype & 0b101]  # not thumbnails or masks
+        pages = [each.aspage() for each in file.pages]
+        pages = [each for each in pages if not (each.is_reduced or each.is_mask)]  # a thumbnail is no page
         if page is None and len(pages) > 1:
             raise _UnusableError(f"is a TIFF with {len(pages)} pages. Save each page as its own image.")
-        chosen = pages[page or 0].aspage()
+        chosen = pages[page or 0]
         check_size(chosen.imagelength, chosen.imagewidth, chosen.samplesperpixel)
         tag = chosen.tags.valueof(ExifTags.Base.Orientation)
         orientation = int(tag) if tag in range(1, 9) else UPRIGHT

@@ -77,7 +77,7 @@ def _inspect(entry: Entry, settings: Data) -> Inspected | list[_Failure]:
         return [_Failure(entry.image, str(error))]
     height, width, channels = pixels.shape
     digest = hashlib.sha256(b"%d %d" % (height, width))
-    digest.update(pixels)
+    digest.update(pixels.data)
     item = Inspected(entry, (height, width), channels, 8 * pixels.itemsize, digest.digest())
     failures = []
     try:

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from unet.data.canvas import scale_mask
 from unet.data.class_files import COLOUR
 from unet.data.images import UPRIGHT, decoding, exif_orientation, open_image, turn_back, turn_upright
 from unet.data.readers.entry import Shape
@@ -63,9 +64,7 @@ class LabelMask:
         for shape, value in self.painted:
             for window, inside in rasterise(shape, *canvas.shape):
                 np.copyto(canvas[window], np.uint8(value), where=inside)
-        if mask.shape == (height, width):
-            return mask
-        return np.asarray(cv2.resize(mask, (width, height), interpolation=cv2.INTER_NEAREST_EXACT), np.uint8)
+        return scale_mask(mask, (height, width))
 
 
 def survey_mask(path: Path) -> MaskSurvey:
@@ -79,7 +78,7 @@ def survey_mask(path: Path) -> MaskSurvey:
         raise InputError(f"{path}: has {len(values):,} different values. Save it with one flat colour a class, as PNG.")
     counts = dict(zip(values.tolist(), pixels.tolist(), strict=True))
     used = palette and {index: palette[index] if index < len(palette) else COLOUR for index in counts}
-    return MaskSurvey((keys.shape[0], keys.shape[1]), counts, used or None, hashlib.sha256(keys).digest())
+    return MaskSurvey((keys.shape[0], keys.shape[1]), counts, used or None, hashlib.sha256(keys.data).digest())
 
 
 def count_values(mask: Mask) -> NDArray[np.int64]:

@@ -3,7 +3,7 @@
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from unet.data.images import IMAGE_SUFFIXES
@@ -65,11 +65,16 @@ class ImageIndex:
         return best[0]
 
 
+def _shared_start(first: Sequence[str], second: Sequence[str]) -> int:
+    differences = (index for index, (ours, theirs) in enumerate(zip(first, second, strict=False)) if ours != theirs)
+    return next(differences, min(len(first), len(second)))
+
+
 def _closeness(candidate: Path, folders: list[str], file: str, near: Path) -> tuple[int, ...]:
     own = candidate.parts[:-1]
     return (
-        len(os.path.commonprefix([own[::-1], tuple(folders[::-1])])),
-        len(os.path.commonprefix([own, near.parts])),
+        _shared_start(own[::-1], folders[::-1]),
+        _shared_start(own, near.parts),
         len(set(own) & set(near.parts)),
         -len(own),
         is_image_folder(candidate.parent.name),

@@ -24,6 +24,9 @@ class Source:
     def __init__(self, path: Path, settings: Data, report: Report, with_test: bool = True) -> None:
         self.path, self.settings, self.report, self.with_test = path, settings, report, with_test
         self.root = tree.root_of(path)
+        # When `path` is one split of a dataset, the class names lie above it.
+        is_one_split = layout.split_named(self.root.name) or path in self._paths_apart()
+        self.outermost = self.root.parent if is_one_split else self.root
         self.listed: dict[Path, list[str]] = {}  # the splits that lists put each image in
         self.listed_splits: set[str] = set()
         self.declared: list[tuple[str | None, dict[str, int | None]]] = []
@@ -103,12 +106,16 @@ class Source:
         for path in (self.root / Path(value).expanduser(), Path(value)):
             if path.exists():
                 return absolute(path)
-        raise InputError(f"Data.{setting} is '{value}', which is neither in {self.root} nor in the working directory.")
+        raise InputError(f"Data.{setting} is '{value}', which is not in {self.root} or the working directory.")
+
+    def _paths_apart(self) -> list[Path]:
+        return [absolute(path) for path in (self.settings.valid_path, self.settings.test_path) if path]
 
     def _scan(self) -> None:
         self._images_dir, masks_dir = self.named_path("images_dir"), self.named_path("masks_dir")
-        apart = [absolute(path) for path in (self.settings.valid_path, self.settings.test_path) if path]
-        found = tree.scan(self.path, self.root, {*apart, *([masks_dir] if masks_dir else [])} - {self.path})
+        found = tree.scan(
+            self.path, self.root, {*self._paths_apart(), *([masks_dir] if masks_dir else [])} - {self.path}
+        )
         self._others = found.others
         self.masks = list(tree.images_under(masks_dir)) if masks_dir else found.masks
         images = tree.images_under(self._images_dir) if self._images_dir else found.images

@@ -96,7 +96,8 @@ def _name_tables(source: Source) -> dict[Path, dict[int, str]]:
         and file.parent.name.lower() != "masks"
         and source.is_wanted(None, file)
     ]
-    return {file: _table(file) for file in files}
+    above = [source.outermost / name for name in ("data.yaml", "obj.names", "classes.txt")]
+    return {file: _table(file) for file in files or [file for file in above if file.is_file()][:1]}
 
 
 def _table(file: Path) -> dict[int, str]:

@@ -1,0 +1,81 @@
+"""`unet check`: reads a dataset as training does, and says what it found."""
+
+import json
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from unet.cli.common import Command, config_options
+from unet.errors import InputError
+
+if TYPE_CHECKING:
+    from unet.data.plan import DataPlan
+    from unet.data.records import Dataset
+    from unet.settings import Config
+
+logger = logging.getLogger(__name__)
+
+
+@click.command(cls=Command)
+@click.argument("paths", nargs=-1, metavar="PATH...")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
+@click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="Draw samples and plots in this folder.")
+@config_options
+def check(
+    paths: tuple[str, ...], as_json: bool, out: Path | None, config_files: tuple[str, ...], gin_params: tuple[str, ...]
+) -> None:
+    """Check a dataset: its format, splits, classes, problems and plan.
+
+    PATH is a folder or an annotation file. Without it, Data.path is checked.
+    """
+    from unet.config import load_config
+    from unet.data.problems import DatasetError
+    from unet.data.records import Problem
+    from unet.reporting.data_report import report_lines, summary
+
+    config = load_config(config_files, gin_params, paths or None)
+    dataset, plans, error = _examine(config)
+    described = {device: plan.describe() for device, plan in plans.items()}
+    if as_json:
+        faults = [Problem(str(config.data.path), str(error))] if error else []
+        faults = error.problems if isinstance(error, DatasetError) else faults
+        click.echo(json.dumps(summary(dataset, faults, described), indent=2))
+    elif dataset.splits:
+        click.echo("\n".join(report_lines(dataset, described)).encode(errors="replace").decode())
+    if error:
+        raise error
+    if out:
+        _draw(out, dataset, plans.get("gpu"), config)
+
+
+def _examine(config: "Config") -> tuple["Dataset", dict[str, "DataPlan"], InputError | None]:
+    """As much as can be told, and what stopped the rest."""
+    from unet.data.dataset import inspect_dataset, lack_for_training
+    from unet.data.plan import plan_data
+    from unet.data.problems import DatasetError
+    from unet.data.records import Dataset, Problem
+
+    dataset = Dataset("", {}, (), (), ())
+    try:
+        dataset, faults = inspect_dataset(config.data, config.experiment.seed)
+        if faults:
+            raise DatasetError(faults)
+        if lack := lack_for_training(dataset):  # it can still be evaluated on
+            dataset.problems.append(Problem(str(config.data.path), f"Cannot be trained on: it {lack}"))
+        devices = ("gpu", "cpu") if "train" in dataset.splits else ()
+        return dataset, {device: plan_data(dataset, config, device == "gpu") for device in devices}, None
+    except InputError as error:
+        return dataset, {}, error
+
+
+def _draw(out: Path, dataset: "Dataset", plan: "DataPlan | None", config: "Config") -> None:
+    if plan is None:
+        raise InputError(
+            f"{config.data.path}: has no training split to draw. Name one split's folder or file."
+        )
+    from unet.reporting.contact_sheet import write_pictures
+
+    for path in write_pictures(out, dataset, plan, config):
+        logger.info("Wrote %s", path)

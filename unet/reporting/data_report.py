@@ -1,0 +1,58 @@
+"""What `unet check` says about a dataset, as text or as JSON."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unet.data.dataset import describe_splits
+from unet.data.records import Dataset, Problem
+
+Counts = Callable[[str], NDArray[np.int64]]
+
+
+def summary(dataset: Dataset, faults: Sequence[Problem], plans: Mapping[str, list[str]]) -> dict[str, Any]:
+    """Counts are after cleaning, over all splits."""
+    box_classes = class_totals(dataset, dataset.box_classes, dataset.box_counts)
+    return {
+        "format": dataset.format or None,
+        "splits": {name: len(records) for name, records in dataset.splits.items()},
+        "images": sum(map(len, dataset.splits.values())),
+        "boxes": sum(box_classes.values()),
+        "box_classes": box_classes,
+        "mask_classes": class_totals(dataset, dataset.mask_classes, dataset.pixel_counts),
+        "problems": [
+            {**asdict(problem), "fatal": is_fatal}
+            for is_fatal, problems in ((True, faults), (False, dataset.problems))
+            for problem in problems
+        ],
+        "plan": dict(plans),
+    }
+
+
+def class_totals(dataset: Dataset, names: Sequence[str], counts: Counts) -> dict[str, int]:
+    totals = sum(map(counts, dataset.splits), np.zeros(len(names), np.int64))
+    return dict(zip(names, totals.tolist(), strict=True))
+
+
+def report_lines(dataset: Dataset, plans: Mapping[str, list[str]]) -> list[str]:
+    lines = describe_splits(dataset)
+    lines += _table("Boxes", dataset, dataset.box_classes, dataset.box_counts)
+    lines += _table("Mask pixels", dataset, dataset.mask_classes, dataset.pixel_counts)
+    if dataset.problems:
+        lines += ["", "Repairs and warnings", *(f"  {each.file}: {each.message}" for each in dataset.problems)]
+    for device, plan in plans.items():
+        lines += ["", f"Plan on a {device.upper()}", *(f"  {line}" for line in plan)]
+    return lines
+
+
+def _table(title: str, dataset: Dataset, names: Sequence[str], counts: Counts) -> list[str]:
+    if not names:
+        return []
+    first = [title, *(f"  {name}" if name.isprintable() else f"  {name!r}" for name in names)]
+    columns = [[split, *(f"{count:,}" for count in counts(split))] for split in dataset.splits]
+    cells = [[cell.ljust(max(map(len, first))) for cell in first]]
+    cells += [[cell.rjust(max(map(len, column))) for cell in column] for column in columns]
+    return ["", *("  ".join(row) for row in zip(*cells, strict=True))]
