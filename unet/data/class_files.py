@@ -14,16 +14,6 @@ _FILE_NAMES = (
     *("classes.txt", "class_names.txt", "labelmap.txt", "label_colors.txt", "labels.txt"),
     *("_classes.csv", "classes.csv", "class_dict.csv", "classes.json"),
 )
-    "classes.txt",
-    "class_names.txt",
-    "labelmap.txt",
-    "_classes.csv",
-    "classes.csv",
-    "class_dict.csv",
-    "label_colors.txt",
-    "labels.txt",
-    "classes.json",
-]
 
 _GAP = r"\s*[,;:=\t]\s*"
 _RGB = r"[\"(\[]*(?P<r>\d{1,3})[,;\s]+(?P<g>\d{1,3})[,;\s]+(?P<b>\d{1,3})[\")\]]*"
