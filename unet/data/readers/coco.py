@@ -46,6 +46,8 @@ def annotations_by_image(document: Json) -> list[tuple[Json, list[Json]]]:
 
 
 def shape_of(annotation: Json, label: str) -> Shape:
+    if "bbox" not in annotation and "segmentation" not in annotation:
+        raise InputError("has an annotation with neither `bbox` nor `segmentation`. Add one, or remove it.")
     shape = Shape(label, crowd=annotation.get("iscrowd") in (1, "1", "true", "True"))
     if box := annotation.get("bbox"):
         left, top, width, height = map(float, box)

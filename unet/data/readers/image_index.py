@@ -33,7 +33,8 @@ class ImageIndex:
 
     def add(self, images: Iterable[Path]) -> None:
         for image in images:
-            if self._by_path.setdefault(str(image), image) is image:
+            if str(image) not in self._by_path:
+                self._by_path[str(image)] = image
                 self._by_stem[image_stem(image.name)].append(image)
 
     def all(self) -> list[Path]:
