@@ -72,9 +72,7 @@ def _examine(config: "Config") -> tuple["Dataset", dict[str, "DataPlan"], InputE
 
 def _draw(out: Path, dataset: "Dataset", plan: "DataPlan | None", config: "Config") -> None:
     if plan is None:
-        raise InputError(
-            f"{config.data.path}: has no training split to draw. Name one split's folder or file."
-        )
+        raise InputError(f"{config.data.path}: has no training split to draw. Name one split's folder or file.")
     from unet.reporting.contact_sheet import write_pictures
 
     for path in write_pictures(out, dataset, plan, config):

@@ -20,8 +20,8 @@ def make_record(item: Inspected, identifier: str, classes: Classes, masks_from_b
     boxes, crowd = _boxes(item, classes)
     digest = hashlib.sha256(item.pixels_digest)
     for part in (boxes, crowd):
-        digest.update(b"unlabelled" if part is None else part.corners.tobytes() + part.labels.tobytes())
-        digest.update(ascii(part and part.texts).encode())
+        if part is not None:
+            digest.update(part.corners.tobytes() + part.labels.tobytes() + ascii(part.texts).encode())
     mask = _mask(item, classes, masks_from_boxes)
     pixels = None
     if mask is not None:

@@ -130,9 +130,8 @@ def _read_part(path: Path, whole: str | None, settings: Data, report: Report, wa
         entries = _name_splits(source, entries, "train" if settings.valid_path or settings.test_path else unnamed)
     entries = sorted((entry for entry in entries if entry.split in wanted), key=lambda entry: str(entry.image))
     is_alone = whole is None and (isinstance(settings.path, str | Path) or len(settings.path or ()) == 1)
-    part = Part(
-        source, format_name, "" if is_alone else f"{source.root.name}/", inspect_entries(entries, settings, report)
-    )
+    prefix = "" if is_alone else f"{source.root.name}/"
+    part = Part(source, format_name, prefix, inspect_entries(entries, settings, report))
     name_mask_values(part)
     return part
 

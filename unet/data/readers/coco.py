@@ -68,7 +68,10 @@ def _read_file(source: Source, file: Path) -> Iterator[Entry]:
     names = _read_categories(source, document, split)
     has_boxes = bool(document.get("annotations")) or (bool(names) and "annotations" in document)
     folder = file.parent
-    for image, annotations in annotations_by_image(document):
+    pending = annotations_by_image(document)[::-1]
+    del document  # so that each image's annotations are freed as its shapes are made
+    while pending:
+        image, annotations = pending.pop()
         name = image["file_name"]
         with source.report.catching(folder / name, split):
             entry = Entry(_find_image(source, name, file), file=file)

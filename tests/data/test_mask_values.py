@@ -1,0 +1,124 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests import dataset_writers as w
+from unet.errors import InputError
+
+BLACK, RED, BLUE = (0, 0, 0), (200, 0, 0), (0, 0, 200)
+ANIMALS = ("background", "cat", "big dog")
+LIST = "\n".join(ANIMALS)
+COLOURS = w.stripes(BLACK, RED, BLUE)
+
+
+def paletted(mask, *colours):
+    image = Image.fromarray(mask)
+    image.putpalette([value for colour in colours for value in colour] + [9] * 3 * (256 - len(colours)))
+    return image
+
+
+@pytest.mark.parametrize(
+    ("mask", "class_file", "settings", "classes", "values"),
+    [
+        (w.stripes(0, 1, 2, 255), LIST, {}, ANIMALS, (0, 1, 2, 255)),
+        (w.stripes(0, 1, 2), "cat\nbig dog", {"zero_class": "background"}, ANIMALS, (0, 1, 2)),
+        (w.stripes(0, 1, 2), LIST, {"ignore_value": 0}, ANIMALS, (255, 1, 2)),
+        (w.stripes(0, 1, 7), LIST, {"ignore_value": 7}, ANIMALS, (0, 1, 255)),
+        (w.stripes(0, 255), None, {}, ("background", "foreground"), (0, 1)),
+        (w.stripes(0, 255) > 0, "crack", {}, ("background", "crack"), (0, 1)),
+        (w.stripes(BLACK, (255, 255, 255)), "background\ncrack", {}, ("background", "crack"), (0, 1)),
+        (w.stripes(0, 255), LIST, {"ignore_value": 255}, ANIMALS, (0, 255)),
+        (w.stripes(0, 128, 255), None, {}, ("background", "class_128"), (0, 1, 255)),
+        (w.stripes(0, 128, 255), None, {"ignore_value": -1}, ("background", "class_128", "class_255"), (0, 1, 2)),
+        (w.stripes(0, 900, 40, dtype=np.uint16), None, {}, ("background", "class_40", "class_900"), (0, 2, 1)),
+        (w.stripes(0, 100, 255), "Pixel Value, Class\n0, background\n100, cat\n255, big dog", {}, ANIMALS, (0, 1, 2)),
+        (w.stripes(0, 10, 20), "0 background\n10 cat\n20 big dog", {}, ANIMALS, (0, 1, 2)),
+        (w.stripes(0, 1, 2), "background\n1 euro\n2 euro", {}, ("background", "1 euro", "2 euro"), (0, 1, 2)),
+        (paletted(w.stripes(0, 1, 2), BLACK, RED, BLUE), LIST, {}, ANIMALS, (0, 1, 2)),
+        (COLOURS, "# label:color_rgb:parts:actions\ncat:200,0,0::\nbackground:0,0,0::\nbig dog:0,0,200::", {}, ANIMALS, (0, 1, 2)),
+        (COLOURS, "name;r;g;b\ncat;200;0;0\nbig dog;0;0;200", {}, ANIMALS, (0, 1, 2)),
+        (COLOURS, "0 0 0\tbackground\n200 0 0\tcat\n0 0 200\tbig dog", {}, ANIMALS, (0, 1, 2)),
+        (paletted(w.stripes(2, 0, 1), RED, BLUE, BLACK), "cat,#c80000\nbig dog,#0000C8", {}, ANIMALS, (0, 1, 2)),
+    ],
+)  # fmt: skip
+def test_values_become_classes(tmp_path, mask, class_file, settings, classes, values):
+    w.write_masks(tmp_path, {"a": mask}, class_file)
+    dataset = w.load(tmp_path, **settings)
+    (record,) = w.records(dataset)
+    expected = w.stripes(*values)
+    assert (dataset.format, dataset.mask_classes, record.boxes) == ("masks", classes, None)
+    assert (w.mask_of(record) == expected).all()
+    assert record.mask_pixels.tolist() == [(expected == value).sum() for value in range(len(classes))]
+
+
+@pytest.mark.parametrize(
+    ("mask", "class_file", "message"),
+    [
+        (w.stripes(0, 1, 2), "cat\ndog", r"a\.png: holds 2.*Data\.zero_class"),
+        (w.stripes(0, 255), LIST, r"Data\.ignore_value"),
+        (COLOURS, None, r"\(200, 0, 0\).*Data\.class_file"),
+        (COLOURS, "cat,200,0,0", r"a\.png: holds \(0, 0, 200\)"),
+        (np.tile(np.arange(40, dtype=np.uint8) * 6, (24, 1)), None, "soft edges"),
+        (np.zeros((12, 20), np.uint8), None, "is 20 x 12 pixels, but the size of its image is 40 x 24"),
+        (w.stripes(0, 1), "\n".join(["background", *(f"c{n}" for n in range(255))]), "limit of 255"),
+    ],
+)
+def test_doubtful_masks_are_refused(tmp_path, mask, class_file, message):
+    w.write_masks(tmp_path, {"a": mask}, class_file)
+    with pytest.raises(InputError, match=message):
+        w.load(tmp_path)
+
+
+def test_a_list_that_may_start_at_one_asks(tmp_path):
+    w.write_masks(tmp_path, {"a": w.stripes(0, 1)})
+    w.write(tmp_path / "class_names.txt", "cat\ndog\nhen")
+    with pytest.raises(InputError, match=r"Data\.zero_class"):
+        w.load(tmp_path)
+    assert w.load(tmp_path, zero_class="cat").mask_classes == ("cat", "dog", "hen")
+
+
+def test_palettes_that_differ_between_files_are_read_by_colour(tmp_path):
+    white = (255, 255, 255)
+    w.write_masks(
+        tmp_path, {"a": paletted(w.stripes(0, 1), BLACK, white), "b": paletted(w.stripes(1, 0), white, BLACK)}
+    )
+    assert [(w.mask_of(record) == w.stripes(0, 1)).all() for record in w.records(w.load(tmp_path))] == [True, True]
+
+
+def test_jpeg_masks_and_masks_without_images_are_faults(tmp_path):
+    w.write_image(tmp_path / "images" / "a.png")
+    w.write_image(tmp_path / "masks" / "a.jpg", w.stripes(0, 255))
+    w.write_image(tmp_path / "masks" / "b.png", w.stripes(0, 255))
+    with pytest.raises(InputError, match=r"(?s)b\.png: the image 'b' is missing.*a\.jpg: is a JPEG"):
+        w.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("{split}/1.jpg", "{split}/1_mask.png"),
+        ("images/{split}/1.jpg", "annotations/{split}/1.png"),
+        ("{split}_images/1.jpg", "{split}_masks/1_mask.png"),
+        ("{split}/1.jpg", "{split}annot/1.jpg.png"),
+        ("car_segmentation/{split}/img/1.jpg", "car_segmentation/{split}/gt/1.png"),
+    ],
+)
+def test_usual_layouts(tmp_path, image, mask):
+    for value, split in enumerate(("train", "val", "test"), 1):
+        w.write_image(tmp_path / image.format(split=split))
+        w.write_image(tmp_path / mask.format(split=split), w.stripes(0, value))
+    dataset = w.load(tmp_path)
+    assert {name: w.mask_of(split[0]).max() for name, split in dataset.splits.items()} == {
+        "train": 1,
+        "valid": 2,
+        "test": 3,
+    }
+    assert w.load(tmp_path, ("train", "valid")).mask_classes == ("background", "class_1", "class_2")
+
+
+def test_an_image_without_a_mask_is_blank_only_when_told(tmp_path):
+    w.write_masks(tmp_path, {"a": w.stripes(0, 255)})
+    w.write_image(tmp_path / "images" / "b.png")
+    with pytest.raises(InputError, match=r"b\.png.*Data\.missing_labels"):
+        w.load(tmp_path)
+    assert w.records(w.load(tmp_path, missing_labels="empty"))[1].mask_pixels.tolist() == [960, 0]

@@ -1,0 +1,57 @@
+import hashlib
+
+import pytest
+
+from unet.data.splits import Member, grouping, hold_out
+from unet.errors import InputError
+
+
+def held(names, fraction=0.2, seed=0):
+    return {names[i] for i in hold_out([Member(name, name, name.encode()) for name in names], fraction, seed)}
+
+
+def numbered(count):
+    return [f"images/scan_{number:03}" for number in range(count)]
+
+
+def unrelated(count):
+    return [hashlib.sha256(bytes([number])).hexdigest() for number in range(count)]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_share_is_close_on_a_small_set(seed):
+    assert 9 <= len(held(numbered(50), seed=seed)) <= 11
+    assert 5 <= len(held(unrelated(50), seed=seed)) <= 20
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize(("names", "start"), [(numbered(200), 8), (unrelated(200), 80)])
+def test_added_images_move_no_old_one(names, start, seed):
+    final = held(names, seed=seed)
+    for count in range(start, 200, 13):
+        assert held(names[:count], seed=seed) == final & set(names[:count])
+
+
+@pytest.mark.parametrize("fraction", [0.01, 0.5, 0.99])
+@pytest.mark.parametrize("count", [2, 3, 7])
+def test_each_side_gets_an_image(fraction, count):
+    assert 0 < len(held(unrelated(count), fraction)) < count
+
+
+def test_the_seed_changes_the_split():
+    assert held(numbered(50), seed=1) != held(numbered(50), seed=2)
+
+
+def test_copies_and_groups_chain_together():
+    members = [Member(f"p{i}", i // 2, bytes([(i + 1) // 2 if i % 4 in (1, 2) else 100 + i])) for i in range(80)]
+    chosen = hold_out(members, 0.3, 0)
+    assert chosen
+    assert chosen == {index // 4 * 4 + offset for index in chosen for offset in range(4)}
+
+
+def test_groups():
+    assert grouping("folder")("a/b/c.png") == "a/b"
+    assert grouping(r"(.*)_page\d+")("x/inv7_page2.png") == "inv7"
+    assert grouping(None)(f"train/a_jpg.rf.{'0f' * 16}.jpg") == "train/a_jpg"
+    with pytest.raises(InputError, match=r"does not match the image cover\.png"):
+        grouping(r"(.*)_page\d+")("cover.png")

@@ -1,0 +1,135 @@
+"""Small datasets on disk. Each writer stores the same labels in its own format."""
+
+import json
+import zlib
+from xml.sax.saxutils import escape
+
+import numpy as np
+from PIL import Image
+
+from unet.data.dataset import load_dataset
+from unet.settings import Data
+
+HEIGHT, WIDTH = 24, 40
+CLASSES = ("cat", "dög")
+BOXES = (("cat", (4, 2, 20, 12)), ("dög", (10, 6, 30, 18)))
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content if isinstance(content, str) else json.dumps(content, ensure_ascii=False), encoding="utf-8")
+    return path
+
+
+def write_image(path, pixels=None, **options):
+    """Noise that depends on the file's name and folder, unless `pixels` are given."""
+    if pixels is None:
+        rng = np.random.default_rng(zlib.crc32("/".join(path.parts[-3:]).encode()))
+        pixels = rng.integers(0, 256, (HEIGHT, WIDTH, 3), np.uint8)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)
+    return path
+
+
+def coco_document(names, annotations=None):
+    """`annotations` go on every image."""
+    if annotations is None:
+        annotations = [
+            {"category_id": 3 + 4 * CLASSES.index(label), "bbox": [left, top, right - left, bottom - top]}
+            for label, (left, top, right, bottom) in BOXES
+        ]
+    return {
+        "images": [{"id": i, "file_name": f"{n}.png", "height": HEIGHT, "width": WIDTH} for i, n in enumerate(names)],
+        "annotations": [{"image_id": i, **each} for i in range(len(names)) for each in annotations],
+        "categories": [{"id": 3, "name": CLASSES[0]}, {"id": 7, "name": CLASSES[1]}],
+    }
+
+
+def write_coco(folder, names, annotations=None):
+    for name in names:
+        write_image(folder / "images" / f"{name}.png")
+    return [write(folder / "annotations.json", coco_document(names, annotations))]
+
+
+def write_voc(folder, names):
+    objects = "".join(
+        f"<object><name>{escape(label)}</name><bndbox><xmin>{left}</xmin><ymin>{top}</ymin><xmax>{right}</xmax>"
+        f"<ymax>{bottom}</ymax></bndbox><part><name>head</name></part></object>\n"
+        for label, (left, top, right, bottom) in BOXES
+    )
+    size = f"<size><width>{WIDTH}</width><height>{HEIGHT}</height></size>"
+    for name in names:
+        write_image(folder / "JPEGImages" / f"{name}.png")
+    return [write(folder / "Annotations" / f"{n}.xml", f"<annotation>\n{size}{objects}</annotation>") for n in names]
+
+
+def write_yolo(folder, names):
+    lines = "".join(
+        f"{CLASSES.index(label)} {(left + right) / 2 / WIDTH} {(top + bottom) / 2 / HEIGHT} "
+        f"{(right - left) / WIDTH} {(bottom - top) / HEIGHT}\n"
+        for label, (left, top, right, bottom) in BOXES
+    )
+    for name in names:
+        write_image(folder / "images" / f"{name}.png")
+    write(folder / "classes.txt", "\n".join(CLASSES))
+    return [write(folder / "labels" / f"{name}.txt", lines) for name in names]
+
+
+def write_labelme(folder, names, shapes=None):
+    shapes = shapes or [{"label": name, "shape_type": "rectangle", "points": [b[:2], b[2:]]} for name, b in BOXES]
+    for name in names:
+        write_image(folder / f"{name}.png")
+    size = {"imageHeight": HEIGHT, "imageWidth": WIDTH}
+    return [write(folder / f"{n}.json", {"shapes": shapes, "imagePath": f"C:\\me\\{n}.png", **size}) for n in names]
+
+
+def write_funsd(folder, names):
+    form = [{"box": box, "label": label, "text": f"a {label}", "words": []} for label, box in BOXES]
+    for name in names:
+        write_image(folder / "images" / f"{name}.png")
+    return [write(folder / "annotations" / f"{name}.json", {"form": form}) for name in names]
+
+
+def write_masks(folder, masks, classes=None):
+    """`masks` by name. `classes` is the text of masks/classes.txt."""
+    for name, mask in masks.items():
+        write_image(folder / "images" / f"{name}.png")
+        write_image(folder / "masks" / f"{name}.png", mask)
+    if classes:
+        write(folder / "masks" / "classes.txt", classes)
+
+
+def stripes(*values, dtype=np.uint8):
+    """A mask with ten columns for each value or colour after the first, which fills the rest."""
+    mask = np.full((HEIGHT, WIDTH, *np.shape(values[0])), values[0], dtype)
+    for index, value in enumerate(values[1:]):
+        mask[:, 10 * index : 10 * index + 10] = value
+    return mask
+
+
+def load(path, splits=None, **settings):
+    paths = [str(each) for each in path] if isinstance(path, list) else str(path)
+    return load_dataset(Data(path=paths, **settings), 42, splits)
+
+
+def records(dataset):
+    return sorted((record for split in dataset.splits.values() for record in split), key=lambda record: record.id)
+
+
+def stems(dataset):
+    return {name: sorted(record.image.stem for record in split) for name, split in dataset.splits.items()}
+
+
+def named_boxes(dataset, record):
+    corners = record.boxes.corners.round(3).tolist()
+    return tuple(
+        (dataset.box_classes[label], tuple(box)) for label, box in zip(record.boxes.labels, corners, strict=True)
+    )
+
+
+def mask_of(record):
+    return record.mask.render(record.height, record.width)
+
+
+def notes(dataset):
+    return "\n".join(f"{problem.file}: {problem.message}" for problem in dataset.problems)
