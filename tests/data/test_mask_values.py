@@ -8,6 +8,7 @@ from unet.errors import InputError
 BLACK, RED, BLUE = (0, 0, 0), (200, 0, 0), (0, 0, 200)
 ANIMALS = ("background", "cat", "big dog")
 LIST = "\n".join(ANIMALS)
+CVAT = "# label:color_rgb:parts:actions\ncat:200,0,0::\nbackground:0,0,0::\nbig dog:0,0,200::"
 COLOURS = w.stripes(BLACK, RED, BLUE)
 
 
@@ -35,7 +36,11 @@ def paletted(mask, *colours):
         (w.stripes(0, 10, 20), "0 background\n10 cat\n20 big dog", {}, ANIMALS, (0, 1, 2)),
         (w.stripes(0, 1, 2), "background\n1 euro\n2 euro", {}, ("background", "1 euro", "2 euro"), (0, 1, 2)),
         (paletted(w.stripes(0, 1, 2), BLACK, RED, BLUE), LIST, {}, ANIMALS, (0, 1, 2)),
-        (COLOURS, "# label:color_rgb:parts:actions\ncat:200,0,0::\nbackground:0,0,0::\nbig dog:0,0,200::", {}, ANIMALS, (0, 1, 2)),
+        (COLOURS, CVAT, {}, ANIMALS, (0, 1, 2)),
+        (COLOURS, "Legend\nnote,class,b,g,r\nok,cat,0.0,0,2E+02\nok,big dog,200,0,0", {}, ANIMALS, (0, 1, 2)),
+        (COLOURS, 'cat,"(200, 0, 0)"\n"big dog","(0, 0, 200)"', {}, ANIMALS, (0, 1, 2)),
+        (w.stripes(0, 9, 4), "9,cat,200,0,0\n4,big dog,0,0,200", {}, ANIMALS, (0, 1, 2)),
+        (w.stripes(0, 10, 20), "10,,cat,checked\n20,,big\xa0dog,checked", {}, ANIMALS, (0, 1, 2)),
         (COLOURS, "name;r;g;b\ncat;200;0;0\nbig dog;0;0;200", {}, ANIMALS, (0, 1, 2)),
         (COLOURS, "0 0 0\tbackground\n200 0 0\tcat\n0 0 200\tbig dog", {}, ANIMALS, (0, 1, 2)),
         (paletted(w.stripes(2, 0, 1), RED, BLUE, BLACK), "cat,#c80000\nbig dog,#0000C8", {}, ANIMALS, (0, 1, 2)),
@@ -56,6 +61,7 @@ def test_values_become_classes(tmp_path, mask, class_file, settings, classes, va
     [
         (w.stripes(0, 1, 2), "cat\ndog", r"a\.png: holds 2.*Data\.zero_class"),
         (w.stripes(0, 255), LIST, r"Data\.ignore_value"),
+        (COLOURS, "cat,200,0,0\ndog,0,,200", "the line 'dog,0,,200'"),
         (COLOURS, None, r"\(200, 0, 0\).*Data\.class_file"),
         (COLOURS, "cat,200,0,0", r"a\.png: holds \(0, 0, 200\)"),
         (np.tile(np.arange(40, dtype=np.uint8) * 6, (24, 1)), None, "soft edges"),

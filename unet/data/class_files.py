@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from unet.data.documents import read_json, read_lines
-from unet.data.problems import MALFORMED
 from unet.data.readers.entry import class_name
 from unet.errors import InputError
 
@@ -15,28 +15,25 @@ _FILE_NAMES = (
     *("_classes.csv", "classes.csv", "class_dict.csv", "classes.json"),
 )
 
-_GAP = r"\s*[,;:=\t]\s*"
-_RGB = r"[\"(\[]*(?P<r>\d{1,3})[,;\s]+(?P<g>\d{1,3})[,;\s]+(?P<b>\d{1,3})[\")\]]*"
-_HEX = r"#(?P<hex>[0-9a-fA-F]{6})"
-_NAME = r"(?P<name>.+?)"
-_ROWS = [
-    re.compile(row)
-    for row in (
-        rf"(?:\d+{_GAP})?{_NAME}(?:{_GAP}|\s+){_RGB}(?::.*)?",  # CVAT's labelmap.txt ends in parts and actions
-        rf"{_RGB}(?:{_GAP}|\s+){_NAME}",
-        rf"(?:\d+{_GAP})?{_NAME}(?:{_GAP}|\s+){_HEX}",
-        rf"(?P<value>\d+){_GAP}{_NAME}",
-        rf"{_NAME}{_GAP}(?P<value>\d+)",
-    )
-]
-_SPACED_ROW = re.compile(rf"(?P<value>\d+)\s+{_NAME}")
+_CELL = re.compile(r'\s*"[^"]*"|[^,;:=\t]+')
+_NUMBER = re.compile(r"-?\d+(\.0*)?([eE]\+?\d+)?")
+_HEX = re.compile(r"#([0-9a-fA-F]{6})")
+_TRIPLE = re.compile(r'(?<![^\s,;:=])["(\[]*(\d{1,3})[, ]+(\d{1,3})[, ]+(\d{1,3})[")\]]*(?![^\s,;:=])')
+_MAX_LINE = 500
 
 
 @dataclass(frozen=True)
 class ClassFile:
     path: Path = field(compare=False)  # copies in each split's folder are one table
     names: tuple[str, ...]
-    keys: tuple[int, ...] | None  # per name. None: a plain list, whose order gives the values
+    values: tuple[int, ...]  # per name, or empty. With no colours either, it is a plain list
+    colours: tuple[int, ...]  # a key per name, or empty
+
+
+class _Row(NamedTuple):
+    name: str
+    value: int | None = None
+    colour: int | None = None
 
 
 def find_class_file(folder: Path, root: Path) -> Path | None:
@@ -51,19 +48,21 @@ def find_class_file(folder: Path, root: Path) -> Path | None:
 
 def read_class_file(path: Path) -> ClassFile:
     try:
-        names, keys = _from_json(path) if path.suffix.lower() == ".json" else _from_lines(path)
-        table = ClassFile(path, tuple(map(class_name, names)), tuple(keys) if keys else None)
-    except MALFORMED as error:
+        rows = _from_json(path) if path.suffix.lower() == ".json" else _from_lines(path)
+        names = tuple(class_name(row.name) for row in rows)
+    except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise InputError(f"{path}: is not a class file ({error}). Write one name a line, starting at 0.") from error
-    if not table.names:
+    if not names:
         raise InputError(f"{path}: names no classes. Write one name a line, starting with the class of 0.")
-    if keys and len(set(keys)) < len(keys):
-        raise InputError(f"{path}: gives two classes the same value or colour. Give each its own.")
-    return table
+    values = tuple(row.value for row in rows if row.value is not None)
+    colours = tuple(row.colour for row in rows if row.colour is not None)
+    if any(keys and len(set(keys)) < len(names) for keys in (values, colours)):
+        raise InputError(f"{path}: must give each class a value or colour of its own. Check for repeats and gaps.")
+    return ClassFile(path, names, values, colours)
 
 
 def colour_key(red: int, green: int, blue: int) -> int:
-    if max(red, green, blue) > 255:
+    if not all(0 <= value <= 255 for value in (red, green, blue)):
         raise ValueError(f"{red}, {green}, {blue} is not a colour")
     return COLOUR | red << 16 | green << 8 | blue
 
@@ -72,37 +71,62 @@ def describe_key(key: int) -> str:
     return str(key) if key < COLOUR else f"({key >> 16 & 255}, {key >> 8 & 255}, {key & 255})"
 
 
-def _from_json(path: Path) -> tuple[list[str], list[int] | None]:
+def _from_json(path: Path) -> list[_Row]:
     table = read_json(path)
     if isinstance(table, list):
-        return table, None
-    if all(isinstance(value, str) for value in table.values()):
-        return list(table.values()), [int(key) for key in table]
-    return list(table), [colour_key(*value) if isinstance(value, list) else int(value) for value in table.values()]
+        return [_Row(name) for name in table]
+    if all(isinstance(name, str) for name in table.values()):
+        return [_Row(name, int(value)) for value, name in table.items()]
+    return [
+        _Row(name, None, colour_key(*key)) if isinstance(key, list) else _Row(name, int(key))
+        for name, key in table.items()
+    ]
 
 
-def _from_lines(path: Path) -> tuple[list[str], list[int] | None]:
-    lines = [line.strip(",;\t ") for line in read_lines(path) if not re.match(r"#|sep=.$", line)]
-    lines = [line for line in lines if line]
-    if any(len(line) > 500 for line in lines):
-        raise ValueError("a line is longer than 500 characters")
-    unquoted = [line.replace('"', "") for line in lines]
-    has_header = bool(lines) and bool(re.search(_GAP, lines[0])) and not re.search(r"\d", lines[0])
-    rows = unquoted[1:] if has_header else unquoted
+def _from_lines(path: Path) -> list[_Row]:
+    lines = [line for line in read_lines(path) if line.strip(",;") and not re.match(r"#(?!\w{6}\b)|sep=.$", line)]
+    if any(len(line) > _MAX_LINE for line in lines):
+        raise ValueError(f"a line is longer than {_MAX_LINE} characters")
     # '0 background' starts a table of values, but '1 euro' may be a name.
-    for pattern in [*_ROWS, _SPACED_ROW] if rows and rows[0].startswith("0 ") else _ROWS:
-        matches = [match for row in rows if (match := pattern.fullmatch(row))]
-        if rows and len(matches) == len(rows):
-            return [match["name"] for match in matches], [_key(match.groupdict()) for match in matches]
-    is_table = path.suffix.lower() == ".csv" and any(re.search(_GAP, line) for line in lines)
-    if is_table or sum(any(pattern.fullmatch(row) for pattern in _ROWS) for row in rows) > len(rows) / 2:
-        odd = next((row for row in rows if not any(pattern.fullmatch(row) for pattern in _ROWS)), lines[0])
-        raise InputError(f"{path}: the line '{odd}' is not like the others. Write each as value,name or name,R,G,B.")
-    # labelme's own list starts with the label that it stores as -1.
-    return (lines[1:] if lines[:1] == ["__ignore__"] else lines), None
+    is_spaced = bool(lines) and bool(re.fullmatch(r"0 [^\d,;:=\t][^,;:=\t]*", lines[0]))
+    table = [_cells(line.replace(" ", ",", 1) if is_spaced else line) for line in lines]
+    keyed = [index for index, cells in enumerate(table) if len(cells) > 1 and any(map(_is_key, cells))]
+    if 2 * len(keyed) < len(lines) - 2 or not keyed:  # a few names may look like 'type: 2'
+        if path.suffix.lower() == ".csv" and any(len(cells) > 1 for cells in table):
+            raise ValueError("it has columns, but no values or colours")
+        return [_Row(line) for line in lines[lines[:1] == ["__ignore__"] :]]  # labelme lists it first, as -1
+    header = [cell.lower() for cell in table[keyed[0] - 1]] if keyed[0] else []
+    rows: list[_Row] = []
+    for line, cells in list(zip(lines, table, strict=True))[keyed[0] :]:
+        row = _row(cells, header if len(header) == len(cells) else [""] * len(cells))
+        if row is None or (rows and [part is None for part in row] != [part is None for part in rows[0]]):
+            raise InputError(f"{path}: the line '{line}' is not value,name or name,R,G,B. Write all lines in one form.")
+        rows.append(row)
+    return rows
 
 
-def _key(fields: dict[str, str]) -> int:
-    if "hex" in fields:
-        return COLOUR | int(fields["hex"], 16)
-    return int(fields["value"]) if "value" in fields else colour_key(*(int(fields[part]) for part in "rgb"))
+def _cells(line: str) -> list[str]:
+    cells = (cell.strip().strip('"').strip() for cell in _CELL.findall(_TRIPLE.sub(r",\1,\2,\3,", line)))
+    return [cell for cell in cells if cell]
+
+
+def _is_key(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell) or _HEX.fullmatch(cell))
+
+
+def _row(cells: list[str], header: list[str]) -> _Row | None:
+    """A name with a value, a colour or both, in any order. A header settles which column is which."""
+    columns = list(zip(header, cells, strict=True))
+    texts = [(not re.search("name|class|label", title), cell) for title, cell in columns if not _is_key(cell)]
+    numbers = [(title, int(float(cell))) for title, cell in columns if _NUMBER.fullmatch(cell)]
+    colour = next((COLOUR | int(cell[1:], 16) for cell in cells if _HEX.fullmatch(cell)), None)
+    channels = {title[0]: number for title, number in numbers if title in ("r", "g", "b", "red", "green", "blue")}
+    values = [number for title, number in numbers if title not in ("a", "alpha")]
+    if len(channels) == 3:
+        colour = colour_key(*(channels[channel] for channel in "rgb"))
+        values = [number for title, number in numbers if re.search("id|index|value", title)]
+    elif colour is None and len(values) in (3, 4):
+        colour, values = colour_key(*values[-3:]), values[:-3]
+    if not texts or len(values) > 1 or (colour is None and not values):
+        return None
+    return _Row(min(texts, key=lambda text: text[0])[1], values[0] if values else None, colour)

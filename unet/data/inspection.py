@@ -12,7 +12,7 @@ from typing import TypeVar
 from unet.data.cleaning import clean_shapes
 from unet.data.images import UPRIGHT, load_with_orientation
 from unet.data.masks import MaskSurvey, survey_mask
-from unet.data.problems import MALFORMED, Report, describe_malformed
+from unet.data.problems import READING_ERRORS, Report, describe
 from unet.data.readers import Entry, Shape
 from unet.errors import InputError
 from unet.settings import Data
@@ -82,8 +82,8 @@ def _inspect(entry: Entry, settings: Data) -> Inspected | list[_Failure]:
     failures = []
     try:
         _inspect_shapes(item, orientation, settings)
-    except (InputError, *MALFORMED) as error:
-        message = str(error) if isinstance(error, InputError) else describe_malformed(error)
+    except READING_ERRORS as error:
+        message = describe(error)
         failures.append(_Failure(entry.image, f"{message} Its labels are in {entry.file}." if entry.file else message))
     if entry.mask:
         try:

@@ -51,8 +51,7 @@ def make_legend(
     settings: Data, report: Report,
 ) -> Legend:  # fmt: skip
     """Only the `deciding` masks settle what is open, so that a test split changes nothing."""
-    has_colours = bool(table and table.keys and table.keys[0] >= COLOUR)
-    by_colour = has_colours or _palettes_differ(deciding, table)
+    by_colour = bool(table and table.colours) or _palettes_differ(deciding, table)
     seen, met = (
         {_meant(survey, key, by_colour) for survey in part for key in survey.counts} for part in (surveys, deciding)
     )
@@ -60,7 +59,7 @@ def make_legend(
     is_binary = ignored != 255 and 255 in met and met - {ignored} <= {0, 255}
     if table is None:
         names = _unnamed(folder, seen - {ignored}, is_binary, settings)
-    elif table.keys is None:
+    elif not (table.values or table.colours):
         names = _from_list(table, met, is_binary, settings, report)
     else:
         names = _from_table(table, met, settings)
@@ -108,14 +107,9 @@ def _from_list(table: ClassFile, met: set[int], is_binary: bool, settings: Data,
         names.insert(0, "background")
     elif zero is None and not _NOTHING.fullmatch(names[0]) and settings.ignore_value != 0:
         _check_start(table, met, is_binary, report)
-    if not is_binary or len(names) > 255:
+    if not is_binary:
         return dict(enumerate(names))
-    if len(names) != 2:
-        raise InputError(
-            f"{table.path}: lists {len(names)} classes, but the masks hold only 0 and 255. Write the class of 255 "
-            "there as 255,name, or set Data.ignore_value = 255 if it is not to be scored."
-        )
-    return {0: names[0], 255: names[1]}
+    return {0: names[0], 255: _only_foreground(table, names[1:])}
 
 
 def _check_start(table: ClassFile, met: set[int], is_binary: bool, report: Report) -> None:
@@ -130,11 +124,20 @@ def _check_start(table: ClassFile, met: set[int], is_binary: bool, report: Repor
 
 
 def _from_table(table: ClassFile, met: set[int], settings: Data) -> dict[int, str]:
-    keys = [_plain(key) for key in table.keys or ()]
-    names = dict(zip(keys, table.names, strict=True))
-    is_indexed = not met <= {*names, 0, DEFAULT_IGNORE_VALUE} and met <= {*range(len(keys)), DEFAULT_IGNORE_VALUE}
-    if is_indexed and table.keys and table.keys[0] >= COLOUR:  # the colours are only for showing them
-        names = dict(enumerate(table.names))
-    if met == {0, 255} and set(names) - {0} == {1} and settings.ignore_value != 255:
-        names[255] = names.pop(1)
+    names = dict(zip(map(_plain, table.colours or table.values), table.names, strict=True))
+    by_value = dict(zip(table.values or range(len(table.names)), table.names, strict=True))
+    usual = {0, DEFAULT_IGNORE_VALUE, settings.ignore_value}
+    if table.colours and met - usual - names.keys() and not met - usual - by_value.keys():
+        names = by_value  # the masks hold values, and the colours are only for showing them
+    if met == {0, 255} and 255 not in names and settings.ignore_value != 255:
+        names[255] = _only_foreground(table, [name for key, name in names.items() if key])
     return {0: names.get(0, settings.zero_class or "background"), **names}
+
+
+def _only_foreground(table: ClassFile, names: list[str]) -> str:
+    if len(names) != 1:
+        raise InputError(
+            f"{table.path}: lists {len(names)} classes besides 0, but the masks hold only 0 and 255. Write the class "
+            "of 255 there as 255,name, or set Data.ignore_value = 255 if it is not to be scored."
+        )
+    return names[0]

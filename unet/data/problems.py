@@ -52,10 +52,8 @@ class Report:
         """Records an error as a fault of `file`, so that the other files are still checked."""
         try:
             yield
-        except InputError as error:
-            self.fault(file, str(error), split, skippable)
-        except MALFORMED as error:
-            self.fault(file, describe_malformed(error), split, skippable)
+        except READING_ERRORS as error:
+            self.fault(file, describe(error), split, skippable)
 
     def notes(self) -> list[Problem]:
         notes = list(dict.fromkeys(self._warnings))
@@ -68,11 +66,14 @@ class Report:
         return notes
 
 
-# What walking a parsed document raises when a field is missing or has the wrong type.
-MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError)
+# Ours, and what walking a parsed document raises when a field is missing or has the wrong type.
+READING_ERRORS = (InputError, KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError)
 
 
-def describe_malformed(error: Exception) -> str:
+def describe(error: Exception) -> str:
+    """What is wrong with a file, to follow its name."""
+    if isinstance(error, InputError):
+        return str(error)
     if isinstance(error, KeyError):
         return f"lacks the field {error}. Add it, or export the labels again."
     return f"holds a value that its format does not allow ({str(error)[:200]}). Fix it, or export the labels again."

@@ -222,11 +222,12 @@ def test_yolo_faults(tmp_path, line, message):
 def test_labelme_shapes(tmp_path):
     patch = io.BytesIO()
     Image.fromarray(np.eye(4, dtype=bool)).save(patch, "PNG")
+    encoded = base64.b64encode(patch.getvalue()).decode()
     shapes = [
         {"label": "disc", "shape_type": "circle", "points": [[10, 10], [10, 18]]},
         {"label": "pair", "group_id": 1, "points": [[20, 0], [24, 0], [20, 4]]},
         {"label": "pair", "group_id": 1, "points": [[30, 0], [34, 0], [30, 6]]},
-        {"label": "dots", "shape_type": "mask", "points": [[30, 10], [33, 13]], "mask": base64.b64encode(patch.getvalue()).decode()},
+        {"label": "dots", "shape_type": "mask", "points": [[30, 10], [33, 13]], "mask": encoded},
         {"label": "__ignore__", "shape_type": "rectangle", "points": [[40, 24], [36, 20]]},
         {"label": "edge", "shape_type": "line", "points": [[0, 0], [5, 5]]},
     ]  # fmt: skip

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from unet.data.documents import read_json
-from unet.data.problems import some
+from unet.data.problems import READING_ERRORS, describe, some
 from unet.data.readers.entry import UNNAMED, Bitmap, Entry, Shape, class_name, stated_size, text_of
 from unet.data.readers.layout import split_named, words
 from unet.data.readers.source import Source
@@ -67,18 +67,20 @@ def _read_file(source: Source, file: Path) -> Iterator[Entry]:
     split = source.splits_of(None, file)[0]
     names = _read_categories(source, document, split)
     has_boxes = bool(document.get("annotations")) or (bool(names) and "annotations" in document)
-    folder = file.parent
     pending = annotations_by_image(document)[::-1]
     del document  # so that each image's annotations are freed as its shapes are made
     while pending:
         image, annotations = pending.pop()
-        name = image["file_name"]
-        with source.report.catching(folder / name, split):
-            entry = Entry(_find_image(source, name, file), file=file)
-            entry.size = stated_size(image.get("height"), image.get("width"))
-            entry.shapes = [shape_of(each, _label(each, names, file)) for each in annotations] if has_boxes else None
-            if image.get("mask_file"):
-                entry.mask = folder / image["mask_file"].replace("\\", "/")
+        name, found = image["file_name"], None
+        try:
+            found = _find_image(source, name, file)
+            entry = Entry(found, size=stated_size(image.get("height"), image.get("width")), file=file)
+            entry.shapes = [shape_of(each, _label(each, names)) for each in annotations] if has_boxes else None
+            entry.mask = file.parent / image["mask_file"].replace("\\", "/") if image.get("mask_file") else None
+        except READING_ERRORS as error:
+            own_split = source.splits_of(found, file)[0]
+            source.report.fault(found or file.parent / name, f"{describe(error)} Its labels are in {file}.", own_split)
+        else:
             yield entry
 
 
@@ -109,13 +111,13 @@ def _read_categories(source: Source, document: Json, split: str | None) -> dict[
     return names
 
 
-def _label(annotation: Json, names: dict[str, str], file: Path) -> str:
+def _label(annotation: Json, names: dict[str, str]) -> str:
     category = annotation.get("category_id")
     if not names:
         return UNNAMED if category is None else f"class_{_id(category)}"
     name = names.get(_id(category))
     if name is None:
-        raise InputError(f"has a box of category id {category}, which {file.name} does not list. Add the category.")
+        raise InputError(f"has a box of category id {category}, which `categories` lacks. Add the category.")
     return name
 
 

@@ -47,7 +47,8 @@ class Entry:
 @lru_cache(maxsize=4096, typed=True)
 def class_name(label: object) -> str:
     """One spelling for names that look the same."""
-    name = unicodedata.normalize("NFC", str(label)).strip() if isinstance(label, str | int) else ""
+    name = unicodedata.normalize("NFC", str(label)) if isinstance(label, str | int) else ""
+    name = " ".join(name.replace("\0", " ").split())
     if not name:
         raise ValueError(f"{label!r} is not a class name")
     return BACKGROUND if name == "__background__" else name

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from unet.data.documents import read_json
-from unet.data.problems import MALFORMED, describe_malformed
+from unet.data.problems import READING_ERRORS, describe
 from unet.data.readers import coco, funsd, layout
 from unet.data.readers.entry import UNNAMED, Shape
 from unet.data.records import MAX_BOXES_PER_IMAGE, Boxes
@@ -26,10 +26,8 @@ def read_given_boxes(path: Path | str) -> dict[str, Boxes]:
                 if name in given:
                     raise InputError(f"gives boxes for '{name}' a second time. Keep one set for each image.")
                 given[name] = _boxes(name, shapes)
-        except InputError as error:
-            raise InputError(f"{file}: {error}") from error
-        except MALFORMED as error:
-            raise InputError(f"{file}: {describe_malformed(error)}") from error
+        except READING_ERRORS as error:
+            raise InputError(f"{file}: {describe(error)}") from error
     return given
 
 

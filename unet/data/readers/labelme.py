@@ -26,7 +26,7 @@ def recognise(source: Source) -> list[Path]:
 def read(source: Source) -> Iterator[Entry]:
     def read_file(file: Path) -> Entry:
         document = read_json(file)
-        items = [item for item in document["shapes"] if item.get("shape_type") not in _WITHOUT_AREA]
+        items = [item for item in document["shapes"] if _kind(item) not in _WITHOUT_AREA]
         if len(items) < len(document["shapes"]):
             source.report.count(file, "Points and lines left out", len(document["shapes"]) - len(items))
         size = stated_size(document.get("imageHeight"), document.get("imageWidth"))
@@ -49,11 +49,15 @@ def _shapes(items: list[dict[str, Any]]) -> list[Shape]:
         shape = shapes.setdefault(place if group is None else (label, group), Shape(label))
         shape.text = " ".join(filter(None, [shape.text, text_of(item.get("text", item.get("description")))]))
         points = [(float(x), float(y)) for x, y in item["points"]]
-        if item.get("shape_type") == "mask":
+        if _kind(item) == "mask":
             shape.bitmaps = [*shape.bitmaps, _bitmap(item["mask"], points)]
         else:
-            shape.polygons = [*shape.polygons, _polygon(item.get("shape_type") or "polygon", points)]
+            shape.polygons = [*shape.polygons, _polygon(_kind(item), points)]
     return list(shapes.values())
+
+
+def _kind(item: dict[str, Any]) -> str:
+    return (item.get("shape_type") or "polygon").strip().lower()
 
 
 def _polygon(kind: str, points: list[tuple[float, float]]) -> list[float]:

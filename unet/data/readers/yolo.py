@@ -56,8 +56,10 @@ def descriptions(source: Source) -> list[tuple[Path, dict[str, Any]]]:
             if file.stem in ("data", "dataset") or file == source.path or len(files) == 1:
                 raise
             continue
-        if isinstance(document, dict) and "names" in document:
+        if isinstance(document, dict) and ("names" in document or {"train", "val"} <= document.keys()):
             found.append((file, document))
+        elif file.stem == "data" and not document:
+            raise InputError(f"{file}: is empty. Export it again, or remove it.")
     return found
 
 
@@ -89,7 +91,7 @@ def _read_names(source: Source) -> dict[int, str]:
 def _name_tables(source: Source) -> dict[Path, dict[int, str]]:
     if named := source.named_path("class_file"):
         return {named: _table(named)}
-    files = [file for file, _ in descriptions(source)] or [
+    files = [file for file, document in descriptions(source) if "names" in document] or [
         file
         for file in source.files(".names", ".labels", ".txt")
         if (file.suffix.lower() != ".txt" or file.name.lower() in _NAME_LISTS)
@@ -104,12 +106,12 @@ def _table(file: Path) -> dict[int, str]:
     try:
         is_yaml = file.suffix.lower() in (".yaml", ".yml")
         names = read_yaml(file)["names"] if is_yaml else [line for line in read_lines(file) if line]
-        if isinstance(names, str):
-            raise TypeError("the names are one text")
+        if isinstance(names, str) or not names:
+            raise TypeError("it has no such list")
         numbered = names.items() if isinstance(names, dict) else enumerate(names)
         return dict(sorted((int(number), class_name(name)) for number, name in numbered))
     except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{file}: `names` must be a list of names, or map numbers to names ({error}).") from error
+        raise InputError(f"{file}: must list the class names, in YAML under `names` ({error}).") from error
 
 
 def _shape(fields: list[str], names: dict[int, str], line: int) -> Shape:
