@@ -17,7 +17,7 @@ import gin
 from pydantic import TypeAdapter, ValidationError
 
 from unet.errors import InputError
-from unet.settings import Config
+from unet.settings import Config, Sweep
 
 SECTIONS: dict[str, Any] = {field.name: field.type for field in fields(Config) if is_dataclass(field.type)}
 MAX_CONFIG_BYTES = 1_000_000
@@ -29,8 +29,9 @@ _SYNTAX = (
 )
 # Gin has no public view of its raw bindings: {(scope, selector): {parameter: value}}.
 _BINDINGS = gin.config._CONFIG
+_SWEEP = ("", "unet.Sweep")
 
-for _section in SECTIONS.values():
+for _section in (*SECTIONS.values(), Sweep):
     gin.register(_section, module="unet")
 
 
@@ -38,8 +39,44 @@ def load_config(
     files: Sequence[str | Path] = (), params: Sequence[str] = (), data: str | Path | Sequence[str | Path] | None = None
 ) -> Config:
     """Files in order, then `params`, then `data`. The bindings stay in gin, for the user's own configurables."""
+    _bind(files, params, data)
+    if _SWEEP in _BINDINGS:
+        raise InputError(
+            f"Sweep.{next(iter(_BINDINGS[_SWEEP]))} is set, and only `unet sweep` reads it. "
+            "Run that command, or remove the Sweep lines. To train a sweep's winner, use its best.gin."
+        )
+    return _built_config()
+
+
+def load_sweep_config(files: Sequence[str | Path], params: Sequence[str], data: Sequence[str]) -> tuple[Sweep, str]:
+    """The sweep's settings, and gin text with every binding but the storage URL. References in the space stay text."""
+    _bind(files, params, data)
+    bound = _BINDINGS.setdefault(_SWEEP, {})
+    values = {name: _unevaluated(value) for name, value in bound.items()}
+    rules = typing.get_type_hints(Sweep, include_extras=True)
+    storage = values.pop("storage", None)
+    if not isinstance(storage, str | None):
+        raise InputError("Sweep.storage must be a URL in quotes, or None.")
+    sweep = Sweep(**{key: check_value(f"Sweep.{key}", values[key], rules[key]) for key in values}, storage=storage)
+    bound.pop("storage", None)
+    _drop_unused()  # such as a macro that held the URL
+    return sweep, gin.config_str(max_line_length=120)
+
+
+def load_trial_config(text: str, bindings: Mapping[str, str]) -> Config:
+    """One run's settings, from the text of `load_sweep_config` and further values as gin text."""
+    gin.clear_config()
+    _parse("the sweep's settings", text)
+    for name, value in bindings.items():
+        _parse("Sweep.space", f"{name} = {value}")
+    _refuse_unused()
+    _BINDINGS.pop(_SWEEP, None)
+    return _built_config()
+
+
+def _bind(files: Sequence[str | Path], params: Sequence[str], data: str | Path | Sequence[str | Path] | None) -> None:
     sources = [source for file in files for source in _read(Path(file).expanduser(), ())]
-    sources += [(f"--gin-param {param!r}", param.strip()) for param in params]
+    sources += [(f"--gin-param {_without_urls(param)!r}", param.strip()) for param in params]
     gin.clear_config()
     # Modules that a config imports may lie beside it or in the working directory.
     folders = {str(folder.resolve()) for folder in (Path(), *(Path(file).expanduser().parent for file in files))}
@@ -50,8 +87,31 @@ def load_config(
         paths = [str(path) for path in ([data] if isinstance(data, str | Path) else data)]
         gin.bind_parameter("unet.Data.path", paths if len(paths) > 1 else paths[0])
     _refuse_unused()
+
+
+def _built_config() -> Config:
     sections = {name: _build(section) for name, section in SECTIONS.items()}
     return Config(**sections, references=_references())
+
+
+class _Reference(str):
+    """An @reference, whose repr is its gin text, as a plain value's is."""
+
+    __repr__ = str.__str__
+
+
+def _unevaluated(value: Any) -> Any:
+    if isinstance(value, gin.config.ConfigurableReference):
+        is_macro = value.configurable.selector == "gin.macro"
+        return _unevaluated(_BINDINGS[value.config_key]["value"]) if is_macro else _Reference(repr(value))
+    if isinstance(value, dict):
+        return {key: _unevaluated(item) for key, item in value.items()}
+    return type(value)(map(_unevaluated, value)) if isinstance(value, list | tuple) else value
+
+
+def _without_urls(text: str) -> str:
+    """A storage URL holds a password, and a mistyped one holds it where no parser would look."""
+    return re.sub(r"(?i)(storage\s*=\s*|\w://).+", r"\1...", text)
 
 
 def format_config(config: Config, planned_for_device: Mapping[str, object]) -> str:
@@ -121,18 +181,18 @@ def _parse(name: str, text: str) -> None:
     try:
         gin.parse_config(io.StringIO(text + "\n"))
     except Exception as error:  # an import line runs the user's code, which can raise anything
-        raise InputError(_explain(name, text, error)) from error
+        raise InputError(_explain(name, text, error)) from (error if _without_urls(text) == text else None)
 
 
 def _explain(name: str, text: str, error: Exception) -> str:
     located = re.search(r"In bindings string line (\d+)", str(error))
     number = int(located[1]) if located else getattr(error, "lineno", None)
     lines = text.split("\n")
-    line = lines[number - 1].strip() if number and number <= len(lines) else ""
-    place = f"{name}, line {number} ({line})" if line and not name.startswith("--") else name
-    reason = str(error).partition("\n")[0]
+    line = _without_urls(lines[number - 1].strip()) if number and number <= len(lines) else ""
+    place = f"{name}, line {number} ({line})" if line and not name.startswith(("--", "Sweep.")) else name
+    reason = _without_urls(str(error).partition("\n")[0])
     setting = re.match(r"(?:\w+/)*([\w.]+)\s*=", line)
-    known = list(settings_of(Config()))
+    known = [*settings_of(Config()), *(f"Sweep.{field.name}" for field in fields(Sweep))]
     if setting and setting[1] not in known and re.search("No configurable|doesn't have a parameter", reason):
         close = difflib.get_close_matches(setting[1], known, 1)
         cure = f"Did you mean {close[0]}?" if close else "docs/settings.md lists the settings."
@@ -143,7 +203,7 @@ def _explain(name: str, text: str, error: Exception) -> str:
         return f"{place}: {reason} Check the name, and that an import line loads the module that registers it."
     if isinstance(error, SyntaxError | TokenError) and not getattr(error, "filename", None):
         return f"{place}: gin cannot read this. {_SYNTAX}"
-    return f"{place}: {type(error).__name__}: {error}"
+    return f"{place}: {type(error).__name__}: {_without_urls(str(error))}"
 
 
 @cache
@@ -208,6 +268,10 @@ def _references() -> str:
         for name, value in gin.get_bindings(section).items():
             if _is_plain(value):
                 del _BINDINGS[key][name]
+    _drop_unused()
+    return gin.config_str(max_line_length=120)
+
+
+def _drop_unused() -> None:
     while unused := [key for key, bound in _BINDINGS.items() if not bound or (key[0] and key[0] not in _used_scopes())]:
         del _BINDINGS[unused[0]]
-    return gin.config_str(max_line_length=120)

@@ -124,6 +124,24 @@ class Trainer:
 
 
 @dataclass(frozen=True)
+class Sweep:
+    """For `unet sweep` alone, so no part of a run's `Config`. docs/sweeps.md explains each."""
+
+    space: dict[str, Any] = field(default_factory=dict)
+    sampler: Literal["tpe", "random", "grid"] = "tpe"
+    seed: Whole = 0
+    trials: Count | None = None
+    hours: Positive | None = None
+    trial_hours: Positive | None = None
+    prune: bool | None = None
+    prune_from: Fraction = 0.3
+    prune_after_trials: Count = 4
+    trials_per_device: Annotated[int, Field(ge=1, le=64)] | None = None
+    study: Annotated[str, Field(min_length=1, max_length=200)] = "sweep"
+    storage: str | None = field(default=None, repr=False)  # may hold a password
+
+
+@dataclass(frozen=True)
 class Config:
     """All the settings of one run."""
 
