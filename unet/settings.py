@@ -39,6 +39,7 @@ class Data:
     group_by: str | None = None
     missing_labels: Literal["empty", "unlabelled"] | None = None
     labels_follow_exif: bool | None = None
+    crowds_are_objects: bool | None = None
     skip_bad_samples: bool = False
     zero_class: str | None = None
     valid_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2

@@ -1,6 +1,7 @@
 """Loading a dataset: read the labels, check them against the images, build the class tables, and split."""
 
 import gc
+import logging
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,17 +19,26 @@ from unet.data.records import Dataset, Problem
 from unet.errors import InputError
 from unet.settings import Data
 
+logger = logging.getLogger(__name__)
+
+MAX_PROBLEMS_LOGGED = 20
+
 
 def load_dataset(settings: Data, seed: int, splits: Collection[str] | None = None, unnamed: str = "train") -> Dataset:
     """The `splits` that exist, or all for None. Nothing of the test split is opened unless it is among them.
 
     A path without split names is all the split `unnamed`. If that is 'train', validation is held out of it.
+    Repairs and warnings are logged.
     """
     dataset, faults = inspect_dataset(settings, seed, splits, unnamed)
     if faults:
         raise DatasetError(faults)
     if splits is not None and "train" in splits and (lack := lack_for_training(dataset)):
         raise InputError(f"{settings.path}: {lack}")
+    for problem in dataset.problems[:MAX_PROBLEMS_LOGGED]:
+        logger.warning("%s: %s", problem.file, problem.message)
+    if len(dataset.problems) > MAX_PROBLEMS_LOGGED:
+        logger.warning("`unet check` lists %d more such notes.", len(dataset.problems) - MAX_PROBLEMS_LOGGED)
     return dataset
 
 
@@ -62,8 +72,8 @@ def lack_for_training(dataset: Dataset) -> str | None:
         return "has no usable images in a training split. Point --data at the folder or file to train on."
     if "valid" not in dataset.splits:
         return "has too few different images, or groups of them, to hold out one for validation. Add more."
-    if not dataset.box_classes and len(dataset.mask_classes) < 2:
-        return "has no labelled box or region, so there is nothing to learn. Label some."
+    if not dataset.box_counts("train").any() and not dataset.pixel_counts("train")[1:].any():
+        return "has no labelled box or region in its training split, so there is nothing to learn. Label some."
     return None
 
 

@@ -275,3 +275,27 @@ def test_given_boxes_come_whole_and_in_order(tmp_path):
     assert read_given_boxes(tmp_path / "pages")["p.1"].corners.tolist() == [[1, 2, 5, 4]]
     with pytest.raises(InputError, match=r"bad\.json: lacks the field 'box'"):
         read_given_boxes(w.write(tmp_path / "bad.json", {"form": [{"text": "a"}]}))
+
+
+def test_brush_masks_marked_as_crowds_are_asked_about(tmp_path):
+    rle = {"size": [24, 40], "counts": [0, 48, 912]}
+    annotations = [{"category_id": 3, "iscrowd": 1, "segmentation": rle, "attributes": {"occluded": False}}]
+    with pytest.raises(InputError, match=r"Data\.crowds_are_objects"):
+        one_coco_record(tmp_path, annotations)
+    assert one_coco_record(tmp_path, annotations, crowds_are_objects=True)[1].boxes.corners.tolist() == [[0, 0, 2, 24]]
+    assert len(one_coco_record(tmp_path, annotations, crowds_are_objects=False)[1].crowd) == 1
+
+
+def test_a_namesake_in_another_folder_is_no_substitute(tmp_path):
+    w.write(tmp_path / "annotations.json", w.coco_document(["day/1", "day/2"]))
+    for name in ("day/1.png", "night/2.png"):
+        w.write_image(tmp_path / name)
+    with pytest.raises(InputError, match=r"'day/2\.png' is missing"):
+        w.load(tmp_path)
+
+
+def test_many_folders_that_number_their_images_alike(tmp_path):
+    for clip in range(20):
+        w.write_image(tmp_path / "images" / f"clip{clip:02}" / "1.png")
+        w.write(tmp_path / "labels" / f"clip{clip:02}" / "1.txt", f"{clip} 0.5 0.5 0.5 0.5")
+    assert [record.boxes.labels[0] for record in w.records(w.load(tmp_path))] == list(range(20))

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from unet.data.documents import read_json
-from unet.data.problems import READING_ERRORS, describe, some
+from unet.data.problems import READING_ERRORS, counted, describe, some
 from unet.data.readers.entry import UNNAMED, Bitmap, Entry, Shape, class_name, stated_size, text_of
 from unet.data.readers.layout import split_named, words
 from unet.data.readers.source import Source
 from unet.errors import InputError
 
 Json = dict[str, Any]
+_YES = (1, "1", "true", "True")
 _OTHER_TASKS = {"captions", "keypoints", "panoptic", "stuff", "info"}
 
 
@@ -48,7 +49,7 @@ def annotations_by_image(document: Json) -> list[tuple[Json, list[Json]]]:
 def shape_of(annotation: Json, label: str) -> Shape:
     if "bbox" not in annotation and "segmentation" not in annotation:
         raise InputError("has an annotation with neither `bbox` nor `segmentation`. Add one, or remove it.")
-    shape = Shape(label, crowd=annotation.get("iscrowd") in (1, "1", "true", "True"))
+    shape = Shape(label, crowd=annotation.get("iscrowd") in _YES)
     if box := annotation.get("bbox"):
         left, top, width, height = map(float, box)
         shape.box = (left, top, left + width, top + height)
@@ -67,6 +68,7 @@ def _read_file(source: Source, file: Path) -> Iterator[Entry]:
     split = source.splits_of(None, file)[0]
     names = _read_categories(source, document, split)
     has_boxes = bool(document.get("annotations")) or (bool(names) and "annotations" in document)
+    _settle_crowds(document.get("annotations") or [], source.settings.crowds_are_objects)
     pending = annotations_by_image(document)[::-1]
     del document  # so that each image's annotations are freed as its shapes are made
     while pending:
@@ -82,6 +84,21 @@ def _read_file(source: Source, file: Path) -> Iterator[Entry]:
             source.report.fault(found or file.parent / name, f"{describe(error)} Its labels are in {file}.", own_split)
         else:
             yield entry
+
+
+def _settle_crowds(annotations: list[Json], are_objects: bool | None) -> None:
+    """Some tools set `iscrowd` on every RLE. CVAT, known by its `occluded` attribute, may do so for brush masks."""
+    crowds = [each for each in annotations if each.get("iscrowd") in _YES]
+    is_doubtful = len(crowds) == len(annotations) > 1 or any(
+        isinstance(each.get("segmentation"), dict) and "occluded" in (each.get("attributes") or ()) for each in crowds
+    )
+    if are_objects is None and is_doubtful:
+        raise InputError(
+            f"marks {counted(len(crowds), 'annotation')} as `iscrowd`, as some tools do for all brush masks. "
+            "Set Data.crowds_are_objects = True to learn them, or False if they are regions to ignore."
+        )
+    for annotation in crowds if are_objects else ():
+        annotation["iscrowd"] = 0
 
 
 def _find_image(source: Source, name: str, file: Path) -> Path:

@@ -11,6 +11,8 @@ from unet.data.problems import some
 from unet.data.readers.layout import is_image_folder
 from unet.errors import InputError
 
+_FEW = 16
+
 
 def plain(name: str) -> str:
     """A name as Windows and macOS compare it."""
@@ -29,13 +31,15 @@ class ImageIndex:
     def __init__(self, split_of_folder: Callable[[Path], str | None]) -> None:
         self._by_stem: dict[str, list[Path]] = defaultdict(list)
         self._by_path: dict[str, Path] = {}
+        self._namesakes: dict[str, dict[str, list[Path]]] = {}  # by stem, then by each folder name in the path
         self._split_of_folder = split_of_folder
 
     def add(self, images: Iterable[Path]) -> None:
         for image in images:
             if str(image) not in self._by_path:
                 self._by_path[str(image)] = image
-                self._by_stem[image_stem(image.name)].append(image)
+                self._by_stem[stem := image_stem(image.name)].append(image)
+                self._namesakes.pop(stem, None)
 
     def all(self) -> list[Path]:
         return list(self._by_path.values())
@@ -54,6 +58,11 @@ class ImageIndex:
         """The image of that stem whose folders best match those in `name`, and then the folder `near`."""
         *folders, file = name.split("/")
         candidates = self._by_stem.get(image_stem(file), [])
+        if len(candidates) > _FEW:
+            candidates = self._sharing_a_folder(image_stem(file), [*folders, *near.parts])
+        if folders and candidates and (place := near.joinpath(*folders)).is_dir():  # so not another machine's path
+            inside = os.path.normpath(place)
+            candidates = [each for each in candidates if each.is_relative_to(inside)]
         if split := self._split_of_folder(near):  # splits often number their images alike
             candidates = [each for each in candidates if self._split_of_folder(each.parent) in (split, None)]
         if len(candidates) <= 1:
@@ -64,6 +73,15 @@ class ImageIndex:
         if len(best) > 1:
             raise InputError(f"'{name}' could be any of {some(best)}. Remove the copies, or set Data.images_dir.")
         return best[0]
+
+    def _sharing_a_folder(self, stem: str, folders: list[str]) -> list[Path]:
+        """With a 0001.jpg in each of a thousand folders, only those in the most telling folder are worth comparing."""
+        if stem not in self._namesakes:
+            self._namesakes[stem] = defaultdict(list)
+            for image in self._by_stem[stem]:
+                for folder in set(image.parts[:-1]):
+                    self._namesakes[stem][folder].append(image)
+        return min(filter(None, map(self._namesakes[stem].get, folders)), key=len, default=self._by_stem[stem])
 
 
 def _shared_start(first: Sequence[str], second: Sequence[str]) -> int:

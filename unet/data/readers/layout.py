@@ -11,7 +11,7 @@ from unet.errors import InputError
 SPLITS = ("train", "valid", "test")
 
 _SPLIT_WORD = re.compile(
-    r"(?:(?P<train>train(?:ing|val)?)|(?P<valid>val(?:id(?:ation)?)?)|(?P<test>test(?:ing)?))(?:set|data|annot|s)?"
+    r"(?:(?P<train>train(?:ing|val)?)|(?P<valid>val(?:id(?:ation)?)?)|(?P<test>test(?:ing)?))(?:set|data|annot)?"
 )
 _IMAGE_WORDS = {"images", "image", "imgs", "img", "jpegimages", "pngimages", "photos", "scans"}
 _LABEL_WORDS = {"annotations", "annotation", "ann", "anns", "labels", "label"}
