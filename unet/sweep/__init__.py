@@ -1,0 +1,1 @@
+"""Hyperparameter sweeps. `search.run_sweep` is the way in."""

@@ -1,0 +1,118 @@
+"""A sweep's folder. Several workers may share one, so nothing claims it whole."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from unet.errors import InputError
+from unet.files import write_text
+from unet.sweep.records import FORMAT_VERSION, STORAGE_VARIABLE
+
+# What a start that failed or was killed can leave before the folder becomes a sweep.
+_LEFTOVERS = (".locks", "demo-data", ".demo-data", "study.journal", ".study.journal", "sweep.json.partial")
+
+
+@dataclass(frozen=True)
+class SweepFolder:
+    path: Path
+
+    @property
+    def config(self) -> Path:
+        return self.path / "sweep.gin"
+
+    @property
+    def journal(self) -> Path:
+        return self.path / "study.journal"
+
+    @property
+    def demo(self) -> Path:
+        return self.path / "demo-data"
+
+    @property
+    def cache(self) -> Path:
+        return self.path / ".cache"
+
+    def trial(self, number: int) -> Path:
+        return self.path / "trials" / f"{number:04}"
+
+    def last_trial(self) -> int:
+        """The highest number that has a folder here, or -1."""
+        return max((int(path.name) for path in self.path.glob("trials/*") if path.name.isdecimal()), default=-1)
+
+    def prepare(self, resume: bool) -> None:
+        try:
+            self._refuse_if_used(resume)
+            (self.path / ".locks").mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot use {self.path}: {error.strerror}. Choose another --run-dir.") from error
+
+    def remove_if_unused(self) -> None:
+        """After a refused start."""
+        if self.path.is_dir() and not self._contents():
+            shutil.rmtree(self.path, ignore_errors=True)
+
+    def storage_url(self, bound: str | None) -> str | None:
+        """Sweep.storage, or else the variable. A sweep stays with the kind of storage that it began in."""
+        saved, url = self._description(), bound or os.environ.get(STORAGE_VARIABLE)
+        if saved and not saved["database"]:
+            if bound:
+                raise InputError(f"{self.path} keeps its study in a file. Unset Sweep.storage, or start a new sweep.")
+            return None
+        if saved and not url:
+            raise InputError(
+                f"{self.path} keeps its study in {saved['database']}, and the URL is never saved. "
+                f"Give it again, as Sweep.storage or in {STORAGE_VARIABLE}."
+            )
+        return url
+
+    def save(self, config_text: str, database: str | None) -> None:
+        with self.writing():
+            description = {"format_version": FORMAT_VERSION, "database": database}
+            write_text(self.path / "sweep.json", json.dumps(description, indent=1) + "\n")
+            write_text(self.config, config_text)
+            (self.path / "trials").mkdir(exist_ok=True)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        with FileLock(self.path / ".locks" / "folder"):
+            yield
+
+    def hold(self, number: int) -> BaseFileLock | None:
+        """The lock on a trial, unless a live worker has it. The system frees it when that worker dies."""
+        lock = FileLock(self.path / ".locks" / str(number), blocking=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            return None
+        return lock
+
+    def _contents(self) -> list[str]:
+        return [entry.name for entry in self.path.iterdir() if not entry.name.startswith(_LEFTOVERS)]
+
+    def _description(self) -> dict[str, Any] | None:
+        path = self.path / "sweep.json"
+        if not path.exists():
+            return None
+        try:
+            saved = json.loads(path.read_bytes())
+            if saved["format_version"] > FORMAT_VERSION:
+                raise InputError(f"{self.path} is from a later release of joint-unet. Upgrade to continue it.")
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path} was not written by unet sweep. Choose a new or empty --run-dir.") from error
+        return saved
+
+    def _refuse_if_used(self, resume: bool) -> None:
+        is_sweep = self._description() is not None
+        if is_sweep and not resume:
+            raise InputError(
+                f"{self.path} already holds a sweep. Add --resume to continue or join it, or choose another --run-dir."
+            )
+        if not is_sweep and self.path.exists() and self._contents():
+            raise InputError(f"{self.path} holds files that are not a sweep's. Choose a new or empty --run-dir.")

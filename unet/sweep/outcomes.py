@@ -1,0 +1,57 @@
+"""Sums up a trial's run folder, and keeps the verdict there so that no kill can lose it."""
+
+import json
+import math
+from dataclasses import asdict
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from unet.files import write_text
+from unet.sweep.records import Outcome, State
+
+MEASURES = ("precision", "images_per_second", "peak_memory_gib", "skipped_steps", "seconds")
+_OUTCOME = TypeAdapter(Outcome)
+
+
+def read_metrics(folder: Path) -> dict[str, Any]:
+    path = folder / "metrics.json"
+    return json.loads(path.read_bytes()) if path.exists() else {}
+
+
+def metric_name(monitor: str) -> str:
+    return "valid_loss" if monitor == "loss" else monitor
+
+
+def sum_up(metrics: dict[str, Any], monitor: str, state: State, reason: str = "", epochs: int = 0) -> Outcome:
+    """`metrics` is as in metrics.json. Only a trial that knows its planned `epochs` gets a curve."""
+    name, best = metric_name(monitor), metrics.get("best") or {}
+    value = best.get(name)
+    if state != "failed" and not (value is not None and math.isfinite(value)):
+        state, reason, value = "failed", f"It gave no finite {name}.", None
+    recoveries = metrics.get("recoveries", [])
+    # A smaller validation batch changes neither the model nor its score.
+    if state == "complete" and any(each.keys() & {"precision", "micro_batch"} for each in recoveries):
+        state = "recovered"
+    history = metrics.get("history", []) if epochs else []
+    bests = accumulate((entry[name] for entry in history), min if monitor == "loss" else max)
+    return Outcome(
+        state,
+        " ".join([reason, *(f"{each['cause']}; {each['action']}." for each in recoveries)]).strip(),
+        value,
+        best,
+        {measure: metrics[measure] for measure in MEASURES if measure in metrics},
+        [(entry["epoch"] / epochs, so_far) for entry, so_far in zip(history, bests, strict=True)],
+    )
+
+
+def write_outcome(folder: Path, outcome: Outcome) -> None:
+    folder.mkdir(exist_ok=True)
+    write_text(folder / "trial.json", json.dumps(asdict(outcome), indent=1) + "\n")
+
+
+def read_outcome(folder: Path) -> Outcome | None:
+    path = folder / "trial.json"
+    return _OUTCOME.validate_json(path.read_bytes()) if path.exists() else None

@@ -1,0 +1,134 @@
+"""Child processes that start quickly and never outlive the sweep, however it ends.
+
+On Linux they are forked from a server that has imported torch once and never touches CUDA.
+"""
+
+import atexit
+import faulthandler
+import gc
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from importlib import import_module
+from multiprocessing import connection, resource_tracker
+from pathlib import Path
+from typing import Any
+
+from unet.sweep.records import STORAGE_VARIABLE
+
+_WORK_MODULE = "unet.sweep.trial"
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def start_server() -> str:
+    """Returns the start method at once. The server does its imports meanwhile."""
+    if sys.platform != "linux":
+        return "spawn"
+    from multiprocessing import forkserver
+
+    forkserver.set_forkserver_preload([_WORK_MODULE])
+    resource_tracker.ensure_running()  # starting it would clear the mask
+    # The server inherits the mask, so a signal to the whole group leaves it there to report on the trials.
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+    try:
+        forkserver.ensure_running()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
+    atexit.unregister(_end_server)
+    atexit.register(_end_server, forkserver._forkserver._forkserver_pid)  # type: ignore[attr-defined]
+    return "forkserver"
+
+
+def _end_server(pid: int) -> None:
+    """By itself it would linger, to finish its imports or to unload torch."""
+    with suppress(ChildProcessError):
+        if os.waitpid(pid, os.WNOHANG) == (0, 0):
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+
+
+class Child:
+    """Runs `function(argument, link)` from the work module, which this process never imports."""
+
+    def __init__(self, method: str, function: str, argument: object, output: Path | None = None) -> None:
+        context: Any = multiprocessing.get_context(method)
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_enter, args=(function, argument, theirs, output))
+        self._process.start()
+        theirs.close()
+
+    @property
+    def ended(self) -> bool:
+        return self._process.exitcode is not None
+
+    def cause_of_end(self) -> str:
+        code = self._process.exitcode
+        if code >= 0:
+            return f"Its process exited with status {code}."
+        hint = " The machine may have run out of memory." if code == -9 else ""
+        return f"Its process was ended by signal {-code} ({signal.strsignal(-code)}).{hint}"
+
+    def messages(self) -> Iterator[Any]:
+        try:
+            while not self._pipe.closed and self._pipe.poll():
+                yield self._pipe.recv()
+        except (EOFError, OSError):
+            self._pipe.close()
+
+    def answer(self, message: object) -> None:
+        with suppress(OSError):
+            self._pipe.send(message)
+
+    def ask_to_stop(self) -> None:
+        self._pipe.close()  # it may be waiting for an answer
+        self._process.terminate()
+
+    def kill(self) -> None:
+        """With everything that it started. Also the way to clear up after one that has ended."""
+        if sys.platform != "win32":
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.kill()
+        self._process.join()
+        self._pipe.close()
+
+    @staticmethod
+    def wait_for_any(children: Collection["Child"], seconds: float) -> None:
+        pipes = [child._pipe for child in children if not child._pipe.closed]
+        if children:
+            connection.wait([*pipes, *(child._process.sentinel for child in children)], seconds)
+        else:
+            time.sleep(seconds)
+
+
+def _enter(function: str, argument: object, link: connection.Connection, output: Path | None) -> None:
+    gc.freeze()  # collecting the server's objects would copy their pages
+    if sys.platform == "win32":
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    else:
+        os.setsid()  # its own group: the sweep alone hears Ctrl-C, and can end the group whole
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    if sys.platform == "linux":
+        multiprocessing.set_start_method("fork", force=True)  # for loader workers, which would inherit ours
+    os.environ.pop(STORAGE_VARIABLE, None)
+    if output:
+        with output.open("ab") as file:
+            for stream in (1, 2):
+                os.dup2(file.fileno(), stream)
+        faulthandler.enable(2)
+    getattr(import_module(_WORK_MODULE), function)(argument, link)
+
+
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    if sys.platform != "win32":
+        os.killpg(0, signal.SIGKILL)
+    os._exit(1)

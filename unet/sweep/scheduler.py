@@ -1,0 +1,176 @@
+"""The sweep's loop: it keeps every slot busy, answers the trials, and records how they end."""
+
+import logging
+import math
+import signal
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from unet.errors import InputError, RunError, StoppedError
+from unet.sweep.brief import Brief
+from unet.sweep.claims import Claim, Claims
+from unet.sweep.folder import SweepFolder
+from unet.sweep.outcomes import read_metrics, read_outcome, sum_up
+from unet.sweep.processes import Child
+from unet.sweep.progress import Progress
+from unet.sweep.records import DataChanged, Outcome, Slot, Trial, Validation
+from unet.sweep.sampling import should_prune
+from unet.sweep.storage import StorageError
+from unet.training.signals import StopRequest
+
+logger = logging.getLogger(__name__)
+
+LOOK_SECONDS = 2  # between looks at the study, when nothing has happened here
+SAVING_SECONDS = 15  # for trials to save when the sweep is stopped
+OUTAGE_SECONDS = 1800
+MAX_LIKE_FAILURES = 10
+
+
+@dataclass
+class _Running:
+    claim: Claim
+    slot: Slot
+    child: Child
+    started: float = field(default_factory=time.monotonic)
+    latest: Validation | None = None
+    killed_because: str = ""
+
+
+@dataclass
+class Scheduler:
+    brief: Brief
+    folder: SweepFolder
+    claims: Claims
+    free_slots: list[Slot]
+    launch: Callable[[Trial, Slot], Child]
+    progress: Progress
+    on_change: Callable[[Sequence[Trial]], None]
+    _running: dict[int, _Running] = field(default_factory=dict)
+    _stop: StopRequest = field(default_factory=StopRequest)
+    _failures: deque[str] = field(default_factory=lambda: deque(maxlen=MAX_LIKE_FAILURES))
+    _outage_began: float | None = None
+
+    def run(self) -> None:
+        """Returns when the budget is spent and no worker has a trial left, as one that dies leaves work behind."""
+        with self._stop:
+            try:
+                while not self._stop.signal_number and self._look():
+                    self._listen(LOOK_SECONDS)
+            finally:
+                self._stop_trials()
+        if number := self._stop.signal_number:
+            raise StoppedError(f"Stopped by {signal.Signals(number).name}.", number)
+
+    def _look(self) -> bool:
+        """Whether there is more to do. Trials go on training while the storage is away."""
+        try:
+            self.claims.refresh()
+            ended = self._tend_running()
+            started = self._fill_slots()
+        except StorageError as error:
+            if self._outage_began is None:
+                self._outage_began = time.monotonic()
+                logger.warning("%s. Trials go on, and it is tried for %d minutes.", error, OUTAGE_SECONDS // 60)
+            if time.monotonic() - self._outage_began > OUTAGE_SECONDS:
+                raise
+            time.sleep(0.5)  # an ended trial cuts every wait short
+            return True
+        self._outage_began = None
+        self.progress.show(self.claims.trials, {number: each.latest for number, each in self._running.items()})
+        if ended or started:
+            self.on_change(self.claims.trials)
+        return bool(self._running or self.claims.unfinished() or self.claims.within_budget())
+
+    def _tend_running(self) -> bool:
+        count, limit = len(self._running), self.brief.sweep.trial_hours or math.inf
+        for number, running in list(self._running.items()):
+            if not self.claims.still_owns(running.claim):
+                logger.warning("Another worker has taken trial %d over, so it stops here.", number)
+                running.claim.lock.release()
+                self._forget(number)
+                continue
+            if not running.child.ended and time.monotonic() - running.started > 3600 * limit:
+                running.killed_because = f"It ran for longer than Sweep.trial_hours = {limit:g}."
+                running.child.kill()
+            if running.child.ended and not self._stop.signal_number:  # one signal may have reached every process
+                self._conclude(running)
+            else:
+                self.claims.beat(running.claim)
+        if ended := len(self._running) < count:
+            self.claims.refresh()
+        return ended
+
+    def _fill_slots(self) -> bool:
+        count = len(self._running)
+        while self.free_slots and not self._stop.signal_number and (claim := self.claims.take(self._running)):
+            trial = claim.trial
+            if outcome := read_outcome(self.folder.trial(trial.number)):  # it ended just before a kill
+                self._record(claim, outcome)
+                self.claims.refresh()
+                continue
+            slot = self.free_slots.pop(0)
+            self.progress.started(trial, slot)
+            self._running[trial.number] = _Running(claim, slot, self.launch(trial, slot))
+        return len(self._running) > count
+
+    def _listen(self, seconds: float) -> None:
+        """Until a trial ends, a signal comes or the time is up."""
+        deadline = time.monotonic() + seconds
+        while not self._stop.signal_number and time.monotonic() < deadline:
+            Child.wait_for_any([running.child for running in self._running.values()], 0.2)
+            for running in self._running.values():
+                self._answer(running)
+            if any(running.child.ended for running in self._running.values()):
+                return
+
+    def _answer(self, running: _Running) -> None:
+        for message in running.child.messages():
+            if isinstance(message, DataChanged):
+                raise InputError(
+                    "The images or labels have changed since the sweep began, so later trials could not be compared "
+                    "with earlier ones. Put the data back and add --resume, or start a new sweep."
+                )
+            running.latest = message
+            running.child.answer(should_prune(self.brief, message, self.claims.trials))
+
+    def _conclude(self, running: _Running) -> None:
+        self._answer(running)
+        number = running.claim.trial.number
+        folder = self.folder.trial(number)
+        cause = running.killed_because or running.child.cause_of_end()
+        outcome = read_outcome(folder) or sum_up(read_metrics(folder), self.brief.monitor, "failed", cause)
+        self._record(running.claim, outcome)
+        self._forget(number)
+        self._failures.append(outcome.reason.replace(str(folder), "...") if outcome.state == "failed" else "")
+        # A fault that no value causes, such as a full disk, would use up the night. A grid's cells fail in rows.
+        alike = self._failures.count(self._failures[0]) == MAX_LIKE_FAILURES
+        if alike and self._failures[0] and self.brief.sweep.sampler != "grid":
+            raise RunError(f"{MAX_LIKE_FAILURES} trials in a row failed alike, so the sweep stops: {outcome.reason}")
+
+    def _record(self, claim: Claim, outcome: Outcome) -> None:
+        self.claims.settle(claim, outcome)
+        self.progress.ended(claim.trial, outcome, self.claims.trials)
+
+    def _forget(self, number: int) -> None:
+        running = self._running.pop(number)
+        running.child.kill()
+        self.free_slots.append(running.slot)
+
+    def _stop_trials(self) -> None:
+        children = [running.child for running in self._running.values()]
+        try:
+            for child in children:
+                child.ask_to_stop()
+            deadline = time.monotonic() + SAVING_SECONDS
+            while (alive := [child for child in children if not child.ended]) and time.monotonic() < deadline:
+                Child.wait_for_any(alive, 0.2)
+        finally:
+            for child in children:
+                child.kill()
+        with suppress(StorageError):  # the trials' folders tell the next start the same
+            for number, running in self._running.items():
+                self.claims.settle(running.claim, read_outcome(self.folder.trial(number)))
+            self.claims.refresh()

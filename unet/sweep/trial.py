@@ -1,0 +1,143 @@
+"""What runs in a trial's own process."""
+
+import logging
+import shutil
+import signal
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
+from multiprocessing.connection import Connection
+
+import cv2
+import timm
+import torch
+
+from unet.config import format_config, load_config, load_trial_config
+from unet.data.loader import plan_workers
+from unet.devices import available_devices, is_out_of_memory, pick_device
+from unet.errors import InputError, StoppedError, UnetError
+from unet.experiment import run_experiment
+from unet.reporting.logs import console_logging
+from unet.settings import Config, Precision
+from unet.sweep.fairness import split_fingerprint
+from unet.sweep.outcomes import metric_name, read_metrics, sum_up, write_outcome
+from unet.sweep.records import DataChanged, Job, Outcome, State, Validation
+from unet.training.checkpoints import read_checkpoint
+from unet.training.history import Entry
+from unet.training.precision import plan_precision
+from unet.training.run_folder import RunFolder
+
+logger = logging.getLogger(__name__)
+
+_ANSWER_SECONDS = 5  # a later answer is read at the next validation
+
+
+def survey(request: tuple[str | None, Collection[Precision], Collection[str]], link: Connection) -> None:
+    """Sends the devices to use with their memory, or what is wrong with the settings that only torch can judge."""
+    name, precisions, encoders = request
+    try:
+        first = pick_device(name)
+        devices = [first] if ":" in (name or "") else [each for each in available_devices() if each.type == first.type]
+        for precision in precisions:
+            plan_precision(precision, first)
+        for encoder in encoders:
+            if not timm.is_model(encoder):
+                raise InputError(f"UNet.encoder = {encoder!r} is not a timm model. See timm.list_models().")
+        link.send({str(device): _memory_gib(device) for device in devices})
+    except Exception as error:
+        link.send(error if isinstance(error, InputError) else f"{type(error).__name__}: {error}")
+
+
+def _memory_gib(device: torch.device) -> float:
+    return torch.cuda.get_device_properties(device).total_memory / 2**30 if device.type == "cuda" else 0.0
+
+
+def run(job: Job, link: Connection) -> None:
+    """Leaves trial.json, unless it is stopped from outside."""
+    torch.set_num_threads(min(torch.get_num_threads(), job.slot.cores))
+    cv2.setNumThreads(min(cv2.getNumThreads(), job.slot.cores))
+    with console_logging(job.log_level):
+        try:
+            write_outcome(job.folder, _Trial(job, link).run())
+        except StoppedError:
+            logger.info("The trial was stopped.")
+        except _OtherDataError:
+            shutil.rmtree(job.folder)  # it must start afresh once the data is back
+            link.send(DataChanged())
+
+
+class _OtherDataError(Exception):
+    pass
+
+
+class _Trial:
+    def __init__(self, job: Job, link: Connection) -> None:
+        self._job, self._link, self._folder = job, link, RunFolder(job.folder)
+        self._asked = Config()
+        self._epochs = 0
+        self._pruned_after = 0
+
+    def run(self) -> Outcome:
+        earlier = read_metrics(self._job.folder)  # a run that is resumed at its very end measures no speed
+        state, reason = self._train()
+        metrics = earlier | read_metrics(self._job.folder)
+        outcome = sum_up(metrics, self._asked.trainer.monitor, state, reason, self._epochs)
+        measures = outcome.measures | {"side_by_side": self._job.slot.neighbours}
+        if state != "complete":
+            return replace(outcome, measures=measures)
+        level = self._asked.precision.opt_level
+        if (
+            outcome.state == "complete"
+            and "Precision.opt_level" in self._job.values
+            and level not in metrics["precision"]
+        ):
+            outcome = replace(outcome, reason=f"This device has no fast half precision, so {level} ran in float32.")
+        return replace(outcome, measures=measures, config=self._config_to_repeat())
+
+    def _train(self) -> tuple[State, str]:
+        try:
+            self._asked = load_trial_config(self._job.text, self._job.values)
+            if self._asked.data.path is None:
+                shutil.copytree(self._job.demo, self._folder.demo, dirs_exist_ok=True)
+            run_experiment(self._placed(), self._job.folder, resume=True, on_validation=self._report)
+        except StoppedError:
+            if not self._pruned_after:
+                raise
+            return "pruned", f"Behind the median after epoch {self._pruned_after} of {self._epochs}."
+        except _OtherDataError:
+            raise
+        except Exception as error:
+            logger.error("%s", error, exc_info=not isinstance(error, UnetError))
+            kind = "Out of memory" if is_out_of_memory(error) else type(error).__name__
+            reason = str(error) if isinstance(error, UnetError) else f"{kind}: {error}"
+            return "failed", reason.partition("\n")[0]
+        return "complete", ""
+
+    def _placed(self) -> Config:
+        config, slot, cache = self._asked, self._job.slot, self._job.cache
+        workers = plan_workers(slot.device, slot.on_machine) if config.data.workers is None else config.data.workers
+        data = replace(config.data, workers=workers, cache_dir=config.data.cache_dir or (cache and str(cache)))
+        return replace(config, data=data, experiment=replace(config.experiment, device=slot.device))
+
+    def _config_to_repeat(self) -> str:
+        """The run's resolved settings, without its place in the sweep."""
+        asked, ran = self._asked, load_config([self._folder.config])
+        data = replace(ran.data, workers=asked.data.workers, cache_dir=asked.data.cache_dir)
+        experiment = replace(ran.experiment, device=asked.experiment.device)
+        return format_config(replace(ran, data=data, experiment=experiment), {})
+
+    def _report(self, entry: Entry) -> None:
+        if not self._epochs:
+            description = read_checkpoint(self._folder.best)
+            if split_fingerprint(description["digests"]) != self._job.fingerprint:
+                raise _OtherDataError
+            self._epochs = description["settings"]["Trainer.epochs"]
+        best = read_metrics(self._job.folder)["best"][metric_name(self._asked.trainer.monitor)]
+        with suppress(EOFError, OSError):  # the sweep is stopping
+            self._link.send(Validation(int(entry["epoch"]), self._epochs, best))
+            seconds = _ANSWER_SECONDS
+            while self._link.poll(seconds):
+                seconds = 0
+                if self._link.recv():
+                    self._pruned_after = int(entry["epoch"])
+                    signal.raise_signal(signal.SIGTERM)  # the trainer then saves, so the run can be continued
