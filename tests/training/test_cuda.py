@@ -67,7 +67,7 @@ def test_real_lack_of_memory_while_the_graph_is_in_use(invoices, tmp_path, monke
         if index == 3:
             guard.step.free_memory()  # or the graph would keep what it has
             total = torch.cuda.get_device_properties(0).total_memory
-            torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 0.9 * 2**30) / total)
+            torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 2.2 * 2**30) / total)
         run(guard, index, rate)
         graphed.append(guard.step.graphed)
 

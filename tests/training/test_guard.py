@@ -102,7 +102,7 @@ def test_gradients_that_stay_non_finite_stop_the_run(train, monkeypatch, tmp_pat
     with pytest.raises(RunError, match="4 of the last 4 steps had non-finite gradients"):
         train("Trainer.epochs = 50")
     assert not (tmp_path / "best.pt").exists()
-    with pytest.warns(UserWarning, match="SqrtBackward"):
+    with pytest.warns(UserWarning, match=r"(?s)Error detected in.*sqrt\(\)"):
         assert "returned nan" in str(CliRunner().invoke(main, ["replay", str(tmp_path)]).exception)
 
 

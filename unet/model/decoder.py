@@ -1,7 +1,6 @@
 """The bottom and the rising half of the U."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unet.model.layers import conv_block
@@ -41,10 +40,15 @@ class Decoder(nn.Module):
     def forward(self, skips: dict[int, Tensor]) -> dict[int, Tensor]:
         features = {32: self.context(skips[32])}
         for stride, level in zip(self.strides, self.levels, strict=True):
-            coarse = features[2 * stride]
-            with torch.autocast(coarse.device.type, enabled=False):  # autocast would upsample in fp32
-                inputs = F.interpolate(coarse, scale_factor=2.0)
+            inputs = _doubled(features[2 * stride])
             if stride in skips:
                 inputs = torch.cat([inputs, skips[stride].to(inputs.dtype)], 1)
             features[stride] = level(inputs)
         return features
+
+
+def _doubled(features: Tensor) -> Tensor:
+    """Nearest upsampling. Autocast would run `interpolate` in fp32, and its compiled backward pass is slow."""
+    count, channels, height, width = features.shape
+    repeated = features.permute(0, 2, 3, 1)[:, :, None, :, None].expand(-1, -1, 2, -1, 2, -1)
+    return repeated.reshape(count, 2 * height, 2 * width, channels).permute(0, 3, 1, 2)

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from unet.data.canvas import DETAIL_WINDOW
 from unet.data.colour import jitter_colours
 from unet.model.box_classifier import POOLED_STRIDES, BoxClassifier
 from unet.model.box_finder import BoxFinder, FinderOutputs
@@ -13,8 +14,6 @@ from unet.model.decoder import Decoder
 from unet.model.encoder import Encoder
 from unet.model.mask_head import MaskHead
 from unet.model.spec import ModelSpec
-
-_DETAIL_WINDOW = 31
 
 
 class Outputs(NamedTuple):
@@ -78,6 +77,6 @@ class JointUNet(nn.Module):
 
 
 def _local_mean(images: Tensor) -> Tensor:
-    margin = _DETAIL_WINDOW // 2
-    rows = F.avg_pool2d(images, (1, _DETAIL_WINDOW), 1, (0, margin), count_include_pad=False)
-    return F.avg_pool2d(rows, (_DETAIL_WINDOW, 1), 1, (margin, 0), count_include_pad=False)
+    margin = DETAIL_WINDOW // 2
+    rows = F.avg_pool2d(images, (1, DETAIL_WINDOW), 1, (0, margin), count_include_pad=False)
+    return F.avg_pool2d(rows, (DETAIL_WINDOW, 1), 1, (margin, 0), count_include_pad=False)

@@ -14,6 +14,10 @@ class CudaGraphs:
         self._stream = torch.cuda.Stream()
         self._pool = torch.cuda.graph_pool_handle()
 
+    def forget(self) -> None:
+        """Call once every graph is dropped: their pool has gone with them."""
+        self._pool = torch.cuda.graph_pool_handle()
+
     def capture(
         self,
         function: Callable[..., None],

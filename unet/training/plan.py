@@ -73,9 +73,9 @@ def plan_schedule(
 ) -> Schedule:
     trainer = config.trainer
     if device == "cuda":
-        steps = min(max(150 * steps_per_epoch, 1500), max(6000, 30 * steps_per_epoch))
+        steps = min(max(100 * steps_per_epoch, 1500), max(4000, 30 * steps_per_epoch))
     else:
-        steps = max(500, 20 * steps_per_epoch)
+        steps = max(300, 15 * steps_per_epoch)
     epochs = trainer.epochs or math.ceil(steps / steps_per_epoch)
     # Validation should take a tenth of the time. Its cost is counted in training samples.
     cost = (2.5 if device == "cuda" else 0.6) * _canvases(valid, plan.preprocessing)

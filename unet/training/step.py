@@ -116,9 +116,9 @@ class TrainingStep:
         self._accumulators.clear()
         self._updater = None
         gc.collect()
-        if self.device.type == "cuda":
-            torch.cuda.empty_cache()
-            self._graphs = self._graphs and CudaGraphs()
+        torch.cuda.empty_cache()
+        if self._graphs:
+            self._graphs.forget()
 
     def average_state(self) -> dict[str, Tensor]:
         return _on_cpu(dict(self.weights.average.state_dict()))
