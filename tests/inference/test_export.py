@@ -91,7 +91,9 @@ def test_the_check_catches_a_graph_that_differs(folder, parameter, place):
 
 def test_a_tiled_16_bit_model_without_a_classifier_exports(tmp_path):
     preprocessing = Preprocessing((64, 96), None, channels=1, bits=16, intensity_range=(900, 3000), detail_gain=40)
-    run = write_checkpoint(tmp_path, random_model(preprocessing=preprocessing, box_classes=(), category_ids=()))
+    encoder = "tf_mobilenetv3_small_minimal_100"  # pads by the input's size
+    model = random_model(encoder=encoder, preprocessing=preprocessing, box_classes=(), category_ids=())
+    run = write_checkpoint(tmp_path, model)
     result = export(run, tmp_path / "new/scan.onnx")
     assert result.exit_code == 0, result.output
     graph = onnx.load(tmp_path / "new/scan.onnx").graph

@@ -12,7 +12,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from timm.layers import padding
 
+from unet.data.preprocessing import CANVAS_MULTIPLE
 from unet.errors import InputError
 from unet.files import atomic_file
 from unet.inference.graph import Graph, input_names, output_names
@@ -41,7 +43,7 @@ def _trace(trained: Trained) -> Any:
     height, width = spec.preprocessing.canvas
     example = feed(probe(spec, (height + 37, width + 70), boxes=5), spec)
     shapes = {"image": {0: "height", 1: "width"}, "boxes": {0: "given"}, "text": {0: "given"}}
-    with _quiet():
+    with _quiet(), _constant_same_padding():
         program = torch.onnx.export(
             Graph(trained.model).eval(),
             tuple(torch.from_numpy(np.array(array)) for array in example.values()),
@@ -83,6 +85,22 @@ def _describe(exported: Any, trained: Trained) -> None:
             sides[1].dim_param, sides[2].dim_param = "height", "width"
         else:
             sides[0].dim_param = output.name.partition("_")[0]
+
+
+@contextmanager
+def _constant_same_padding() -> Iterator[None]:
+    """timm's tf_ encoders work out their padding from the size, which keeps the exporter busy without end.
+
+    Our sizes are multiples of every stride, so the padding is the same for all of them.
+    """
+    by_size = padding.get_same_padding
+    padding.get_same_padding = lambda x, kernel_size, stride, dilation: by_size(
+        CANVAS_MULTIPLE, kernel_size, stride, dilation
+    )
+    try:
+        yield
+    finally:
+        padding.get_same_padding = by_size
 
 
 @contextmanager
