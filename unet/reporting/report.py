@@ -70,11 +70,11 @@ def _table(table: Table) -> str:
 def _matrix(kind: str, confusion: Confusion) -> str:
     counts, names = confusion.counts, [escape(name) for name in confusion.classes]
     unit, title = ("pixels", "mask classes") if kind == "masks" else ("boxes", "given boxes")
-    columns = np.flatnonzero(counts.sum(0) + counts.sum(1))
-    header = "".join(f"<th><span>{names[column]}</span></th>" for column in columns)
+    used = np.flatnonzero(counts.sum(0) + counts.sum(1))
+    header = "".join(f"<th><span>{names[column]}</span></th>" for column in used)
     rows = [
-        f"<tr><th>{names[row]}</th>" + "".join(_share(counts[row, c], counts[row].sum(), unit) for c in columns)
-        for row in np.flatnonzero(counts.sum(1))
+        f"<tr><th>{names[row]}</th>" + "".join(_share(counts[row, c], counts[row].sum(), unit) for c in used)
+        for row in used
     ]
     return (
         f"<h2>Confusion of {title}</h2><p>Each row is a true class, and shows the percentage of its {unit} "
@@ -110,10 +110,10 @@ def _disputes(review: Review) -> Iterable[str]:
     if not disputes:
         yield _paragraph("The model confidently contradicts no label.")
         return
-    shown = disputes[:_MOST_DISPUTES]
     yield _paragraph(
         f"The model confidently contradicts {len(disputes)} of the labels. Either it or the label is wrong. "
-        f"These are the surest {len(shown)}; the CSV file beside this page has them all."
+        "The surest come first, and the CSV file beside this page has them all."
     )
+    shown = disputes[:_MOST_DISPUTES]
     rows = [(each.image, each.subject, each.text, each.labelled, each.predicted, each.confidence) for each in shown]
     yield _table(Table(("Image", "Where", "Text", "Labelled", "Predicted", "Confidence"), rows))
