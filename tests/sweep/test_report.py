@@ -1,5 +1,8 @@
+import os
+
 from tests.sweep_parts import brief_of, read_rows, trial_of
 from unet.sweep.folder import SweepFolder
+from unet.sweep.outcomes import write_outcome
 from unet.sweep.plot import write_plot
 from unet.sweep.report import write_report
 
@@ -20,3 +23,18 @@ def test_users_text_stays_text_and_a_recovered_trial_wins_only_alone(tmp_path):
     assert cells == [("'=1+1", "'@home"), (names[1], "")]
     write_plot(brief, [recovered, complete], tmp_path / "scores.png")  # a formula would not parse
     assert (tmp_path / "scores.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_only_the_best_trials_and_continued_ones_keep_their_checkpoints(tmp_path):
+    brief, folder = brief_of({"Trainer.epochs": [1, 2, 3, 4]}, "Sweep.keep_checkpoints = 1"), SweepFolder(tmp_path)
+    folder.prepare(resume=False)
+    results = [("complete", 0.1), ("complete", 0.9), ("pruned", 0.2), (None, None)]
+    trials = [trial_of(number, {"Trainer.epochs": str(number + 1)}, *result) for number, result in enumerate(results)]
+    for trial in trials:
+        folder.trial(trial.number).mkdir(parents=True)
+        (folder.trial(trial.number) / "last.pt").touch()
+        if trial.outcome:
+            write_outcome(folder.trial(trial.number), trial.outcome)
+    os.utime(folder.trial(2) / "trial.json", (0, 0))
+    write_report(brief, folder, trials)
+    assert sorted(int(path.parent.name) for path in tmp_path.glob("trials/*/last.pt")) == [1, 2, 3]

@@ -52,6 +52,14 @@ def write_outcome(folder: Path, outcome: Outcome) -> None:
     write_text(folder / "trial.json", json.dumps(asdict(outcome), indent=1) + "\n")
 
 
+def drop_checkpoints(folder: Path) -> None:
+    """Not those written since the verdict: the user has continued that run."""
+    verdict = folder / "trial.json"
+    for path in folder.glob("*.pt") if verdict.exists() else ():
+        if path.name in ("best.pt", "last.pt", "crash.pt") and path.stat().st_mtime_ns <= verdict.stat().st_mtime_ns:
+            path.unlink()
+
+
 def read_outcome(folder: Path) -> Outcome | None:
     path = folder / "trial.json"
     return _OUTCOME.validate_json(path.read_bytes()) if path.exists() else None

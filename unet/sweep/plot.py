@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -16,7 +17,7 @@ from unet.sweep.ranking import NO_OUTCOME, ranked
 from unet.sweep.records import Trial
 from unet.sweep.space import Dimension
 
-_MARKS = {
+_MARKS: dict[str, dict[str, Any]] = {
     "best": {"marker": "*", "color": "#d9480f", "markersize": 14, "zorder": 3},
     "complete": {"marker": "o", "color": "#2f6fc0", "alpha": 0.8},
     "recovered": {"marker": "D", "color": "#e0a100"},
@@ -49,7 +50,7 @@ def _position(dimension: Dimension, text: str) -> float:
 
 
 def _draw(axes: Axes, positions: list[float], trials: Sequence[Trial], kind: str) -> None:
-    style: dict = {"linestyle": "", "label": kind, **_MARKS[kind]}
+    style = {"linestyle": "", "label": kind, **_MARKS[kind]}
     if kind == "failed":  # they have no score, so they sit on the axis
         axes.plot(positions, [0] * len(positions), transform=axes.get_xaxis_transform(), **style)
     else:
@@ -62,7 +63,7 @@ def _label_axis(axes: Axes, name: str, dimension: Dimension) -> None:
     axes.grid(color="0.92")
     if dimension.kind == "choice":
         texts = [shortened(text.strip("'")) for text in dimension.points]
-        slant = {"rotation": 30, "ha": "right"} if sum(map(len, texts)) > 32 else {}
+        slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if sum(map(len, texts)) > 32 else {}
         labels = [_as_written(text) for text in texts]
         axes.set_xticks(range(len(texts)), [label.pop("s") for label in labels], **slant)
         for tick, label in zip(axes.get_xticklabels(), labels, strict=True):

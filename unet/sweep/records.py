@@ -18,8 +18,8 @@ class Outcome:
     state: State
     reason: str = ""
     value: float | None = None  # of the ranking metric, for the trial's best model
-    metrics: dict[str, float] = field(default_factory=dict)
-    measures: dict[str, float | str] = field(default_factory=dict)  # precision, speed, memory and the like
+    metrics: dict[str, int | float] = field(default_factory=dict)
+    measures: dict[str, int | float | str] = field(default_factory=dict)  # precision, speed, memory and the like
     curve: Curve = field(default_factory=list)
     config: str = ""  # gin text that repeats the trial outside the sweep
     format_version: int = FORMAT_VERSION
@@ -64,7 +64,7 @@ class Job:
     values: Values
     folder: Path
     slot: Slot
-    cache: Path | None
+    cache: str | None
     demo: Path
     fingerprint: str
     log_level: int

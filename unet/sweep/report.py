@@ -12,7 +12,7 @@ from unet.reporting.board import Board
 from unet.reporting.spreadsheet import _as_text
 from unet.sweep.brief import Brief
 from unet.sweep.folder import SweepFolder
-from unet.sweep.outcomes import MEASURES, metric_name
+from unet.sweep.outcomes import MEASURES, drop_checkpoints, metric_name
 from unet.sweep.ranking import NO_OUTCOME, ranked, winner
 from unet.sweep.records import Trial
 
@@ -32,7 +32,10 @@ def write_report(brief: Brief, folder: SweepFolder, trials: Sequence[Trial]) -> 
         for trial in trials:
             events = folder.trial(trial.number) / "tensorboard" / _FIRST_EVENTS
             if trial.outcome and not events.exists():
-                _write_hparams(trial, events)
+                _write_hparams(trial, brief.monitor, events)
+        # At a few hundred megabytes a trial, a night of them would fill the disk.
+        for trial in [trial for trial in trials if trial.outcome][brief.sweep.keep_checkpoints or len(trials) :]:
+            drop_checkpoints(folder.trial(trial.number))
 
 
 def _settings(trial: Trial) -> dict[str, object]:
@@ -68,11 +71,14 @@ def _csv(brief: Brief, trials: Sequence[Trial]) -> bytes:
     return text.getvalue().encode("utf-8-sig", "replace")
 
 
-def _write_hparams(trial: Trial, events: Path) -> None:
+def _write_hparams(trial: Trial, monitor: str, events: Path) -> None:
     """Also for a trial that failed early or ran on another machine, and so has no events here."""
+    outcome = trial.outcome or NO_OUTCOME
     events.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory() as scratch:
         with Board(Path(scratch)) as board:
-            board.hparams({"state": trial.state, **_settings(trial)}, (trial.outcome or NO_OUTCOME).metrics)
+            board.hparams({"state": trial.state, **_settings(trial)}, outcome.metrics)
+            if outcome.value is not None:
+                board.scalars({f"best {monitor}": outcome.value}, 0)  # sorts into the first column of metrics
         with atomic_file(events) as file:
             file.writelines(written.read_bytes() for written in Path(scratch).iterdir())

@@ -13,7 +13,7 @@ from unet.errors import InputError, RunError, StoppedError
 from unet.sweep.brief import Brief
 from unet.sweep.claims import Claim, Claims
 from unet.sweep.folder import SweepFolder
-from unet.sweep.outcomes import read_metrics, read_outcome, sum_up
+from unet.sweep.outcomes import read_metrics, read_outcome, sum_up, write_outcome
 from unet.sweep.processes import Child
 from unet.sweep.progress import Progress
 from unet.sweep.records import DataChanged, Outcome, Slot, Trial, Validation
@@ -141,7 +141,9 @@ class Scheduler:
         number = running.claim.trial.number
         folder = self.folder.trial(number)
         cause = running.killed_because or running.child.cause_of_end()
-        outcome = read_outcome(folder) or sum_up(read_metrics(folder), self.brief.monitor, "failed", cause)
+        if (outcome := read_outcome(folder)) is None:
+            outcome = sum_up(read_metrics(folder), self.brief.monitor, "failed", cause)
+            write_outcome(folder, outcome)
         self._record(running.claim, outcome)
         self._forget(number)
         self._failures.append(outcome.reason.replace(str(folder), "...") if outcome.state == "failed" else "")

@@ -137,7 +137,7 @@ def _search(brief: Brief, folder: SweepFolder, setup: _Setup) -> SweepResult:
 def _launch(brief: Brief, folder: SweepFolder, setup: _Setup, trial: Trial, slot: Slot) -> Child:
     # A range of sizes would leave a copy of the data for each trial.
     shares_cache = all(brief.space[name].kind == "choice" for name in VIEW_SETTINGS & brief.space.keys())
-    cache, path = folder.cache.resolve() if shares_cache else None, folder.trial(trial.number)
+    cache, path = str(folder.cache.resolve()) if shares_cache else None, folder.trial(trial.number)
     job = Job(brief.text, trial.values, path, slot, cache, folder.demo, setup.fingerprint, logger.getEffectiveLevel())
     return Child(setup.start_method, "run", job, output=path.with_suffix(".log"))
 

@@ -1,10 +1,11 @@
 """Opens the place where a study is kept: a journal file, or a database whose password is never shown."""
 
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from filelock import FileLock
 from optuna.storages import BaseStorage, JournalStorage, RDBStorage, get_storage
@@ -26,8 +27,8 @@ class _Journal(JournalFileBackend):
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._writing: Any = FileLock(path.with_name(f".{path.name}.lock"))
-        super().__init__(str(path), self._writing)
+        self._writing = FileLock(path.with_name(f".{path.name}.lock"))
+        super().__init__(str(path), cast(Any, self._writing))
 
     def append_logs(self, logs: list[dict[str, Any]]) -> None:
         with self._writing:
@@ -60,9 +61,8 @@ class Storage:
             self._database.engine.dispose()
 
     def _connect(self, retries: int = 3) -> BaseStorage:
-        from sqlalchemy.exc import IntegrityError, ProgrammingError
-
         assert self._url is not None
+        logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)  # a traceback for each lost connection
         waits = {"connect_args": {"timeout": _TIMEOUT_SECONDS}} if "pg8000" in self._url.drivername else {}
         try:
             self._database = RDBStorage(self._url.render_as_string(False), {"pool_pre_ping": True, **waits})
@@ -71,8 +71,8 @@ class Storage:
             raise InputError(f"{_SETTING} needs a database driver: {error.__cause__ or error}. {cure}") from None
         except Exception as error:
             reason = self._reason(error)
-            if retries and (isinstance(error, IntegrityError | ProgrammingError) and "authent" not in reason):
-                time.sleep(0.5)  # another worker may be creating the same tables
+            if retries and ("already exists" in reason or "duplicate key" in reason):
+                time.sleep(0.5)  # another worker is creating the same tables
                 return self._connect(retries - 1)
             raise InputError(f"Cannot open {self.name}: {reason}. Check {_SETTING}, and the server.") from None
         return get_storage(self._database)  # which caches the finished trials

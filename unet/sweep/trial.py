@@ -114,9 +114,9 @@ class _Trial:
         return "complete", ""
 
     def _placed(self) -> Config:
-        config, slot, cache = self._asked, self._job.slot, self._job.cache
+        config, slot = self._asked, self._job.slot
         workers = plan_workers(slot.device, slot.on_machine) if config.data.workers is None else config.data.workers
-        data = replace(config.data, workers=workers, cache_dir=config.data.cache_dir or (cache and str(cache)))
+        data = replace(config.data, workers=workers, cache_dir=config.data.cache_dir or self._job.cache)
         return replace(config, data=data, experiment=replace(config.experiment, device=slot.device))
 
     def _config_to_repeat(self) -> str:
@@ -140,4 +140,5 @@ class _Trial:
                 seconds = 0
                 if self._link.recv():
                     self._pruned_after = int(entry["epoch"])
+                    logger.info("The sweep prunes this trial, which is behind the median.")
                     signal.raise_signal(signal.SIGTERM)  # the trainer then saves, so the run can be continued
