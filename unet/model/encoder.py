@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from unet.errors import InputError
+from unet.model.stem import speed_up
 
 REQUIRED_STRIDES = {4, 8, 16, 32}
 
@@ -19,6 +20,7 @@ class Encoder(nn.Module):
     def __init__(self, name: str, channels: int, pretrained: bool | str) -> None:
         super().__init__()
         self.body = _create(name, channels, pretrained)
+        speed_up(self.body)
         self.strides: list[int] = self.body.feature_info.reduction()
         self.channels: dict[int, int] = dict(zip(self.strides, self.body.feature_info.channels(), strict=True))
         for buffer, key in (("mean", "mean"), ("deviation", "std")):
