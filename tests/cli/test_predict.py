@@ -157,3 +157,13 @@ def test_a_wrong_input_is_refused_before_anything_is_written(run, tmp_path, name
     (tmp_path / "empty").mkdir()
     assert message in predict(run, tmp_path / name, out=tmp_path / "out", status=2)[1]
     assert not (tmp_path / "out").exists()
+
+
+def test_writer_processes_give_the_same_files_as_threads(run, photos, tmp_path, monkeypatch):
+    def files(out):
+        predict(run, photos, "--min-area", 3, out=out)
+        return {path.relative_to(out): path.read_bytes() for path in out.rglob("*.*")}
+
+    threaded = files(tmp_path / "threads")
+    monkeypatch.setattr("unet.inference.files._writer_processes", lambda *_: 2)
+    assert files(tmp_path / "processes") == threaded

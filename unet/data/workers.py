@@ -4,7 +4,6 @@ torch's DataLoader does not suit: it reports a dead worker from a signal handler
 and it stops workers with the SIGTERM that ours must outlive.
 """
 
-import gc
 import logging
 import multiprocessing
 import os
@@ -12,7 +11,6 @@ import pickle
 import shutil
 import signal
 import sys
-import threading
 import traceback
 from collections import deque
 from collections.abc import Iterator
@@ -23,11 +21,10 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import cv2
 import numpy as np
-import torch
 
 from unet.data.batch_assembly import Assembler, HostBatch
+from unet.data.machine import become_worker
 from unet.errors import InputError, RunError, UnetError
 
 logger = logging.getLogger(__name__)
@@ -201,12 +198,7 @@ def _stop(workers: list[Worker]) -> None:
 
 
 def _work(connection: Any, arena: heap.Arena, inherited: Assembler | None) -> None:
-    gc.freeze()  # collecting a forked parent's objects would copy their pages, and could call into its CUDA context
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)  # the trainer saves and stops by itself
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    torch.set_num_threads(1)
-    cv2.setNumThreads(0)  # one thread; asking for 1 would wait for a forked parent's pool
+    become_worker(STOP_SIGNALS)  # the trainer saves and stops by itself
     with suppress(EOFError, ConnectionError):
         assembler = inherited or pickle.loads(connection.recv())
         ring = _ring(arena, assembler)
@@ -223,10 +215,3 @@ def _attempt(assembler: Assembler, task: Task, ring: np.ndarray) -> tuple[Any, s
         ids = _sample_names(assembler, task)
         advice = "Lower Data.workers." if isinstance(error, MemoryError) else "Set Data.workers = 0 for a traceback."
         return RunError(f"A loader worker failed on one of {ids} with {error!r}. {advice}"), traceback.format_exc()
-
-
-def _exit_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)

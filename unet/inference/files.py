@@ -3,21 +3,24 @@
 import logging
 import tempfile
 from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor
 from pathlib import Path
 
 from tqdm import tqdm
 
-from unet.data.canvas import Size
+from unet.data.machine import usable_cpus
 from unet.errors import InputError, RunError
 from unet.inference.layout import make_folder
 from unet.inference.pages import Page
-from unet.inference.prediction import Prediction
 from unet.inference.predictor import Options, Predictor
 from unet.inference.scenes import Scene, scenes_ahead
 from unet.inference.threads import map_ahead, one_ahead
-from unet.inference.writers import CocoWriter, ImageWriter
+from unet.inference.writers import CocoEncoder, CocoWriter, ImageWriter, PageWriter
 
 logger = logging.getLogger(__name__)
+
+_PAGES_WORTH_PROCESSES = 200
+_MOST_PROCESSES = 8
 
 
 def predict_files(
@@ -38,18 +41,12 @@ def predict_files(
             tqdm(total=len(pages), unit="image", disable=None, leave=False) as bar,
         ):
             images = ImageWriter(folder, spec, overlays, options.probabilities)
-            coco = CocoWriter(folder, spec, spool, with_boxes)
-
-            def write(result: tuple[tuple[Page, Size], Prediction]) -> tuple[Page, bytes]:
-                (page, size), prediction = result[0], options.clean(result[1])
-                images.write(page, prediction)
-                return page, coco.encode(page, size, prediction)
-
-            batches = one_ahead(predictor.batches(_scenes(predictor, pages, ahead, problems)))
-            # Probabilities take 2 bytes per class and pixel, so few of them may wait.
-            for page, encoded in map_ahead(
-                write, predictor.run(batches, options), 3 if options.probabilities else ahead
-            ):
+            write = PageWriter(images, CocoEncoder(folder, spec, with_boxes), options.min_confidence, options.min_area)
+            coco = CocoWriter(folder, write.coco.categories, spool)
+            results = predictor.run(one_ahead(predictor.batches(_scenes(predictor, pages, ahead, problems))), options)
+            # Probabilities take 2 bytes per class and pixel, so few of them may wait, and none is copied.
+            waiting, processes = (3, 0) if options.probabilities else (ahead, _writer_processes(predictor, len(pages)))
+            for page, encoded in map_ahead(write, results, waiting, min(processes, waiting)):
                 coco.add(page, encoded)
                 bar.update()
             coco.finish()
@@ -58,7 +55,15 @@ def predict_files(
             f"Cannot write {error.filename or folder}: {error.strerror or error}. "
             "Free some space or fix the permissions, then run again with --overwrite."
         ) from error
+    except BrokenExecutor as error:
+        raise RunError("A process that wrote results was killed, probably for memory. Lower --batch-size.") from error
     return problems
+
+
+def _writer_processes(predictor: Predictor, pages: int) -> int:
+    """Writers in threads would hold the GIL while a GPU waits for its next kernel."""
+    worthwhile = predictor.device.type == "cuda" and pages >= _PAGES_WORTH_PROCESSES
+    return min(usable_cpus() // 2, _MOST_PROCESSES) if worthwhile else 0
 
 
 def _scenes(predictor: Predictor, pages: Sequence[Page], ahead: int, problems: list[InputError]) -> Iterator[Scene]:

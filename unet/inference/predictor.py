@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -41,9 +41,6 @@ class Options:
             return MaskDetail.PROBABILITIES
         return MaskDetail.CONFIDENCE if self.min_confidence else MaskDetail.CLASSES
 
-    def clean(self, prediction: Prediction) -> Prediction:
-        return replace(prediction, mask=drop_regions(prediction, self.min_confidence, self.min_area))
-
 
 def load(run: str | Path, device: str | None = None) -> "Predictor":
     """`run` is a run folder or a checkpoint file. Without a `device`: CUDA, then MPS, then the CPU."""
@@ -77,7 +74,7 @@ class Predictor:
         options = Options(threshold, probabilities, min_confidence, min_area)
         scene = self.prepare("the image", self._pixels(image), _given_boxes(boxes, texts))
         [(_, prediction)] = self.run(self.batches([scene]), options)
-        return options.clean(prediction)
+        return drop_regions(prediction, min_confidence, min_area)
 
     def prepare(self, name: str, pixels: Pixels, given: Boxes | None, source: Any = None) -> Scene:
         """The part of the work that threads can share."""
@@ -92,7 +89,7 @@ class Predictor:
         return batch_tiles(scenes, self.spec, self.batch_size)
 
     def run(self, batches: Iterable[TileBatch], options: Options) -> Iterator[tuple[Any, Prediction]]:
-        """Each scene's source with its prediction, in the order that they finish, before `options.clean`."""
+        """Each scene's source with its prediction, in the order that they finish, before `drop_regions`."""
         threshold = self.score_threshold if options.threshold is None else options.threshold
         engine = Engine(self.model, self.device, threshold, options.detail)
         for result in engine.results(batches):

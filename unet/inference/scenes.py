@@ -78,7 +78,7 @@ def batch_tiles(
 
 def default_batch_size(preprocessing: Preprocessing, device: torch.device) -> int:
     """A GPU needs many pixels to be kept busy. A CPU is fastest while they fit in its caches."""
-    pixels = 2**22 if device.type == "cuda" else 2**18
+    pixels = 2**23 if device.type == "cuda" else 2**18
     return min(max(pixels // (preprocessing.canvas[0] * preprocessing.canvas[1]), 1), 32)
 
 

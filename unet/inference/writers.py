@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,6 +18,7 @@ from unet.files import atomic_file, write_text
 from unet.inference.layout import COCO_FILE, MASKS, OVERLAYS, PROBABILITIES
 from unet.inference.pages import Page
 from unet.inference.prediction import Prediction, ScoredBoxes
+from unet.inference.regions import drop_regions
 from unet.model.spec import ModelSpec
 from unet.reporting.drawing import class_colours, draw_overlay
 
@@ -25,7 +27,7 @@ _LONGEST_JPEG_SIDE = 65500
 
 
 class ImageWriter:
-    """Each page's own files. Threads may share it."""
+    """Each page's own files."""
 
     def __init__(self, folder: Path, spec: ModelSpec, overlays: bool, probabilities: bool) -> None:
         self._folder, self._spec, self._overlays = folder, spec, overlays
@@ -68,23 +70,52 @@ class ImageWriter:
         Image.fromarray(overlay).save(self._folder / OVERLAYS / f"{page.name}.jpg", quality=90)
 
 
-class CocoWriter:
-    """Pages finish in any order. Their boxes wait in `spool`, a temporary file, to be written in the inputs' order."""
+class CocoEncoder:
+    """Each page's part of the COCO file."""
 
-    def __init__(self, folder: Path, spec: ModelSpec, spool: IO[bytes], with_boxes: bool) -> None:
-        self._folder, self._spec, self._spool = folder, spec, spool
+    def __init__(self, folder: Path, spec: ModelSpec, with_boxes: bool) -> None:
+        self._folder, self._spec = folder, spec
         named = [{"id": id_, "name": name} for id_, name in zip(spec.category_ids, spec.box_classes, strict=False)]
-        self._categories = (named or [_UNNAMED]) if with_boxes else []
-        self._places: dict[int, tuple[int, int]] = {}
+        self.categories = (named or [_UNNAMED]) if with_boxes else []
 
     def encode(self, page: Page, size: Size, prediction: Prediction) -> bytes:
-        """The image's entry, then a line per box. Threads may share it."""
+        """The image's entry, then a line per box."""
         image = {"id": page.id, "file_name": self._file_name(page.path), "height": size[0], "width": size[1]}
         if prediction.mask is not None:
             image["mask_file"] = mask_file(page)
         boxes = reported_boxes(prediction)
         annotations = () if boxes is None else self._annotations(page, boxes, is_given=boxes is prediction.given)
         return "\n".join(map(json.dumps, (image, *annotations))).encode()
+
+    def _annotations(self, page: Page, scored: ScoredBoxes, is_given: bool) -> Iterator[dict[str, Any]]:
+        boxes, scores = corner_and_size(scored.boxes.corners).round(3).tolist(), _rounded(scored.scores)
+        for row, label in enumerate(scored.boxes.labels.tolist()):
+            annotation = {
+                "image_id": page.id,
+                "category_id": self.categories[label]["id"],
+                "bbox": boxes[row],
+                "area": round(boxes[row][2] * boxes[row][3], 3),
+                "iscrowd": 0,
+                "score": scores[row],
+            }
+            if is_given:
+                probabilities = dict(zip(self._spec.box_classes, _rounded(scored.probabilities[row]), strict=True))
+                annotation |= {"text": scored.boxes.texts[row], "probabilities": probabilities}
+            yield annotation
+
+    def _file_name(self, path: Path) -> str:
+        try:
+            return os.path.relpath(path, self._folder).replace(os.sep, "/")
+        except ValueError:  # on another Windows drive
+            return path.as_posix()
+
+
+class CocoWriter:
+    """Pages finish in any order. Their boxes wait in `spool`, a temporary file, to be written in the inputs' order."""
+
+    def __init__(self, folder: Path, categories: list[Any], spool: IO[bytes]) -> None:
+        self._folder, self._categories, self._spool = folder, categories, spool
+        self._places: dict[int, tuple[int, int]] = {}
 
     def add(self, page: Page, encoded: bytes) -> None:
         self._places[page.id] = self._spool.tell(), len(encoded)
@@ -106,27 +137,20 @@ class CocoWriter:
             self._spool.seek(start)
             yield self._spool.read(length).split(b"\n")
 
-    def _annotations(self, page: Page, scored: ScoredBoxes, is_given: bool) -> Iterator[dict[str, Any]]:
-        boxes, scores = corner_and_size(scored.boxes.corners).round(3).tolist(), _rounded(scored.scores)
-        for row, label in enumerate(scored.boxes.labels.tolist()):
-            annotation = {
-                "image_id": page.id,
-                "category_id": self._categories[label]["id"],
-                "bbox": boxes[row],
-                "area": round(boxes[row][2] * boxes[row][3], 3),
-                "iscrowd": 0,
-                "score": scores[row],
-            }
-            if is_given:
-                probabilities = dict(zip(self._spec.box_classes, _rounded(scored.probabilities[row]), strict=True))
-                annotation |= {"text": scored.boxes.texts[row], "probabilities": probabilities}
-            yield annotation
 
-    def _file_name(self, path: Path) -> str:
-        try:
-            return os.path.relpath(path, self._folder).replace(os.sep, "/")
-        except ValueError:  # on another Windows drive
-            return path.as_posix()
+@dataclass(frozen=True)
+class PageWriter:
+    """All that is done for one page after the model. Threads may share it, and processes can be sent it."""
+
+    images: ImageWriter
+    coco: CocoEncoder
+    min_confidence: float
+    min_area: int
+
+    def __call__(self, result: tuple[tuple[Page, Size], Prediction]) -> tuple[Page, bytes]:
+        (page, size), prediction = result[0], drop_regions(result[1], self.min_confidence, self.min_area)
+        self.images.write(page, prediction)
+        return page, self.coco.encode(page, size, prediction)
 
 
 def mask_file(page: Page) -> str:
