@@ -40,6 +40,8 @@ def log_plan(assembly: Assembly, guard: Guard, history: History) -> None:
     ]
     for line in lines:
         logger.info("%s", line)
+    for problem in assembly.dataset.problems:  # the console had them before the log file was open
+        logger.warning("%s: %s", problem.file, problem.message, extra={"file_only": True})
     if history.step:
         logger.info("Resuming after step %d.", history.step)
 
