@@ -75,7 +75,7 @@ def bar_chart(values: Mapping[str, float], title: str) -> Picture:
     axes.set_yticks([])
     for row, (name, _) in enumerate(bars):
         where = axes.get_yaxis_transform()
-        axes.text(-0.015, row, **_as_written(shortened(name)), transform=where, ha="right", va="center")
+        axes.text(-0.015, row, **as_written(shortened(name)), transform=where, ha="right", va="center")
     axes.set_ylim(max(1, len(bars)) - 0.4, -0.6)
     axes.margins(x=0.2)
     return _picture(axes)
@@ -102,7 +102,7 @@ def box_size_plot(corners: ArrayLike) -> Picture:
     return _picture(axes)
 
 
-def _as_written(text: str) -> dict[str, Any]:
+def as_written(text: str) -> dict[str, Any]:
     """Arguments that keep matplotlib from reading a user's text as a formula."""
     text, font = legible(text)
     return {"s": text, "font": Path(font), "parse_math": False, "usetex": False}
@@ -112,7 +112,7 @@ def _axes(title: str, height: float) -> "Axes":
     from matplotlib.figure import Figure
 
     axes = Figure(figsize=(7, height), dpi=100, layout="constrained").add_subplot()
-    arguments = _as_written(title)
+    arguments = as_written(title)
     axes.set_title(arguments.pop("s"), **arguments, size=12)
     axes.spines[["top", "right"]].set_visible(False)
     return axes

@@ -3,14 +3,16 @@
 import csv
 import io
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from unet.evaluation.disputes import Dispute
-from unet.evaluation.review import ImageReview
+if TYPE_CHECKING:  # they import torch
+    from unet.evaluation.disputes import Dispute
+    from unet.evaluation.review import ImageReview
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def image_table(images: Sequence[ImageReview], metric_names: Sequence[str]) -> bytes:
+def image_table(images: Sequence["ImageReview"], metric_names: Sequence[str]) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(["image", "score", *metric_names, "disputed", "disputed_labels"])
@@ -18,16 +20,16 @@ def image_table(images: Sequence[ImageReview], metric_names: Sequence[str]) -> b
         values = [image.score, *map(image.metrics.get, metric_names)]
         numbers = ["" if value is None else f"{value:.4f}" for value in values]
         disputes = "\n".join(map(_sentence, image.disputes))
-        writer.writerow([_as_text(image.id), *numbers, len(image.disputes), _as_text(disputes)])
+        writer.writerow([as_text(image.id), *numbers, len(image.disputes), as_text(disputes)])
     return text.getvalue().encode("utf-8-sig", "replace")  # Excel needs the mark to read UTF-8
 
 
-def _sentence(dispute: Dispute) -> str:
+def _sentence(dispute: "Dispute") -> str:
     text = f" reading {dispute.text!r}" if dispute.text else ""
     verdict = f"labelled {dispute.labelled!r}, predicted {dispute.predicted!r} ({dispute.confidence:.2f})"
     return f"{dispute.subject}{text}: {verdict}"
 
 
-def _as_text(cell: str) -> str:
+def as_text(cell: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
     return "'" + cell if cell.lstrip().startswith(_FORMULA_STARTS) else cell

@@ -11,7 +11,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from unet.files import atomic_file
 from unet.reporting.labels import shortened
-from unet.reporting.plots import _as_written
+from unet.reporting.plots import as_written
 from unet.sweep.brief import Brief
 from unet.sweep.ranking import NO_OUTCOME, ranked
 from unet.sweep.records import Trial
@@ -64,7 +64,7 @@ def _label_axis(axes: Axes, name: str, dimension: Dimension) -> None:
     if dimension.kind == "choice":
         texts = [shortened(text.strip("'")) for text in dimension.points]
         slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if sum(map(len, texts)) > 32 else {}
-        labels = [_as_written(text) for text in texts]
+        labels = [as_written(text) for text in texts]
         axes.set_xticks(range(len(texts)), [label.pop("s") for label in labels], **slant)
         for tick, label in zip(axes.get_xticklabels(), labels, strict=True):
             tick.set(**label)

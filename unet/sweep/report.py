@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from unet.files import atomic_file, write_text
 from unet.reporting.board import Board
-from unet.reporting.spreadsheet import _as_text
+from unet.reporting.spreadsheet import as_text
 from unet.sweep.brief import Brief
 from unet.sweep.folder import SweepFolder
 from unet.sweep.outcomes import MEASURES, drop_checkpoints, metric_name
@@ -67,7 +67,7 @@ def _csv(brief: Brief, trials: Sequence[Trial]) -> bytes:
             "host": trial.owner.host,
             "folder": SweepFolder(Path(trial.owner.folder)).trial(trial.number),
         }
-        writer.writerow({name: v if isinstance(v, int | float) else _as_text(str(v)) for name, v in row.items()})
+        writer.writerow({name: v if isinstance(v, int | float) else as_text(str(v)) for name, v in row.items()})
     return text.getvalue().encode("utf-8-sig", "replace")
 
 

@@ -24,6 +24,7 @@ from unet.sweep.processes import Child, start_server
 from unet.sweep.progress import Progress
 from unet.sweep.ranking import table, winner
 from unet.sweep.records import Job, Slot, Trial
+from unet.sweep.report import write_report
 from unet.sweep.scheduler import Scheduler
 from unet.sweep.space import cell_count
 from unet.sweep.storage import Storage
@@ -117,7 +118,7 @@ def _search(brief: Brief, folder: SweepFolder, setup: _Setup) -> SweepResult:
     claims = Claims(brief, setup.study, folder)
     error: UnetError | None = None
     with closing(Progress(brief)) as progress:
-        launch, publish = partial(_launch, brief, folder, setup), partial(_publish, brief, folder)
+        launch, publish = partial(_launch, brief, folder, setup), partial(write_report, brief, folder)
         try:
             Scheduler(brief, folder, claims, list(setup.slots), launch, progress, publish).run()
         except StoppedError as stop:
@@ -142,17 +143,11 @@ def _launch(brief: Brief, folder: SweepFolder, setup: _Setup, trial: Trial, slot
     return Child(setup.start_method, "run", job, output=path.with_suffix(".log"))
 
 
-def _publish(brief: Brief, folder: SweepFolder, trials: Sequence[Trial]) -> None:
-    from unet.sweep.report import write_report  # slow to import, so it waits until the first trials are under way
-
-    write_report(brief, folder, trials)
-
-
 def _conclude(brief: Brief, folder: SweepFolder, trials: Sequence[Trial]) -> None:
     from unet.sweep.plot import write_plot
 
     if not any(trial.state == "running" and Path(trial.owner.folder) == folder.path.resolve() for trial in trials):
         shutil.rmtree(folder.cache, ignore_errors=True)
-    _publish(brief, folder, trials)
+    write_report(brief, folder, trials)
     with folder.writing():
         write_plot(brief, trials, folder.path / "scores.png")
