@@ -43,6 +43,13 @@ def test_an_outline_lies_on_the_edge_pixels_of_its_box():
     assert np.array_equal(has_colour(draw_overlay(plain(64, 64), boxes=Boxes.of([10, 20, 40, 30], [3])), 3), expected)
 
 
+def test_a_box_has_the_colour_of_the_mask_class_of_its_name_and_of_no_other():
+    boxes = Boxes.of([[10, 100, 60, 150], [200, 100, 250, 150]], [0, 1])
+    picture = draw_overlay(plain(300, 300), mask_classes=("bg", "sky", "cat"), boxes=boxes, box_classes=("cat", "dog"))
+    assert has_colour(picture, 2)[140, 10] and has_colour(picture, 3)[140, 200]
+    assert not has_colour(picture, 0).any() and not has_colour(picture, 1).any()
+
+
 def test_a_tag_sits_above_its_box_and_shows_name_and_score():
     def draw(name, score):
         return draw_overlay(plain(300, 300), boxes=Boxes.of([100, 100, 200, 200]), box_classes=[name], scores=[score])

@@ -58,19 +58,27 @@ def draw_overlay(
     boxes = NO_BOXES if boxes is None else boxes
     drawn = np.isfinite(boxes.corners).all(axis=1)
     corners, labels = _on_pixels(boxes.corners[drawn], picture), boxes.labels[drawn]
-    for (left, top, right, bottom), colour in zip(corners.tolist(), _colours(labels).tolist(), strict=True):
+    colours = _box_colours(labels, box_classes, mask_classes)
+    for (left, top, right, bottom), colour in zip(corners.tolist(), colours.tolist(), strict=True):
         _outline(picture, left, top, right, bottom, colour, thickness)
     tags, untagged = _tag(
-        picture, corners, labels, box_classes, None if scores is None else np.asarray(scores)[drawn], size
+        picture, corners, labels, colours, box_classes, None if scores is None else np.asarray(scores)[drawn], size
     )
     if box_classes:
-        entries += [Entry(_name(box_classes, label), _colours(label)) for label in np.unique(labels[untagged])]
+        rows = np.flatnonzero(untagged)[np.unique(labels[untagged], return_index=True)[1]]
+        entries += [Entry(_name(box_classes, labels[row]), colours[row]) for row in rows]
     draw_legend(picture, entries, size, np.concatenate([corners, tags]))
     return picture
 
 
 def _colours(labels: ArrayLike) -> NDArray[np.uint8]:
     return _palette()[np.mod(labels, _PALETTE_SIZE)]
+
+
+def _box_colours(labels: NDArray[np.int64], classes: Sequence[str], mask_classes: Sequence[str]) -> NDArray[np.uint8]:
+    """A class that masks also have takes its colour there, and the others take colours that no mask class has."""
+    places = {name: place for place, name in enumerate(dict.fromkeys([*mask_classes, *classes]))}
+    return _colours(np.array([places.get(_name(classes, label), label) for label in labels.tolist()], np.int64))
 
 
 def _name(classes: Sequence[str], label: int) -> str:
@@ -110,6 +118,7 @@ def _tag(
     picture: Picture,
     corners: NDArray[np.int32],
     labels: NDArray[np.int64],
+    colours: NDArray[np.uint8],
     classes: Sequence[str],
     scores: NDArray[np.float32] | None,
     size: int,
@@ -119,7 +128,7 @@ def _tag(
     for row in _worth_tagging(labels) if classes or scores is not None else ():
         words = [shortened(_name(classes, labels[row]))] if classes else []
         words += [] if scores is None else [f"{scores[row]:.2f}"]
-        ink, colour, margin = text_ink(" ".join(words), size), _colours(labels[row]), size // 4
+        ink, colour, margin = text_ink(" ".join(words), size), colours[row], size // 4
         place = _room_for_tag(picture, corners, row, tags, ink.shape[1] + 2 * margin, ink.shape[0])
         if place is not None:
             left, top, right, bottom = place.tolist()
