@@ -27,7 +27,6 @@ sides = st.integers(1, 90)
         ([255, 0, 0], np.uint8, 1, 8, [76]),
         ([255, 1, 0], np.uint8, 3, 16, [65535, 257, 0]),
         ([65535, 400, 100], np.uint16, 3, 8, [255, 2, 0]),
-        ([1, 2, 3], np.uint16, 5, 16, [1, 2, 3, 0, 0]),
         ([1, 2, 3, 4, 5], np.uint8, 3, 8, [1, 2, 3]),
         ([255, 0, 0, 9, 9], np.uint8, 1, 8, [76]),
     ],
@@ -35,6 +34,12 @@ sides = st.integers(1, 90)
 def test_conform(pixel, dtype, channels, bits, expected):
     image = conform(np.full((2, 3, len(pixel)), pixel, dtype), replace(RGB, channels=channels, bits=bits))
     assert image.itemsize * 8 == bits and image.shape == (2, 3, channels) and (image == expected).all()
+
+
+@pytest.mark.parametrize(("present", "wanted"), [(3, 5), (2, 3), (1, 4)])
+def test_missing_bands_are_not_made_up(present, wanted):
+    with pytest.raises(InputError, match=f"takes {wanted} channels, but an image has {present}"):
+        conform(np.ones((2, 3, present), np.uint8), replace(RGB, channels=wanted))
 
 
 @pytest.mark.parametrize("channels", [1, 3, 5, 9])

@@ -37,6 +37,8 @@ def paletted(mask, *colours):
         (w.stripes(0, 1, 2), "background\n1 euro\n2 euro", {}, ("background", "1 euro", "2 euro"), (0, 1, 2)),
         (paletted(w.stripes(0, 1, 2), BLACK, RED, BLUE), LIST, {}, ANIMALS, (0, 1, 2)),
         (COLOURS, CVAT, {}, ANIMALS, (0, 1, 2)),
+        (COLOURS, "5:200,0,0::\nbackground:0,0,0::\n2,5 l:0,0,200:lid:", {}, ("background", "5", "2,5 l"), (0, 1, 2)),
+        (w.stripes(0, 1, 2), "Pixel Value, Class\n0, bg\n1, 20\n2, 10", {}, ("bg", "20", "10"), (0, 1, 2)),
         (COLOURS, "Legend\nnote,class,b,g,r\nok,cat,0.0,0,2E+02\nok,big dog,200,0,0", {}, ANIMALS, (0, 1, 2)),
         (COLOURS, 'cat,"(200, 0, 0)"\n"big dog","(0, 0, 200)"', {}, ANIMALS, (0, 1, 2)),
         (w.stripes(0, 9, 4), "9,cat,200,0,0\n4,big dog,0,0,200", {}, ANIMALS, (0, 1, 2)),
@@ -65,6 +67,7 @@ def test_values_become_classes(tmp_path, mask, class_file, settings, classes, va
         (COLOURS, None, r"\(200, 0, 0\).*Data\.class_file"),
         (COLOURS, "cat,200,0,0", r"a\.png: holds \(0, 0, 200\)"),
         (np.tile(np.arange(40, dtype=np.uint8) * 6, (24, 1)), None, "soft edges"),
+        (np.array([[0] * 17 + [3, 130, 251] + [255] * 20] * 24, np.uint8), None, r"soft edges.*Data\.ignore_value"),
         (np.zeros((12, 20), np.uint8), None, "is 20 x 12 pixels, but the size of its image is 40 x 24"),
         (w.stripes(0, 1), "\n".join(["background", *(f"c{n}" for n in range(255))]), "limit of 255"),
     ],
@@ -81,6 +84,45 @@ def test_a_list_that_may_start_at_one_asks(tmp_path):
     with pytest.raises(InputError, match=r"Data\.zero_class"):
         w.load(tmp_path)
     assert w.load(tmp_path, zero_class="cat").mask_classes == ("cat", "dog", "hen")
+
+
+def test_the_list_of_box_classes_does_not_make_its_first_class_the_background(tmp_path):
+    w.write_yolo(tmp_path, "a")
+    w.write_image(tmp_path / "masks" / "a.png", w.stripes(0, 1))
+    with pytest.raises(InputError, match=r"Data\.zero_class"):
+        w.load(tmp_path)
+    assert w.load(tmp_path, zero_class="background").mask_classes == ("background", *w.CLASSES)
+
+
+@pytest.mark.parametrize("naming", ["folders", "settings", "list"])
+@pytest.mark.parametrize(
+    ("trained", "class_file", "name"),
+    [((0, 1, 255), None, None), ((0, 255), None, "foreground"), ((0, 255), "crack", "crack")],
+)
+def test_held_out_masks_are_read_as_the_training_masks_are(tmp_path, naming, trained, class_file, name):
+    folders = {split: tmp_path / split for split in ("train", "valid", "test")}
+    w.write_masks(folders["train"], {"a": w.stripes(*trained)}, class_file)
+    for split in ("valid", "test"):
+        w.write_masks(folders[split], {"a": w.stripes(0, 255)})
+    path = {"folders": tmp_path, "settings": folders["train"], "list": list(folders.values())}[naming]
+    settings = {f"{split}_path": str(folders[split]) for split in ("valid", "test") if naming == "settings"}
+    for split in ("valid", "test"):
+        dataset = w.load(path, [split], **settings)
+        value = 255 if name is None else dataset.mask_classes.index(name)
+        assert (w.mask_of(dataset.splits[split][0]) == w.stripes(0, value)).all()
+
+
+def test_minus_one_is_not_a_class(tmp_path):
+    w.write_image(tmp_path / "images" / "a.png")
+    w.write_image(tmp_path / "masks" / "a.tif", w.stripes(0, 1, -1, dtype=np.int32))
+    assert (w.mask_of(w.records(w.load(tmp_path))[0]) == w.stripes(0, 1, 255)).all()
+
+
+def test_a_numbered_second_mask_is_not_taken_for_an_image(tmp_path):
+    for name in ("a", "a_mask", "a_mask_1"):
+        w.write_image(tmp_path / f"{name}.png", w.stripes(0, 255))
+    with pytest.raises(InputError, match=r"a_mask_1\.png: is a second mask"):
+        w.load(tmp_path, missing_labels="empty")
 
 
 def test_palettes_that_differ_between_files_are_read_by_colour(tmp_path):
@@ -106,6 +148,10 @@ def test_jpeg_masks_and_masks_without_images_are_faults(tmp_path):
         ("images/{split}/1.jpg", "annotations/{split}/1.png"),
         ("{split}_images/1.jpg", "{split}_masks/1_mask.png"),
         ("{split}/1.jpg", "{split}annot/1.jpg.png"),
+        ("{split}/1_sat.jpg", "{split}/1_mask.png"),
+        ("{split}/images/image_1.jpg", "{split}/masks/mask_1.png"),
+        ("{split}/images/1.jpg", "{split}/masks/mask1.png"),
+        ("{split}/1.jpg", "{split}_masks/1_mask.gif"),
         ("car_segmentation/{split}/img/1.jpg", "car_segmentation/{split}/gt/1.png"),
     ],
 )

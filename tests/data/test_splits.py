@@ -2,7 +2,7 @@ import hashlib
 
 import pytest
 
-from unet.data.splits import Member, grouping, hold_out
+from unet.data.splits import Member, grouping, hold_out, position
 from unet.errors import InputError
 
 
@@ -21,11 +21,11 @@ def unrelated(count):
 @pytest.mark.parametrize("seed", range(10))
 def test_the_share_is_close_on_a_small_set(seed):
     assert 9 <= len(held(numbered(50), seed=seed)) <= 11
-    assert 5 <= len(held(unrelated(50), seed=seed)) <= 20
+    assert 25 <= len(held(unrelated(200), seed=seed)) <= 55
 
 
 @pytest.mark.parametrize("seed", range(10))
-@pytest.mark.parametrize(("names", "start"), [(numbered(200), 8), (unrelated(200), 80)])
+@pytest.mark.parametrize(("names", "start"), [(numbered(200), 8), (unrelated(200), 25)])
 def test_added_images_move_no_old_one(names, start, seed):
     final = held(names, seed=seed)
     for count in range(start, 200, 13):
@@ -36,6 +36,15 @@ def test_added_images_move_no_old_one(names, start, seed):
 @pytest.mark.parametrize("count", [2, 3, 7])
 def test_each_side_gets_an_image(fraction, count):
     assert 0 < len(held(unrelated(count), fraction)) < count
+
+
+def test_only_a_side_that_is_empty_or_starved_moves_an_image():
+    names = unrelated(12)
+    for seed in range(100):
+        by_name = {name for name in names if position(name, seed) < 0.2}
+        chosen = held(names, seed=seed)
+        assert chosen == by_name if 1 <= len(by_name) <= 6 else len(chosen) in (1, 6)
+        assert len(held(names[:3], seed=seed)) == 1
 
 
 def test_the_seed_changes_the_split():

@@ -51,13 +51,13 @@ def _with_channels(image: Pixels, channels: int) -> Pixels:
     present = image.shape[2]
     if present == channels:
         return image
-    if present == 1:
+    if (present, channels) == (1, 3):
         return np.repeat(image, channels, axis=2)
+    if present < channels:
+        raise InputError(f"The model takes {channels} channels, but an image has {present}. Give it the same bands.")
     if channels == 1 and present >= 3:
         return cv2.cvtColor(image[..., :3], cv2.COLOR_RGB2GRAY)[..., None]
-    if present > channels:
-        return np.ascontiguousarray(image[..., :channels])
-    return np.pad(image, ((0, 0), (0, 0), (0, channels - present)))
+    return np.ascontiguousarray(image[..., :channels])
 
 
 def _with_type(image: Pixels, dtype: np.dtype) -> Pixels:
@@ -116,7 +116,10 @@ def load_scaled_image(record: Record, preprocessing: Preprocessing) -> Pixels:
     image = load_image(record.image)
     if image.shape[:2] != (record.height, record.width):
         raise InputError(f"{record.image} has changed its size since the dataset was read. Start the command again.")
-    return resize_image(image, preprocessing)
+    try:
+        return resize_image(image, preprocessing)
+    except InputError as error:
+        raise InputError(f"{record.image}: {error}") from error
 
 
 def load_sample(record: Record, preprocessing: Preprocessing) -> Sample:

@@ -12,13 +12,15 @@ from unet.errors import InputError
 COLOUR = 1 << 24  # a key is a mask value, or this plus a colour's 0xRRGGBB
 _FILE_NAMES = (
     *("classes.txt", "class_names.txt", "labelmap.txt", "label_colors.txt", "labels.txt"),
-    *("_classes.csv", "classes.csv", "class_dict.csv", "classes.json"),
+    *("_classes.csv", "classes.csv", "class_dict.csv", "classes.json", "id2label.json"),
 )
 
 _CELL = re.compile(r'\s*"[^"]*"|[^,;:=\t]+')
 _NUMBER = re.compile(r"-?\d+(\.0*)?([eE]\+?\d+)?")
+_NAME_TITLE = re.compile(r"class|label|.*name")
 _HEX = re.compile(r"#([0-9a-fA-F]{6})")
 _TRIPLE = re.compile(r'(?<![^\s,;:=])["(\[]*(\d{1,3})[, ]+(\d{1,3})[, ]+(\d{1,3})[")\]]*(?![^\s,;:=])')
+_CVAT_LINE = re.compile(r"([^:]+):(\d+), ?(\d+), ?(\d+):[^:]*:[^:]*")  # name, colour, parts, actions
 _MAX_LINE = 500
 
 
@@ -87,6 +89,8 @@ def _from_lines(path: Path) -> list[_Row]:
     lines = [line for line in read_lines(path) if line.strip(",;") and not re.match(r"#(?!\w{6}\b)|sep=.$", line)]
     if any(len(line) > _MAX_LINE for line in lines):
         raise ValueError(f"a line is longer than {_MAX_LINE} characters")
+    if all(cvat := [_CVAT_LINE.fullmatch(line) for line in lines]):
+        return [_Row(match[1], None, colour_key(*map(int, match.groups()[1:]))) for match in cvat if match]
     # '0 background' starts a table of values, but '1 euro' may be a name.
     is_spaced = bool(lines) and bool(re.fullmatch(r"0 [^\d,;:=\t][^,;:=\t]*", lines[0]))
     table = [_cells(line.replace(" ", ",", 1) if is_spaced else line) for line in lines]
@@ -118,6 +122,9 @@ def _row(cells: list[str], header: list[str]) -> _Row | None:
     """A name with a value, a colour or both, in any order. A header settles which column is which."""
     columns = list(zip(header, cells, strict=True))
     texts = [(not re.search("name|class|label", title), cell) for title, cell in columns if not _is_key(cell)]
+    if not texts and (named := [column for column in columns if _NAME_TITLE.fullmatch(column[0])]):
+        texts = [(False, named[-1][1])]  # a class may be called 10
+        columns.remove(named[-1])
     numbers = [(title, int(float(cell))) for title, cell in columns if _NUMBER.fullmatch(cell)]
     colour = next((COLOUR | int(cell[1:], 16) for cell in cells if _HEX.fullmatch(cell)), None)
     channels = {title[0]: number for title, number in numbers if title in ("r", "g", "b", "red", "green", "blue")}

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from pathlib import Path
 
 from unet.data.class_files import ClassFile, find_class_file, read_class_file
 from unet.data.inspection import Inspected
@@ -14,6 +15,7 @@ from unet.data.readers import Source
 from unet.data.readers.entry import BACKGROUND, IGNORED
 from unet.data.records import IGNORE
 from unet.data.splits import natural_order
+from unet.data.training_masks import survey_training_masks
 from unet.errors import InputError
 
 MAX_MASK_CLASSES = IGNORE  # a mask has 8 bits, and one value is taken
@@ -30,6 +32,7 @@ class Part:
     items: list[Inspected]
     mask_names: list[str] = field(default_factory=list)  # from its mask files
     test_mask_names: list[str] = field(default_factory=list)
+    ignore_values: set[int] = field(default_factory=set)  # that its mask files were read with
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Classes:
     boxes: tuple[str, ...]
     category_ids: tuple[int, ...]
     masks: tuple[str, ...]
+    ignore_value: int | None  # None without mask files, or if datasets need different ones
 
     @cached_property
     def box_index(self) -> dict[str, int]:
@@ -52,31 +56,48 @@ class Classes:
 
 def name_mask_values(part: Part) -> None:
     """Gives each mask file's values their class names, and drops the samples whose values are unknown."""
-    source = part.source
-    named = source.named_path("class_file")
     table_at = cache(read_class_file)
-    file_for = cache(lambda folder: named or find_class_file(folder, source.outermost))
+
+    @cache
+    def table_of(source: Source, folder: Path) -> ClassFile | None:
+        file = source.named_path("class_file") or find_class_file(folder, source.outermost)
+        return table_at(file) if file else None
+
+    masked = [
+        (item, item.survey, table_of(part.source, item.entry.mask.parent))
+        for item in part.items
+        if item.entry.mask and item.survey
+    ]
+    taught = [(table, survey) for item, survey, table in masked if item.entry.split == "train"]
+    is_apart = bool(masked) and not taught
+    if is_apart:
+        elsewhere = survey_training_masks(part.source, [item for item, _, _ in masked])
+        taught = [(table_of(source, mask.parent), survey) for source, mask, survey in elsewhere]
+    tables = {table for table, _ in taught} - {None}
+    shared = tables.pop() if len(tables) == 1 else None  # serves held-out masks that have no class file
     groups: dict[ClassFile | None, list[tuple[Inspected, MaskSurvey]]] = defaultdict(list)
-    for item in part.items:
-        if item.entry.mask and item.survey:
-            file = file_for(item.entry.mask.parent)
-            groups[table_at(file) if file else None].append((item, item.survey))
+    for item, survey, table in masked:
+        groups[table or (None if item.entry.split == "train" else shared)].append((item, survey))
     for table, masks in groups.items():
-        _name_values(part, table, masks)
+        deciding = [survey for own, survey in taught if is_apart and own == table]
+        _name_values(part, table, masks, deciding or [survey for item, survey in masks if item.entry.split != "test"])
     part.items = [item for item in part.items if item.survey is None or item.mask_names is not None]
 
 
-def _name_values(part: Part, table: ClassFile | None, masks: list[tuple[Inspected, MaskSurvey]]) -> None:
+def _name_values(
+    part: Part, table: ClassFile | None, masks: list[tuple[Inspected, MaskSurvey]], deciding: list[MaskSurvey]
+) -> None:
     source, surveys = part.source, [survey for _, survey in masks]
-    deciding = [survey for item, survey in masks if item.entry.split != "test"]
-    legend = make_legend(source.root, surveys, deciding or surveys, table, source.settings, source.report)
+    boxed = {shape.label for item in part.items if item.entry.split != "test" for shape in item.shapes or ()}
+    legend = make_legend(source.root, surveys, deciding or surveys, table, boxed, source.settings, source.report)
     for item, survey in masks:
         with source.report.catching(item.entry.mask or source.root, item.entry.split):
             item.mask_names = legend.read(survey)
     # When 0 is ignored, class 0 is still the background. It then has no pixels.
     names = ["background" if (key, name) == (0, IGNORED) else name for key, name in legend.names.items()]
     met = {name for item, _ in masks if item.entry.split != "test" for name in (item.mask_names or {}).values()}
-    if deciding:
+    if met:
+        part.ignore_values.add(legend.ignore_value)
         part.mask_names += [name for name in names if table or name == names[0] or name in met]
     part.test_mask_names += names
 
@@ -93,7 +114,9 @@ def build_classes(parts: Sequence[Part], masks_from_boxes: bool) -> Classes:
             masks += _painted_classes(items, own, masks_from_boxes)
     names = tuple(name for name in boxes if name not in _RESERVED)
     _warn_of_lookalikes(parts[0].source, names)
-    return Classes(names, _category_ids([boxes[name] for name in names]), _mask_table(masks, parts[0].source))
+    ids = _category_ids([boxes[name] for name in names])
+    ignored = {value for part in parts for value in part.ignore_values}
+    return Classes(names, ids, _mask_table(masks, parts[0].source), ignored.pop() if len(ignored) == 1 else None)
 
 
 def _box_classes(source: Source, items: Sequence[Inspected], is_test: bool) -> dict[str, int | None]:

@@ -66,9 +66,9 @@ def decoding(name: Path | str) -> Iterator[None]:
         raise InputError(f"{name}: cannot be decoded ({error}). {_SAVE_AGAIN}") from error
 
 
-def open_image(data: bytes) -> Image.Image:
+def open_image(data: bytes, *other_formats: str) -> Image.Image:
     """Reads the header only, and refuses an image past the limit."""
-    image = Image.open(io.BytesIO(data), formats=_FORMATS)
+    image = Image.open(io.BytesIO(data), formats=(*_FORMATS, *other_formats))
     check_size(image.height, image.width)
     return image
 

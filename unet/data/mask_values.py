@@ -1,7 +1,8 @@
 """Deciding what the values in a dataset's mask files mean. Where that is in doubt, the user is asked."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from unet.errors import InputError
 from unet.settings import Data
 
 DEFAULT_IGNORE_VALUE = 255
+NO_CLASS = -1  # what masks of a signed type hold where they are not labelled
 MAX_UNNAMED_VALUES = 32  # more are likelier to be soft edges than classes
 _GREY = 0x010101
 _BACKGROUND = re.compile(r"_*(background|bg)_*", re.IGNORECASE)
@@ -30,6 +32,7 @@ class Legend:
     names: dict[int, str]  # by key, with the class of 0 first. IGNORED is not scored
     class_file: ClassFile | None
     by_colour: bool  # a palette's colours count, not its indices
+    ignore_value: int  # the value of Data.ignore_value that gives this legend
 
     def read(self, survey: MaskSurvey) -> dict[int, str]:
         """The class of each key in one mask."""
@@ -48,26 +51,30 @@ class Legend:
 
 def make_legend(
     folder: Path, surveys: Sequence[MaskSurvey], deciding: Sequence[MaskSurvey], table: ClassFile | None,
-    settings: Data, report: Report,
+    boxed: Collection[str], settings: Data, report: Report,
 ) -> Legend:  # fmt: skip
-    """Only the `deciding` masks settle what is open, so that a test split changes nothing."""
+    """Only the `deciding` masks settle what is open, so that a test split changes nothing. `boxed` are box classes."""
     by_colour = bool(table and table.colours) or _palettes_differ(deciding, table)
     seen, met = (
         {_meant(survey, key, by_colour) for survey in part for key in survey.counts} for part in (surveys, deciding)
     )
     ignored = settings.ignore_value
-    is_binary = ignored != 255 and 255 in met and met - {ignored} <= {0, 255}
+    is_binary = ignored != 255 and 255 in met and met - {ignored, NO_CLASS} <= {0, 255}
     if table is None:
-        names = _unnamed(folder, seen - {ignored}, is_binary, settings)
+        names = _unnamed(folder, seen - {ignored, NO_CLASS}, is_binary, settings)
     elif not (table.values or table.colours):
-        names = _from_list(table, met, is_binary, settings, report)
+        names = _from_list(table, met, is_binary, boxed, settings, report)
     else:
         names = _from_table(table, met, settings)
     if ignored is None and not is_binary and (table is None or DEFAULT_IGNORE_VALUE not in names):
         ignored = DEFAULT_IGNORE_VALUE
         if table is None and ignored in met:
+            _refuse_soft_edges(folder, deciding, by_colour)
             report.warn(folder, "The mask value 255 is not scored. If it is a class, set Data.ignore_value = -1.")
-    return Legend(names if ignored is None else {**names, ignored: IGNORED}, table, by_colour)
+    names.setdefault(NO_CLASS, IGNORED)
+    if ignored is None:
+        return Legend(names, table, by_colour, NO_CLASS)
+    return Legend({**names, ignored: IGNORED}, table, by_colour, ignored)
 
 
 def _meant(survey: MaskSurvey, key: int, by_colour: bool) -> int:
@@ -98,7 +105,22 @@ def _unnamed(folder: Path, seen: set[int], is_binary: bool, settings: Data) -> d
     return {**names, 255: "foreground"} if is_binary else names
 
 
-def _from_list(table: ClassFile, met: set[int], is_binary: bool, settings: Data, report: Report) -> dict[int, str]:
+def _refuse_soft_edges(folder: Path, surveys: Sequence[MaskSurvey], by_colour: bool) -> None:
+    """Ignoring the 255 of a smoothed 0/255 mask would leave only its rim to be learnt."""
+    pixels: Counter[int] = Counter()
+    for survey in surveys:
+        pixels.update({_meant(survey, key, by_colour): count for key, count in survey.counts.items()})
+    between = sorted(key for key in pixels if 0 < key < 255)
+    if len(between) > 2 and between[-1] > 127 and sum(pixels[key] for key in between) < pixels[255]:
+        raise InputError(
+            f"{folder}: the masks hold mostly 0 and 255, with a little of {some(between)}. If those are soft edges, "
+            "save the masks without smoothing. If they are classes, set Data.ignore_value = 255, or -1 to learn 255."
+        )
+
+
+def _from_list(
+    table: ClassFile, met: set[int], is_binary: bool, boxed: Collection[str], settings: Data, report: Report
+) -> dict[int, str]:
     names = list(table.names)
     zero = class_name(settings.zero_class) if settings.zero_class else None
     if zero is not None and zero != names[0] and not (is_background(zero) and is_background(names[0])):
@@ -106,16 +128,17 @@ def _from_list(table: ClassFile, met: set[int], is_binary: bool, settings: Data,
     elif len(names) == 1 and zero is None and not is_background(names[0]):
         names.insert(0, "background")
     elif zero is None and not _NOTHING.fullmatch(names[0]) and settings.ignore_value != 0:
-        _check_start(table, met, is_binary, report)
+        _check_start(table, met, is_binary, boxed, report)
     if not is_binary:
         return dict(enumerate(names))
     return {0: names[0], 255: _only_foreground(table, names[1:])}
 
 
-def _check_start(table: ClassFile, met: set[int], is_binary: bool, report: Report) -> None:
+def _check_start(table: ClassFile, met: set[int], is_binary: bool, boxed: Collection[str], report: Report) -> None:
     """A list that does not start with a background may leave it out. In masks/classes.txt, line 1 is always 0."""
     first, is_fixed = table.names[0], table.path.parts[-2:] == ("masks", "classes.txt")
-    if not is_fixed and not is_binary and max(met - {DEFAULT_IGNORE_VALUE}, default=0) < len(table.names) - 1:
+    lacks_last = not is_binary and max(met - {DEFAULT_IGNORE_VALUE}, default=0) < len(table.names) - 1
+    if not is_fixed and (lacks_last or first in boxed):
         raise InputError(
             f"{table.path}: '{first}' could be the mask value 0 or 1. "
             f"Set Data.zero_class = '{first}' for 0, or Data.zero_class = 'background' for 1."

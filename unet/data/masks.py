@@ -99,7 +99,7 @@ def _count_runs(keys: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:
 def _read_keys(path: Path) -> tuple[NDArray[Any], list[int] | None]:
     with decoding(path):
         data = path.read_bytes()
-        image = open_image(data)
+        image = open_image(data, "GIF")
         if image.format in ("JPEG", "MPO"):
             raise InputError(f"{path}: is a JPEG, whose compression invents values. Export the masks as PNG.")
         if getattr(image, "n_frames", 1) > 1:

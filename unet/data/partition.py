@@ -8,12 +8,15 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from unet.data.bands import with_usual_bands
 from unet.data.classes import Part
 from unet.data.inspection import Inspected
-from unet.data.problems import Report
+from unet.data.problems import Report, counted
 from unet.data.readers.layout import SPLITS
 from unet.data.splits import Member, grouping, hold_out, warn_of_leaks
 from unet.settings import Data
+
+_FEW = 10  # fewer images cannot come near a fraction
 
 
 class Placed(NamedTuple):
@@ -26,6 +29,9 @@ def partition(parts: Sequence[Part], settings: Data, seed: int, report: Report) 
     """The splits that have images. A path without a validation split gives one, unless another path is that split."""
     splits: dict[str, list[Placed]] = {split: [] for split in SPLITS}
     undecided: list[Placed] = []
+    sound = set(map(id, with_usual_bands([item for part in parts for item in part.items], report)))
+    for part in parts:
+        part.items = [item for item in part.items if id(item) in sound]
     own_splits = [{item.entry.split for item in part.items} for part in parts]
     for part, own in zip(parts, own_splits, strict=True):
         has_valid = "valid" in own or {"valid"} in own_splits
@@ -36,6 +42,10 @@ def partition(parts: Sequence[Part], settings: Data, seed: int, report: Report) 
     held = hold_out([row.member for row in undecided], settings.valid_fraction, seed, *fixed)
     for index, row in enumerate(undecided):
         splits["valid" if index in held else "train"].append(row)
+    if held and not 0.5 <= len(held) / (settings.valid_fraction * len(undecided)) <= 2 and len(undecided) >= _FEW:
+        share = f"{counted(len(held), 'image')} of {len(undecided):,}"
+        cure = "Another Experiment.seed draws again."
+        report.warn(parts[0].source.path, f"Validation has {share}, far from Data.valid_fraction. {cure}")
     files = {name: [(str(row.item.entry.image), row.member) for row in rows] for name, rows in splits.items()}
     warn_of_leaks(files, report)
     taken: Counter[str] = Counter()

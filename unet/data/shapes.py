@@ -1,5 +1,6 @@
 """The geometry of labelled shapes, and their one rasteriser: pycocotools."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import cv2
@@ -52,6 +53,15 @@ def is_rectangle(polygon: Sequence[float]) -> bool:
 def rectangle(box: Corners) -> list[float]:
     left, top, right, bottom = box
     return [left, top, right, top, right, bottom, left, bottom]
+
+
+def rotated(box: Corners, degrees: float) -> Corners:
+    """The upright box around one that is turned about its centre."""
+    left, top, right, bottom = box
+    cosine, sine = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
+    width, height = right - left, bottom - top
+    x, y = (width * cosine + height * sine - width) / 2, (width * sine + height * cosine - height) / 2
+    return left - x, top - y, right + x, bottom + y
 
 
 def compressed(bitmap: Bitmap) -> Bitmap:

@@ -1,7 +1,6 @@
 """Holding out a validation split that does not leak and stays put, and checking the user's own splits."""
 
 import hashlib
-import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Sequence
@@ -82,10 +81,8 @@ def hold_out(
             free.append((position(name, seed), cluster))
     free.sort()
     count = sum(place < fraction for place, _ in free)
-    # Only a share that chance has halved or doubled is corrected, because a correction depends on the other images.
-    target = fraction * len(free)
-    most = len(free) - math.floor((len(free) - target) / 2)
-    count = min(max(count, math.floor(target / 2), 1), math.ceil(2 * target), most, len(free) - 1)
+    # A correction depends on the other images, so only an empty side or a starved training split gets one.
+    count = min(max(count, 1), int(max(0.5, 2 * fraction) * len(free)), len(free) - 1)
     return held.union(*(cluster for _, cluster in free[: max(count, 0)]))
 
 

@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from unet.data.documents import read_json
-from unet.data.problems import READING_ERRORS, counted, describe, some
+from unet.data.problems import READING_ERRORS, Report, counted, describe, some
 from unet.data.readers.entry import UNNAMED, Bitmap, Entry, Shape, class_name, stated_size, text_of
 from unet.data.readers.layout import split_named, words
 from unet.data.readers.source import Source
+from unet.data.shapes import rotated
 from unet.errors import InputError
 
 Json = dict[str, Any]
@@ -26,9 +28,16 @@ def recognise(source: Source) -> list[Path]:
 
 
 def read(source: Source) -> Iterator[Entry]:
-    for file in recognise(source):
+    files = recognise(source)
+    wholes = _may_hold_everything(source, files)
+    held_out = _held_out_images(source) if wholes else set()
+    for file in files:
         with source.reading(file, skippable=False):
-            yield from _read_file(source, file)
+            for entry in _read_file(source, file):
+                if file in wholes and entry.image in held_out:
+                    source.report.count(file, "Images left to the validation or test file that also lists them")
+                else:
+                    yield entry
 
 
 def annotations_by_image(document: Json) -> list[tuple[Json, list[Json]]]:
@@ -58,16 +67,41 @@ def shape_of(annotation: Json, label: str) -> Shape:
             shape.bitmaps = [Bitmap(outline)]
         else:
             shape.polygons = outline if isinstance(outline[0], list) else [outline]
-    attributes = annotation.get("attributes")  # where CVAT puts it
-    shape.text = text_of(annotation.get("text", attributes.get("text") if isinstance(attributes, dict) else None))
+    attributes = annotation.get("attributes")  # CVAT's
+    attributes = attributes if isinstance(attributes, dict) else {}
+    if shape.box and not outline and "occluded" in attributes and (degrees := attributes.get("rotation")):
+        shape.box = rotated(shape.box, float(degrees))
+    shape.text = text_of(annotation.get("text", attributes.get("text")))
     return shape
+
+
+def _may_hold_everything(source: Source, files: list[Path]) -> list[Path]:
+    """Without a training file, one such as annotations.json trains, and the other splits may have been cut from it."""
+    splits = {file: source.splits_of(None, file)[0] for file in files if "trainval" not in words(file.stem)}
+    if "train" in splits.values() or source.path in source.paths_apart():
+        return []
+    return [file for file in files if splits.get(file) is None]
+
+
+def _held_out_images(source: Source) -> set[Path]:
+    inside = source.files(".json") if source.path.is_dir() else []
+    files = [(source, file) for file in inside if source.splits_of(None, file)[0] in ("valid", "test")]
+    files += [(Source(path, source.settings, Report()), path) for path in source.paths_apart() if path.is_file()]
+    images = set()
+    for owner, file in files:
+        with suppress(*READING_ERRORS):  # faults are reported when that split is read
+            for image in read_json(file)["images"]:
+                with suppress(*READING_ERRORS):
+                    images.add(_find_image(owner, image["file_name"], file))
+    return images
 
 
 def _read_file(source: Source, file: Path) -> Iterator[Entry]:
     document = read_json(file)
     split = source.splits_of(None, file)[0]
     names = _read_categories(source, document, split)
-    has_boxes = bool(document.get("annotations")) or (bool(names) and "annotations" in document)
+    # A test file without a single annotation has had its labels withheld.
+    has_boxes = bool(document.get("annotations")) or (bool(names) and "annotations" in document and split != "test")
     _settle_crowds(document.get("annotations") or [], source.settings.crowds_are_objects)
     pending = annotations_by_image(document)[::-1]
     del document  # so that each image's annotations are freed as its shapes are made

@@ -29,7 +29,16 @@ def gather(source: Source) -> tuple[str, list[Entry]]:
     placed = [each for entry in entries for each in _in_each_split(source, entry)]
     if source.path.is_file() and len({entry.split for entry in placed}) == 1 and chosen.name != "custom":
         placed = [replace(entry, split=None) if entry.split else entry for entry in placed]  # named outright
-    return chosen.name, _once_each(source, [entry for entry in placed if source.with_test or entry.split != "test"])
+    return chosen.name, _once_each(source, _with_usable_test(source, placed))
+
+
+def _with_usable_test(source: Source, entries: list[Entry]) -> list[Entry]:
+    """Test images stay if they are wanted and have labels to be scored against."""
+    tested = [entry for entry in entries if entry.split == "test" and source.with_test]
+    if tested and all(entry.shapes is None and not entry.mask for entry in tested):
+        _warn_of_unlabelled(source, [entry.image for entry in tested])
+        tested = []
+    return [entry for entry in entries if entry.split != "test"] + tested
 
 
 def _checked(source: Source, entry: object) -> Entry:
@@ -71,18 +80,21 @@ def _entries_without_labels(source: Source, chosen: Format, entries: list[Entry]
         image
         for image in source.images.all()
         if image not in taken
-        and (image in source.listed or ("train" not in source.listed_splits and image.parent in folders))
+        and (image in source.listed or "train" not in source.listed_splits)
+        and (image in source.listed or image.parent in folders or image.is_relative_to(source.path))
         and source.is_wanted(image)
     ]
     meaning = source.settings.missing_labels or chosen.without_labels
-    # A split without any labels is a set of images to predict on.
-    is_open = {image for image in images if image in source.listed and splits.isdisjoint(source.listed[image])}
+    # A split or a folder without any labels is a set of images to predict on.
+    is_open = {
+        image
+        for image in images
+        if (splits.isdisjoint(source.listed[image]) if image in source.listed else image.parent not in folders)
+    }
     unlabelled = [image for image in images if meaning == "unlabelled" or image in is_open]
     images = [image for image in images if meaning != "unlabelled" and image not in is_open]
     if unlabelled:
-        source.report.warn(
-            source.root, f"Left out {counted(len(unlabelled), 'image')} without labels: {_names(unlabelled)}."
-        )
+        _warn_of_unlabelled(source, unlabelled)
     if meaning == "ask":
         for image in images:
             cure = "Set Data.missing_labels = 'empty' if it shows nothing to find, or 'unlabelled' to leave it out."
@@ -93,6 +105,10 @@ def _entries_without_labels(source: Source, chosen: Format, entries: list[Entry]
             source.root, f"Took {counted(len(images), 'image')} without labels as empty: {_names(images)}."
         )
     return [Entry(image, blank_mask=True) if chosen.name == "masks" else Entry(image, []) for image in images]
+
+
+def _warn_of_unlabelled(source: Source, images: list[Path]) -> None:
+    source.report.warn(source.root, f"Left out {counted(len(images), 'image')} without labels: {_names(images)}.")
 
 
 def _names(images: list[Path]) -> str:

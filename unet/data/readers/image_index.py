@@ -60,7 +60,8 @@ class ImageIndex:
         candidates = self._by_stem.get(image_stem(file), [])
         if len(candidates) > _FEW:
             candidates = self._sharing_a_folder(image_stem(file), [*folders, *near.parts])
-        if folders and candidates and (place := near.joinpath(*folders)).is_dir():  # so not another machine's path
+        # A folder that exists is not another machine's. `Path.is_dir` would raise on a name that is too long.
+        if folders and candidates and os.path.isdir(place := near.joinpath(*folders)):  # noqa: PTH112
             inside = os.path.normpath(place)
             candidates = [each for each in candidates if each.is_relative_to(inside)]
         if split := self._split_of_folder(near):  # splits often number their images alike

@@ -1,12 +1,16 @@
 """Splits that files define: VOC's ImageSets, Darknet's lists, and YOLO's data.yaml."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from unet.data.documents import read_lines
+from unet.data.problems import counted, some
 from unet.data.readers import layout, tree, yolo
 from unet.data.readers.source import Source, absolute
+from unet.errors import InputError
 
 _YAML_SPLITS = {"train": "train", "val": "valid", "valid": "valid", "test": "test"}
 
@@ -15,26 +19,41 @@ def apply_lists(source: Source) -> None:
     if source.path.is_file() and source.path not in source.files(".yaml", ".yml", ".data"):
         return
     members = _from_yaml(source) or _from_list_files(source)
-    for split, images in members.items():
+    source.listed_splits.update(members.keys() & {"train"})  # also if the test list takes all of its images
+    for split, images in _kept_apart(source, members).items():
         source.listed_splits.add(split)
         for image in dict.fromkeys(images):
             source.listed.setdefault(image, []).append(split)
 
 
+def _kept_apart(source: Source, members: dict[str, list[Path]]) -> dict[str, list[Path]]:
+    """YOLO insists on a `val`, so people repeat the training or the test images there."""
+    for split in ("valid", "test"):
+        if split in members and set(members[split]) == set(members.get("train", ())):
+            source.report.warn(source.path, f"The {split} list only repeats the training list, so it is not used.")
+            del members[split]
+    tested = set(members.get("test", ()))
+    for split in ("train", "valid"):
+        if shared := [image.name for image in members.get(split, ()) if image in tested]:
+            count = counted(len(shared), "image")
+            source.report.warn(source.path, f"{split} and test share {count}, kept for test only: {some(shared, 3)}.")
+            members[split] = [image for image in members[split] if image not in tested]
+    return {split: images for split, images in members.items() if images}
+
+
 def _from_list_files(source: Source) -> dict[str, list[Path]]:
-    members: dict[str, list[Path]] = defaultdict(list)
-    both = []
+    """VOC has a folder of lists for each task. Where they disagree, an image that one holds out is held out."""
+    folders: dict[Path, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
     for file in source.files(".txt"):
         if layout.is_split_name(file.stem) and source.image_of(file) is None and file.parent.name not in _OTHER_TASKS:
             split = layout.split_named(file.stem) or "train"
-            images = _listed_images(source, file, split)
-            if "trainval" in layout.words(file.stem.replace("_", "")):
-                both += images
-            else:
-                members[split] += images
-    if both and "train" not in members:
-        held_out = set(members.get("valid", ()))
-        members["train"] = [image for image in both if image not in held_out]
+            is_both = "trainval" in layout.words(file.stem.replace("_", ""))
+            folders[file.parent]["trainval" if is_both else split] += _listed_images(source, file, split)
+    members = {split: [image for lists in folders.values() for image in lists[split]] for split in layout.SPLITS}
+    members["train"], held_out = [], set(members["valid"])
+    for lists in folders.values():
+        elsewhere = held_out - set(lists["valid"]) if lists["train"] else held_out
+        members["train"] += [image for image in lists["train"] or lists["trainval"] if image not in elsewhere]
     return {split: images for split, images in members.items() if images}
 
 
@@ -55,16 +74,28 @@ def _listed_images(source: Source, file: Path, split: str) -> list[Path]:
 
 def _from_yaml(source: Source) -> dict[str, list[Path]]:
     members: dict[str, list[Path]] = defaultdict(list)
-    for file, document in yolo.descriptions(source)[:1]:
+    for file, document in _outermost_descriptions(source):
+        root = tree.described_root(file, document)
+        folder = root if root.is_relative_to(source.root) else file.parent
         for key, split in _YAML_SPLITS.items():
             places = document.get(key) or []
-            for place in map(str, places if isinstance(places, list) else [places]):
-                members[split] += _images_at(source, file, place, split)
+            for place in places if isinstance(places, list) else [places]:
+                if not isinstance(place, str):
+                    raise InputError(f"{file}: `{key}` must be a path or a list of paths. Fix it.")
+                members[split] += _images_at(source, file, folder, place, split)
     return {split: images for split, images in members.items() if images}
 
 
-def _images_at(source: Source, file: Path, place: str, split: str) -> list[Path]:
-    found = next((path for path in _places(source, file.parent, place) if path.exists()), None)
+def _outermost_descriptions(source: Source) -> list[tuple[Path, dict[str, Any]]]:
+    """One a folder, so that exports unpacked side by side all count."""
+    first: dict[Path, tuple[Path, dict[str, Any]]] = {}
+    for file, document in yolo.descriptions(source):
+        first.setdefault(file.parent, (file, document))
+    return [pair for folder, pair in first.items() if first.keys().isdisjoint(folder.parents)]
+
+
+def _images_at(source: Source, file: Path, folder: Path, place: str, split: str) -> list[Path]:
+    found = next((path for path in _places(folder, place) if os.path.exists(path)), None)  # noqa: PTH110
     if found is None:
         if place not in ("null", "~") and (split != "test" or source.with_test):
             source.report.warn(file, f"Its {split} images, '{place}', were not found, so folder names decide.")
@@ -77,7 +108,7 @@ def _images_at(source: Source, file: Path, place: str, split: str) -> list[Path]
     return images
 
 
-def _places(source: Source, folder: Path, place: str) -> Iterator[Path]:
+def _places(folder: Path, place: str) -> Iterator[Path]:
     """The path's ever shorter endings inside this dataset come first: its start may belong to another machine."""
     parts = [part for part in place.replace("\\", "/").split("/") if part not in ("", ".", "..")]
     bases = [folder, *sorted(child for child in folder.iterdir() if child.is_dir())]

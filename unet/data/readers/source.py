@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from functools import cache
 from pathlib import Path
+from urllib.parse import unquote
 
 from unet.data.documents import MAX_JSON_BYTES, read_text
 from unet.data.problems import Report
@@ -25,7 +26,7 @@ class Source:
         self.path, self.settings, self.report, self.with_test = path, settings, report, with_test
         self.root = tree.root_of(path)
         # When `path` is one split of a dataset, the class names lie above it.
-        is_one_split = layout.split_named(self.root.name) or path in self._paths_apart()
+        is_one_split = layout.split_named(self.root.name) or path in self.paths_apart()
         self.outermost = self.root.parent if is_one_split else self.root
         self.listed: dict[Path, list[str]] = {}  # the splits that lists put each image in
         self.listed_splits: set[str] = set()
@@ -57,7 +58,8 @@ class Source:
 
     def find_image(self, name: str, near: Path | None = None) -> Path:
         """The image that a label file in the folder `near` calls `name`."""
-        found = self.seek_image(name, near or self.root)
+        # Label Studio writes names as in a URL.
+        found = self.seek_image(name, near or self.root) or self.seek_image(unquote(name), near or self.root)
         if found is None:
             raise InputError(f"the image '{name}' is missing. Add it, or name its folder with Data.images_dir.")
         return found
@@ -108,15 +110,18 @@ class Source:
                 return absolute(path)
         raise InputError(f"Data.{setting} is '{value}', which is not in {self.root} or the working directory.")
 
-    def _paths_apart(self) -> list[Path]:
+    def paths_apart(self) -> list[Path]:
+        """The paths that settings name as a whole split."""
         return [absolute(path) for path in (self.settings.valid_path, self.settings.test_path) if path]
 
     def _scan(self) -> None:
         self._images_dir, masks_dir = self.named_path("images_dir"), self.named_path("masks_dir")
         found = tree.scan(
-            self.path, self.root, {*self._paths_apart(), *([masks_dir] if masks_dir else [])} - {self.path}
+            self.path, self.root, {*self.paths_apart(), *([masks_dir] if masks_dir else [])} - {self.path}
         )
         self._others = found.others
+        if not self.path.is_relative_to(self.root):  # a YAML file that lies away from its dataset
+            self._others[suffix_of(self.path.name)].append(self.path)
         self.masks = list(tree.images_under(masks_dir)) if masks_dir else found.masks
         images = tree.images_under(self._images_dir) if self._images_dir else found.images
         masks = set(self.masks)

@@ -1,17 +1,21 @@
 """Sorting the files under a dataset's path into images, masks and the rest, by their names alone."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from unet.data.documents import read_yaml
 from unet.data.images import IMAGE_SUFFIXES
 from unet.data.readers import layout
 from unet.data.readers.image_index import image_stem, suffix_of
 
-MASK_ENDING = re.compile(r"[_.-](mask|gt|seg|segmentation|label|labels|l)$")
-_MASK_SUFFIXES = IMAGE_SUFFIXES | {".gif"}  # a GIF is reported, where passing over it would lose the mask
+_MASK_ENDING = re.compile(r"[_.-](mask(_\d)?|gt|seg|segmentation|label|labels|l)$")
+_MASK_START = re.compile(r"^(mask|gt|seg|label)([_.-]|(?=\d))")
+_IMAGE_WORDS = ("image", "img", "sat")
+_MASK_SUFFIXES = IMAGE_SUFFIXES | {".gif"}
 
 
 @dataclass
@@ -24,7 +28,21 @@ class Tree:
 def root_of(path: Path) -> Path:
     """The folder that holds the whole dataset, when `path` is only its labels."""
     folder = path if path.is_dir() else path.parent
+    if path.is_file() and suffix_of(path.name) in (".yaml", ".yml"):
+        return described_root(path, read_yaml(path))
     return folder.parent if layout.is_label_folder(folder.name) and not _holds_images(folder, path) else folder
+
+
+def described_root(file: Path, document: object) -> Path:
+    """A YOLO file's `path` counts if the training images are there and not beside it: it is often left from a copy."""
+    fields = document if isinstance(document, dict) else {}
+    base, train = fields.get("path"), fields.get("train")
+    train = train[0] if isinstance(train, list) and train else train
+    if not (isinstance(base, str) and isinstance(train, str)):
+        return file.parent
+    root = Path(os.path.normpath(file.parent / base))
+    is_beside, is_there = (os.path.exists(folder / train) for folder in (file.parent, root))  # noqa: PTH110
+    return root if is_there and not is_beside else file.parent
 
 
 def scan(path: Path, root: Path, excluded: Collection[Path]) -> Tree:
@@ -47,6 +65,20 @@ def scan(path: Path, root: Path, excluded: Collection[Path]) -> Tree:
 def images_under(folder: Path) -> Iterator[Path]:
     for parent, names in layout.walk(folder, lambda child: not layout.is_mask_folder(child.name)):
         yield from (parent / name for name in names if suffix_of(name) in IMAGE_SUFFIXES)
+
+
+def stems_of_image(mask_stem: str) -> list[str]:
+    """What the image of a mask may be called, likeliest first: '7_mask' goes with '7' or '7_img'."""
+    stem = image_stem(mask_stem)
+    stems = [stem, *_with_other_ending(stem)]
+    if start := _MASK_START.match(stem):
+        stems += [stem[start.end() :], *(word + stem[start.end(1) :] for word in _IMAGE_WORDS)]
+    return stems
+
+
+def _with_other_ending(stem: str) -> list[str]:
+    ending = _MASK_ENDING.search(stem)
+    return [stem[: ending.start()], *(stem[: ending.start(1)] + word for word in _IMAGE_WORDS)] if ending else []
 
 
 def _holds_images(folder: Path, path: Path) -> bool:
@@ -86,6 +118,4 @@ def _may_hold_masks(parts: tuple[str, ...]) -> bool:
 def _is_mask_of(name: str, stems: set[str]) -> bool:
     if suffix_of(name) in (".jpg", ".jpeg") and "mask" not in name.lower():
         return False  # 'car_L.jpg' is a photo
-    stem = name[: name.rfind(".")]
-    base, endings = MASK_ENDING.subn("", image_stem(stem))
-    return bool(endings) and base in stems
+    return not stems.isdisjoint(_with_other_ending(image_stem(name[: name.rfind(".")])))

@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element
 from unet.data.documents import read_xml
 from unet.data.readers.entry import Entry, Shape, class_name, stated_size
 from unet.data.readers.source import Source
+from unet.data.shapes import rotated
 from unet.errors import InputError
 
 
@@ -30,7 +31,8 @@ def read(source: Source) -> Iterator[Entry]:
         # The file's own name comes first: renaming a pair of files leaves <filename> behind.
         image = source.image_of(file) or source.find_image(root.findtext("filename") or file.stem, file.parent)
         size = stated_size(*((root.findtext(f"size/{side}") or "").strip() for side in ("height", "width")))
-        return Entry(image, [_shape(item) for item in root.iterfind("object")], size=size, file=file)
+        objects = [item for item in root.iterfind("object") if (item.findtext("deleted") or "").strip() != "1"]
+        return Entry(image, [_shape(item) for item in objects], size=size, file=file)
 
     return source.read_each(recognise(source), read_file)
 
@@ -44,6 +46,8 @@ def _shape(item: Element) -> Shape:
         left, top, right, bottom = (float(_field(item, f"bndbox/{tag}")) for tag in ("xmin", "ymin", "xmax", "ymax"))
         shape.box = (left, top, right, bottom)
     attributes = {each.findtext("name"): each.findtext("value") for each in item.iterfind("attributes/attribute")}
+    if shape.box and not shape.polygons and (degrees := attributes.get("rotation")):  # CVAT's
+        shape.box = rotated(shape.box, float(degrees))
     shape.text = item.findtext("text") or attributes.get("text") or ""
     return shape
 

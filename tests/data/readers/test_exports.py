@@ -1,0 +1,110 @@
+"""What labelling tools and public datasets really write, beyond each format's plain form."""
+
+import pytest
+
+from tests import dataset_writers as w
+from unet.data import documents
+from unet.errors import InputError
+
+TRAINING = ("train", "valid")
+
+
+def trained_on(dataset):
+    return "".join(record.image.stem for record in w.records(dataset))
+
+
+def write_lists(folder, **lists):
+    for name, images in lists.items():
+        w.write(folder / f"{name}.txt", "\n".join(images))
+
+
+def test_voc_tasks_that_disagree_put_no_image_on_two_sides(tmp_path):
+    w.write_voc(tmp_path, "abcdef")
+    write_lists(tmp_path / "ImageSets" / "Main", trainval="abcde", test="f")
+    write_lists(tmp_path / "ImageSets" / "Layout", train="f")
+    write_lists(tmp_path / "ImageSets" / "Segmentation", train="ac", val="b")
+    write_lists(tmp_path / "ImageSets" / "Other", train="bf", val="c")
+    assert w.stems(w.load(tmp_path)) == {"train": ["a", "d", "e"], "valid": ["b", "c"], "test": ["f"]}
+
+
+@pytest.mark.parametrize(("valid", "test"), ["xx", "yy", "xy"])
+def test_a_yolo_split_that_repeats_another_is_not_validated_on(tmp_path, valid, test):
+    w.write_yolo(tmp_path / "x", "abc")
+    w.write_yolo(tmp_path / "y", "de")
+    w.write(tmp_path / "data.yaml", f"train: x/images\nval: {valid}/images\ntest: {test}/images\nnames: [a, b]")
+    dataset = w.load(tmp_path, TRAINING)
+    assert (trained_on(dataset), len(dataset.splits["valid"])) == ("abc", 1)
+
+
+@pytest.mark.parametrize("name", ["annotations", "trainval"])
+def test_splits_cut_from_a_coco_file_of_everything_are_not_trained_on(tmp_path, name):
+    whole = w.write_coco(tmp_path, "abcde")[0].rename(tmp_path / f"{name}.json")
+    test = w.write(tmp_path / "test.json", w.coco_document("de"))
+    assert trained_on(w.load(whole, TRAINING, test_path=str(test))) == "abc"
+    w.write(tmp_path / "val.json", w.coco_document("c"))
+    assert w.stems(w.load(tmp_path, TRAINING)) == {"train": ["a", "b"], "valid": ["c"]}
+
+
+def test_namesakes_in_a_test_file_elsewhere_cost_no_training_image(tmp_path):
+    w.write_coco(tmp_path / "one", "abc")
+    (test,) = w.write_coco(tmp_path / "two", "ab")
+    assert trained_on(w.load(tmp_path / "one", TRAINING, test_path=str(test))) == "abc"
+
+
+def test_a_test_split_with_its_labels_withheld_is_not_empty_scenes(tmp_path):
+    w.write_coco(tmp_path / "train", "ab")
+    w.write_coco(tmp_path / "test", "c", [])
+    dataset = w.load(tmp_path)
+    assert trained_on(dataset) == "ab"
+    assert "Left out 1 image without labels: c.png" in w.notes(dataset)
+
+
+def test_a_folder_of_images_without_labels_is_reported(tmp_path):
+    w.write_yolo(tmp_path, "ab")
+    w.write_image(tmp_path / "images" / "later" / "c.png")
+    assert "Left out 1 image without labels: c.png" in w.notes(w.load(tmp_path))
+
+
+def test_yolo_exports_side_by_side_and_a_yaml_away_from_its_data(tmp_path):
+    text = "train: day/images\nval: night/images\nnames: [a, b]\n"
+    for export, names in (("x", "ab"), ("y", "cd")):
+        w.write_yolo(tmp_path / "sets" / export / "day", names[0])
+        w.write_yolo(tmp_path / "sets" / export / "night", names[1])
+        w.write(tmp_path / "sets" / export / "data.yaml", f"{text}path: {tmp_path / 'sets' / 'x'}")
+    assert w.stems(w.load(tmp_path / "sets")) == {"train": ["a", "c"], "valid": ["b", "d"]}
+    assert trained_on(w.load(tmp_path / "sets" / "y" / "data.yaml")) == "cd"
+    away = w.write(tmp_path / "configs" / "pets.yaml", f"{text}path: ../sets/y")
+    assert w.stems(w.load(away)) == {"train": ["c"], "valid": ["d"]}
+
+
+def test_cvat_rotated_boxes_and_deleted_objects(tmp_path):
+    attributes = {"occluded": False, "rotation": 270.0}
+    w.write_coco(tmp_path / "coco", "a", [{"category_id": 3, "bbox": [10, 10, 20, 4], "attributes": attributes}])
+    box = "<name>cat</name><bndbox><xmin>10</xmin><ymin>10</ymin><xmax>30</xmax><ymax>14</ymax></bndbox>"
+    turn = "<attributes><attribute><name>rotation</name><value>90.0</value></attribute></attributes>"
+    objects = f"<object>{box}{turn}</object><object>{box}<deleted>1</deleted></object>"
+    w.write(w.write_voc(tmp_path / "voc", "a")[0], f"<annotation>{objects}</annotation>")
+    for name in ("coco", "voc"):
+        dataset = w.load(tmp_path / name)
+        assert w.named_boxes(dataset, w.records(dataset)[0]) == (("cat", (18, 2, 22, 22)),)
+
+
+def test_image_names_written_as_in_a_url(tmp_path):
+    w.write_image(tmp_path / "images" / "a é.png")
+    w.write(tmp_path / "result.json", w.coco_document(["/data/upload/1/a%20%C3%A9"]))
+    assert trained_on(w.load(tmp_path)) == "a é"
+
+
+def test_a_yaml_split_must_be_paths(tmp_path):
+    w.write_yolo(tmp_path, "ab")
+    w.write(tmp_path / "data.yaml", "train: [[images]]\nnames: [a, b]")
+    with pytest.raises(InputError, match="`train` must be a path"):
+        w.load(tmp_path)
+    w.write(tmp_path / "data.yaml", f"train: {'x' * 300}\nnames: [a, b]")
+    assert "were not found" in w.notes(w.load(tmp_path))
+
+
+@pytest.mark.parametrize("read", [documents.read_json, documents.read_yaml])
+def test_the_stated_nesting_is_read(tmp_path, read):
+    text = "[" * 100 + "]" * 100
+    assert str(read(w.write(tmp_path / "deep", text))) == text

@@ -1,0 +1,43 @@
+"""The training masks, which settle what the values of another split mean when that split is read by itself."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from unet.data.inspection import Inspected, on_threads
+from unet.data.masks import MaskSurvey, survey_mask
+from unet.data.problems import Report
+from unet.data.readers import Source
+from unet.data.readers.layout import split_named
+from unet.data.readers.lists import apply_lists
+from unet.data.readers.source import absolute
+from unet.errors import InputError
+
+
+def survey_training_masks(source: Source, items: Sequence[Inspected]) -> list[tuple[Source, Path, MaskSurvey]]:
+    """For masked `items` that are all held out: the masks beside their test split, else those under `Data.path`."""
+    own = {item.entry.mask for item in items}
+    is_inside = any(source.splits_of(item.entry.image, item.entry.mask) == ["test"] for item in items)
+    masks = [
+        (each, mask)
+        for each in ([source] if is_inside else _other_sources(source))
+        for mask in each.masks
+        if mask not in own and each.splits_of(each.image_of(mask), mask) != ["test"]
+    ]
+    surveys = on_threads(_survey, [mask for _, mask in masks])
+    return [(each, mask, survey) for (each, mask), survey in zip(masks, surveys, strict=True) if survey]
+
+
+def _other_sources(source: Source) -> Iterator[Source]:
+    paths = source.settings.path or ()
+    for path in map(absolute, [paths] if isinstance(paths, str | Path) else paths):
+        if path != source.path and path.exists() and split_named(path.stem) not in ("valid", "test"):
+            other = Source(path, source.settings, Report(), with_test=False)
+            apply_lists(other)
+            yield other
+
+
+def _survey(mask: Path) -> MaskSurvey | None:
+    with suppress(InputError):  # reported when its own split is read
+        return survey_mask(mask)
+    return None
