@@ -1,5 +1,6 @@
 """The workloads and trainers that scripts/benchmark.py times."""
 
+import copy
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -147,27 +148,33 @@ def guarded(guard: Guard) -> Runner:
 
 
 def unguarded(step: TrainingStep, batch: Batch) -> Runner:
-    """The same step with no finite check, no restoring of statistics and no reviews."""
-    always = torch.tensor(True, device=step.device)
-    step._check = lambda norm: (always, always)
-    step.weights.keep_statistics = lambda good, processes: None
-    for name in ("_statistics", "_new_statistic_views", "_good_statistic_views"):
-        setattr(step.weights, name, getattr(step.weights, name)[:1])
-    step._updater = CudaGraphs().capture(step._update, ()) if step.graphed else None
-    step._accumulators.clear()
+    """The same accumulation, then an update with no finite check, no choice of statistics and no reviews."""
+    bare, always = copy.copy(step), torch.tensor(True, device=step.device)
+    bare.weights = copy.copy(step.weights)
+    bare._check = lambda norm: (always, always)
+    bare.weights.keep_statistics = lambda good, processes: None
+    bare.weights.publish = bare.weights.pending.zero_
+    bare._updater = CudaGraphs().capture(bare._update, ()) if step.graphed else None
+    counter = itertools.count()
 
     def run() -> None:
-        step.accumulate(batch, step.totals(batch), 0, len(batch.images))
-        step.update(1.0)
+        step.accumulate(batch, step.totals(batch), next(counter), len(batch.images))
+        bare.update(1.0)
 
     return run
 
 
 def ours(workload: Workload, device: torch.device, compiled: bool, finder: bool = True) -> Runners:
-    guard = our_guard(workload, device, compiled, finder)
-    yield "", guarded(guard)
-    if compiled and finder:
-        yield ", no guard", unguarded(guard.step, workload.batch(device))
+    yield "", guarded(our_guard(workload, device, compiled, finder))
+
+
+def guard_cost(workload: Workload, device: torch.device) -> Runners:
+    """In turns, so that drift shows."""
+    guard = our_guard(workload, device, compiled=False)
+    with_guard = guarded(guard)
+    yield " on", with_guard
+    without = unguarded(guard.step, workload.batch(device))
+    yield from ((" off", without), (" on again", with_guard), (" off again", without))
 
 
 def opt_levels(workload: Workload, device: torch.device) -> Runners:
@@ -183,6 +190,7 @@ CONTENDERS: dict[str, Callable[[Workload, torch.device], Runners]] = {
     "ours-compiled": partial(ours, compiled=True),
     "ours-compiled-no-finder": partial(ours, compiled=True, finder=False),
     "ours-graph-no-finder": partial(ours, compiled=False, finder=False),
+    "guard": guard_cost,
     "levels": opt_levels,
 }
 DEFAULT_CONTENDERS = list(CONTENDERS)[:5]

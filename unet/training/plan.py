@@ -14,12 +14,12 @@ from unet.settings import Config
 
 Value = TypeVar("Value")
 
-LEARNING_RATES = {"adamw": 1e-3, "adam": 1e-3, "sgd": 2e-2}
+LEARNING_RATES = {"adamw": 2e-3, "adam": 2e-3, "sgd": 2e-2}
 WEIGHT_DECAYS = {"adamw": 0.05, "adam": 0.0, "sgd": 1e-4}
 PLANNED_PATIENCE = 10
 PATIENCE_STARTS = 0.6  # of the schedule, when planned: scores level off at a high rate, then rise as it decays
-# Compiling costs about a minute and saves a third of each step, which repays it from about this many pixels.
-_PIXELS_WORTH_COMPILING = 5e10
+# Compiling costs up to 100 s and saves over a third of each step, which repays it from about this many pixels.
+_PIXELS_WORTH_COMPILING = 6e10
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def plan_schedule(
 ) -> Schedule:
     trainer = config.trainer
     if device == "cuda":
-        steps = min(max(100 * steps_per_epoch, 1500), max(4000, 30 * steps_per_epoch))
+        steps = min(max(75 * steps_per_epoch, 1500), max(3000, 30 * steps_per_epoch))
     else:
         steps = max(300, 15 * steps_per_epoch)
     epochs = trainer.epochs or math.ceil(steps / steps_per_epoch)

@@ -1,0 +1,33 @@
+# One image for a CPU or a GPU: torch's wheels carry their own CUDA libraries. See docs/install.md.
+FROM python:3.12-slim-bookworm
+
+# The compiler is for torch.compile.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends g++ tesseract-ocr \
+    && rm -rf /var/lib/apt/lists/*
+
+# The dependencies have a layer of their own, so that a change of code does not fetch torch again.
+ARG TORCH_INDEX=""
+WORKDIR /opt/joint-unet
+COPY pyproject.toml ./
+# hadolint ignore=DL3013
+RUN python -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb'))['project']; e = p['optional-dependencies']; print(*p['dependencies'], *e['onnx'], *e['pdf'], sep='\n')" > requirements.txt \
+    && if [ -n "$TORCH_INDEX" ]; then pip install --no-cache-dir --index-url "$TORCH_INDEX" torch torchvision; fi \
+    && pip install --no-cache-dir --requirement requirements.txt
+
+COPY README.md LICENSE ./
+COPY config config
+COPY unet unet
+RUN pip install --no-cache-dir --no-deps .
+
+ARG USER_ID=1000
+RUN useradd --create-home --uid "$USER_ID" unet \
+    && install --directory --owner unet /data /runs
+USER unet
+# Downloaded weights stay with the runs.
+ENV HF_HOME=/runs/.huggingface
+VOLUME ["/data", "/runs"]
+WORKDIR /
+ENTRYPOINT ["unet"]
+CMD ["train"]
