@@ -87,7 +87,7 @@ def test_the_shipped_config_shows_the_defaults():
 
 @pytest.mark.parametrize("path", sorted((ROOT / "config/datasets").glob("*.gin")), ids=lambda path: path.stem)
 def test_each_dataset_config_names_its_data(path):
-    assert load_config([path]).data.path == f"data/{path.stem}"
+    assert load_config([path]).data.path == f"data/{path.stem.removesuffix('_words')}"
 
 
 def test_the_settings_page_lists_every_setting_with_its_default():

@@ -43,6 +43,9 @@ class Data:
     skip_bad_samples: bool = False
     zero_class: str | None = None
     valid_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    ocr: Annotated[str, Field(min_length=1)] | None = None
+    ocr_language: str = "eng"
+    ocr_psm: Literal[3, 4, 6, 11] = 11
     masks_from_boxes: bool = False
     ignore_value: int | None = None
     image_size: Side | tuple[Side, Side] | None = None

@@ -74,7 +74,7 @@ def test_validation_is_the_runs_own_after_the_data_moved_and_grew(run, tmp_path)
     for index, data in enumerate([(), ("--data", tmp_path / "moved")]):
         scores, log = evaluate(run, *data, "--out", tmp_path / str(index), "--gin-param", "Data.valid_fraction = 0.7")
         rows = csv.DictReader((tmp_path / f"{index}/images.csv").read_text("utf-8-sig").splitlines())
-        assert {row["image"] for row in rows} == set(checkpoints.load_trained(run).valid_ids)
+        assert {row["image"] for row in rows} == set(checkpoints.load_trained(run).digests["valid"])
         assert (scores["split"], "too good" in log) == ("valid", False)
 
 

@@ -45,3 +45,9 @@ def training_options(command: Callable[..., Any]) -> Callable[..., Any]:
     for option in reversed(options):
         command = option(command)
     return command
+
+
+def device_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds `device` and `batch_size`."""
+    batch_size = click.option("--batch-size", type=click.IntRange(1), help="Images or tiles at once. Default: planned.")
+    return click.option("--device", help="cpu, cuda, cuda:N or mps. Default: the fastest here.")(batch_size(command))

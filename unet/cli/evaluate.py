@@ -2,12 +2,11 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from unet.cli.common import Command, config_options
-from unet.cli.predict import device_options
+from unet.cli.common import Command, config_options, device_options
 from unet.files import atomic_file
 from unet.inference.layout import make_folder, refuse_existing
 
@@ -60,7 +59,11 @@ def evaluate(
 
 
 def _as_json(result: "Assessment") -> str:
-    details = {"per_class": result.scores.per_class, "unknown_classes": result.unknown_classes}
+    details: dict[str, Any] = {"per_class": result.scores.per_class, "unknown_classes": result.unknown_classes}
+    if result.scores.fields:
+        details["fields"] = {name: tally._asdict() | tally.scores() for name, tally in result.scores.fields.items()}
+    if result.field_caveats:
+        details["field_caveats"] = result.field_caveats
     return json.dumps({"split": result.split, "images": result.images, **result.scores.metrics, **details}, indent=2)
 
 
@@ -76,9 +79,11 @@ def _write_report(result: "Assessment", title: str, folder: Path) -> None:
     from unet.reporting.spreadsheet import image_table
 
     assert result.review is not None
+    measured = {name for image in result.review.images for name in image.metrics}
+    columns = [name for name in result.scores.metrics if name in measured]
     contents = {
         REPORT: render_report(title, result.notes, result.scores, result.review),
-        TABLE: image_table(result.review.worst_first(), list(result.scores.metrics)),
+        TABLE: image_table(result.review.worst_first(), columns),
     }
     for name, content in contents.items():
         with atomic_file(folder / name) as file:

@@ -3,13 +3,12 @@
 import logging
 import math
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from unet.cli.common import Command
+from unet.cli.common import Command, device_options
 from unet.errors import InputError
 from unet.inference.layout import PREDICTED, refuse_existing, refuse_inputs
 
@@ -20,12 +19,6 @@ class _Probability(click.FloatRange):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
         number = super().convert(value, param, ctx)
         return self.fail("nan is not a number from 0 to 1.", param, ctx) if math.isnan(number) else number
-
-
-def device_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds `device` and `batch_size`."""
-    batch_size = click.option("--batch-size", type=click.IntRange(1), help="Images or tiles at once. Default: planned.")
-    return click.option("--device", help="cpu, cuda, cuda:N or mps. Default: the fastest here.")(batch_size(command))
 
 
 @click.command(cls=Command)

@@ -12,14 +12,18 @@ from unet.data.inspection import Inspected
 from unet.data.masks import LabelMask, MaskFile, count_values
 from unet.data.readers import Shape
 from unet.data.readers.entry import IGNORED
-from unet.data.records import IGNORE, NO_BOXES, Boxes, Record
+from unet.data.records import IGNORE, NO_BOXES, Boxes, Record, TrueFields
 from unet.data.shapes import area, rectangle
+from unet.documents.labelling import label_words, true_fields
+from unet.documents.words import plain_text
+from unet.errors import InputError
 
 
 def make_record(item: Inspected, identifier: str, classes: Classes, masks_from_boxes: bool) -> Record:
     boxes, crowd = _boxes(item, classes)
+    boxes, fields = _as_words(item, boxes, crowd, classes)
     digest = hashlib.sha256(item.pixels_digest)
-    for part in (boxes, crowd):
+    for part in (boxes, crowd, fields.boxes if fields else None):
         if part is not None:
             digest.update(part.corners.tobytes() + part.labels.tobytes() + ascii(part.texts).encode())
     mask = _mask(item, classes, masks_from_boxes)
@@ -29,7 +33,27 @@ def make_record(item: Inspected, identifier: str, classes: Classes, masks_from_b
         pixels = counts[: len(classes.masks)].copy()
         digest.update(content)
     name = digest.hexdigest()[:32]
-    return Record(identifier, item.entry.image, *item.size, item.channels, item.bits, name, boxes, crowd, mask, pixels)
+    return Record(
+        identifier, item.entry.image, *item.size, item.channels, item.bits, name, boxes, crowd, mask, pixels, fields
+    )
+
+
+def _as_words(
+    item: Inspected, boxes: Boxes | None, crowd: Boxes, classes: Classes
+) -> tuple[Boxes | None, TrueFields | None]:
+    """With Data.ocr, the words take the place of the user's rectangles, which are kept as the true fields."""
+    if boxes is not None and item.ocr_words is not None:
+        words = label_words(item.ocr_words, boxes, crowd, classes.boxes)
+    elif boxes is not None and item.own_words is not None:
+        if unknown := {word.label for word in item.own_words} - {*classes.boxes, IGNORED}:
+            raise InputError(
+                f"{item.entry.image}: has words of the class '{min(unknown)}', which no shape has. Use 'other'."
+            )
+        known = [replace(word, text=plain_text(word.text)) for word in item.own_words if word.label != IGNORED]
+        words = _upright(known, item, classes)
+    else:
+        return boxes, None
+    return words, true_fields(words, boxes, classes.boxes)
 
 
 def _boxes(item: Inspected, classes: Classes) -> tuple[Boxes | None, Boxes]:

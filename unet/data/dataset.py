@@ -12,10 +12,13 @@ from unet.data.inspection import inspect_entries, on_threads
 from unet.data.partition import partition
 from unet.data.problems import DatasetError, Fault, Report, counted, some
 from unet.data.readers import Entry, Source
+from unet.data.readers.entry import OWN_WORDS
 from unet.data.readers.gather import gather
 from unet.data.readers.layout import SPLITS, is_split_name, split_named
 from unet.data.readers.source import absolute
-from unet.data.records import Dataset, Problem
+from unet.data.records import Dataset, Problem, TextUnit
+from unet.documents.fields import is_field
+from unet.documents.training_words import warn_of_uncovered, with_other_class, word_source
 from unet.errors import InputError
 from unet.settings import Data
 
@@ -52,6 +55,7 @@ def inspect_dataset(
     with _without_garbage_collection():
         parts = [_read_part(path, split, settings, report, wanted, unnamed) for path, split in _paths(settings, wanted)]
         classes = build_classes(parts, settings.masks_from_boxes)
+        classes = with_other_class(classes) if settings.ocr else classes
         placed = partition(parts, settings, seed, report)
         records = {
             split: on_threads(lambda row: make_record(row.item, row.id, classes, settings.masks_from_boxes), rows)
@@ -59,7 +63,9 @@ def inspect_dataset(
             if split in asked
         }
     formats = "+".join(dict.fromkeys(part.format for part in parts))
-    dataset = Dataset(formats, records, classes.boxes, classes.masks, classes.category_ids)
+    unit: TextUnit = "words" if settings.ocr else "entities"
+    dataset = Dataset(formats, records, classes.boxes, classes.masks, classes.category_ids, text_unit=unit)
+    warn_of_uncovered(dataset, report)
     _warn_of_absent_classes(dataset, parts[0].source.path, report)
     faults = list(dict.fromkeys(fault for fault in report.faults if (fault.split or unnamed) in wanted))
     skipped = [fault.problem for fault in faults if fault.skippable and settings.skip_bad_samples]
@@ -74,6 +80,9 @@ def lack_for_training(dataset: Dataset) -> str | None:
         return "has too few different images, or groups of them, to hold out one for validation. Add more."
     if not dataset.box_counts("train").any() and not dataset.pixel_counts("train")[1:].any():
         return "has no labelled box or region in its training split, so there is nothing to learn. Label some."
+    counts = zip(dataset.box_classes, dataset.box_counts("train"), strict=True)
+    if dataset.text_unit == "words" and not any(count for name, count in counts if is_field(name)):
+        return "has no word inside a labelled field in its training split. Check Data.ocr and the rectangles."
     return None
 
 
@@ -87,7 +96,9 @@ def describe_splits(dataset: Dataset) -> list[str]:
     for split, records in dataset.splits.items():
         counts = [counted(len(records), "image")]
         if dataset.box_classes:
-            counts.append(counted(int(dataset.box_counts(split).sum()), "box"))
+            counts.append(
+                counted(int(dataset.box_counts(split).sum()), "word" if dataset.text_unit == "words" else "box")
+            )
         if dataset.mask_classes:
             counts.append(counted(sum(record.mask is not None for record in records), "mask"))
         lines.append(f"Split {split}: {', '.join(counts)}")
@@ -141,7 +152,12 @@ def _read_part(path: Path, whole: str | None, settings: Data, report: Report, wa
     entries = sorted((entry for entry in entries if entry.split in wanted), key=lambda entry: str(entry.image))
     is_alone = whole is None and (isinstance(settings.path, str | Path) or len(settings.path or ()) == 1)
     prefix = "" if is_alone else f"{source.root.name}/"
-    part = Part(source, format_name, prefix, inspect_entries(entries, settings, report))
+    if settings.ocr == OWN_WORDS and any(entry.shapes and entry.words is None for entry in entries):
+        raise InputError(
+            f"{path}: {format_name} labels hold no words for Data.ocr = '{OWN_WORDS}'. Use 'tesseract' or TSV files."
+        )
+    read_words = word_source(source) if entries else None
+    part = Part(source, format_name, prefix, inspect_entries(entries, settings, report, read_words))
     name_mask_values(part)
     return part
 

@@ -14,6 +14,9 @@ from unet.data.images import UPRIGHT, load_with_orientation
 from unet.data.masks import MaskSurvey, survey_mask
 from unet.data.problems import READING_ERRORS, Report, describe
 from unet.data.readers import Entry, Shape
+from unet.data.readers.entry import OWN_WORDS
+from unet.data.records import Boxes
+from unet.documents.words import PageImage, WordSource
 from unet.errors import InputError
 from unet.settings import Data
 
@@ -39,6 +42,8 @@ class Inspected:
     mask_names: dict[int, str] | None = None  # the class of each key in the survey
     blank_mask: bool = False  # an image without shapes is all background
     repairs: Counter[str] = field(default_factory=Counter)
+    ocr_words: Boxes | None = None  # upright, without classes
+    own_words: list[Shape] | None = None  # as the shapes are
 
 
 @dataclass(frozen=True)
@@ -57,9 +62,11 @@ def on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> lis
         return [result for chunk in pool.map(lambda chunk: list(map(function, chunk)), chunks) for result in chunk]
 
 
-def inspect_entries(entries: Sequence[Entry], settings: Data, report: Report) -> list[Inspected]:
-    sound = []
-    for entry, result in zip(entries, on_threads(lambda entry: _inspect(entry, settings), entries), strict=True):
+def inspect_entries(
+    entries: Sequence[Entry], settings: Data, report: Report, read_words: WordSource | None = None
+) -> list[Inspected]:
+    sound, results = [], on_threads(lambda entry: _inspect(entry, settings, read_words), entries)
+    for entry, result in zip(entries, results, strict=True):
         if isinstance(result, Inspected):
             sound.append(result)
             for kind, number in result.repairs.items():
@@ -70,7 +77,11 @@ def inspect_entries(entries: Sequence[Entry], settings: Data, report: Report) ->
     return sound
 
 
-def _inspect(entry: Entry, settings: Data) -> Inspected | list[_Failure]:
+def _inspect(entry: Entry, settings: Data, read_words: WordSource | None) -> Inspected | list[_Failure]:
+    if entry.image.suffix.lower() == ".pdf":
+        return [
+            _Failure(entry.image, "is a PDF, which cannot be trained on. Save each page as an image, and label that.")
+        ]
     try:
         pixels, orientation = load_with_orientation(entry.image)
     except InputError as error:
@@ -85,6 +96,11 @@ def _inspect(entry: Entry, settings: Data) -> Inspected | list[_Failure]:
     except READING_ERRORS as error:
         message = describe(error)
         failures.append(_Failure(entry.image, f"{message} Its labels are in {entry.file}." if entry.file else message))
+    if read_words and item.shapes is not None:
+        try:
+            item.ocr_words = read_words(PageImage(entry.image, pixels))
+        except InputError as error:
+            failures.append(_Failure(entry.image, str(error)))
     if entry.mask:
         try:
             item.survey = survey_mask(entry.mask)
@@ -100,6 +116,8 @@ def _inspect_shapes(item: Inspected, orientation: int, settings: Data) -> None:
         item.shapes_orientation = _frame(item, entry.size, orientation, settings, "its labels")
         size = item.size[::-1] if item.shapes_orientation >= 5 else item.size
         item.shapes = clean_shapes(entry.shapes, size, entry.normalised, item.repairs)
+        if settings.ocr == OWN_WORDS:
+            item.own_words = clean_shapes(entry.words or [], size, entry.normalised, item.repairs)
 
 
 def _frame(item: Inspected, stated: tuple[int, int] | None, orientation: int, settings: Data, other: str) -> int:

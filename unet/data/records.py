@@ -52,6 +52,15 @@ class Boxes:
 NO_BOXES = Boxes.of()
 
 
+@dataclass(frozen=True, slots=True)
+class TrueFields:
+    """The user's rectangles, in a record whose boxes are words."""
+
+    boxes: Boxes
+    rows: tuple[int, ...]  # of words in each; 0 where no word covers it
+    borrowed: int  # how many had no text, and took that of their words
+
+
 class MaskSource(Protocol):
     """Whatever can give an image's mask on demand. It must pickle."""
 
@@ -73,6 +82,7 @@ class Record:
     crowd: Boxes = NO_BOXES  # regions that no loss sees and where detections are not scored
     mask: MaskSource | None = None
     mask_pixels: NDArray[np.int64] | None = None  # per mask class
+    fields: TrueFields | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from tqdm import tqdm
 from unet.data.canvas import load_sample
 from unet.data.problems import counted, some
 from unet.devices import pick_device
+from unet.documents.metrics import FieldMetrics
 from unet.errors import InputError
 from unet.evaluation.classes import Aligned, align_classes
 from unet.evaluation.evaluator import Evaluator
@@ -23,7 +24,7 @@ from unet.evaluation.selection import reading_config, select_images
 from unet.inference.masks import MaskDetail
 from unet.inference.scenes import default_batch_size
 from unet.model.unet import JointUNet
-from unet.training.checkpoints import load_trained, read_checkpoint
+from unet.training.checkpoints import load_trained
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +37,7 @@ class Assessment:
     unknown_classes: dict[str, list[str]]  # 'masks', 'boxes' -> what the data has and the model lacks
     notes: list[str]  # what the data was, then anything that qualifies the scores
     review: Review | None
+    field_caveats: dict[str, int]  # how many true fields each caveat touches; empty unless the model reads words
 
 
 def assess(
@@ -52,7 +54,7 @@ def assess(
     with tempfile.TemporaryDirectory() as scratch:
         config = reading_config(trained, config_files, gin_params, data, Path(scratch))
         chosen = pick_device(device or config.experiment.device)
-        selection = select_images(trained, read_checkpoint(run)["digests"], config.data, split)
+        selection = select_images(trained, config.data, split)
         aligned = align_classes(selection.dataset, selection.records, trained.model.spec)
         notes = list(selection.notes)
         for kind, names in aligned.unknown.items():
@@ -60,18 +62,30 @@ def assess(
         for note in notes:
             logger.warning("%s", note)
         review = Review(aligned.spec, trained.score_threshold) if with_review else None
-        scores = _score(trained.model.to(chosen), aligned, chosen, batch_size, review)
+        fields = FieldMetrics(aligned.spec.box_classes, aligned.spec.text_unit)
+        scores = _score(trained.model.to(chosen), aligned, chosen, batch_size, review, fields)
+    for note in fields.notes():
+        logger.warning("%s", note)
     source = "the demo" if config.data.path == str(Path(scratch, "demo")) else config.data.path
     if not scores.metrics:
         raise InputError(
             f"The split '{selection.split}' of {source} has no labels that this model predicts. Check --data."
         )
     summary = f"{counted(len(aligned.records), 'image')} of {source}, split '{selection.split}'."
-    return Assessment(selection.split, len(aligned.records), scores, aligned.unknown, [summary, *notes], review)
+    notes, caveats = (
+        [summary, *notes, *fields.notes()],
+        dict(fields.caveats) if aligned.spec.text_unit == "words" else {},
+    )
+    return Assessment(selection.split, len(aligned.records), scores, aligned.unknown, notes, review, caveats)
 
 
 def _score(
-    model: JointUNet, aligned: Aligned, device: torch.device, batch_size: int | None, review: Review | None
+    model: JointUNet,
+    aligned: Aligned,
+    device: torch.device,
+    batch_size: int | None,
+    review: Review | None,
+    fields: FieldMetrics,
 ) -> Scores:
     spec = aligned.spec
     load = partial(load_sample, preprocessing=spec.preprocessing)
@@ -83,6 +97,9 @@ def _score(
     total = Metrics(spec.mask_classes, spec.box_classes)
     for result, metrics in tqdm(images, total=len(aligned.records), unit="image", disable=None, leave=False):
         total.merge(metrics)
+        if spec.reads_text:
+            fields.add(result.scene.source.record, result.without_mask.given)
         if review is not None:
             review.add(result, metrics)
-    return total.scores()
+    scores = total.scores()
+    return replace(scores, metrics=scores.metrics | fields.metrics(), fields=fields.counts.by_class())

@@ -48,7 +48,8 @@ def align_classes(dataset: Dataset, records: Sequence[Record], spec: ModelSpec) 
         if mask is not None and not is_in_order:
             mask = _Renumbered(mask, values)
         boxes = relabel(record.boxes) if record.boxes is not None and dataset.box_classes else None
-        return replace(record, boxes=boxes, crowd=relabel(record.crowd), mask=mask, mask_pixels=None)
+        fields = record.fields and replace(record.fields, boxes=relabel(record.fields.boxes))
+        return replace(record, fields=fields, boxes=boxes, crowd=relabel(record.crowd), mask=mask, mask_pixels=None)
 
     split = replace(dataset, splits={"scored": list(records)})
     unknown = {

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from unet.documents.metrics import Tally
+
 
 @dataclass(frozen=True)
 class Confusion:
@@ -18,3 +20,4 @@ class Scores:
     per_class: dict[str, dict[str, float]] = field(default_factory=dict)  # 'iou', 'f1', 'ap' -> class -> value
     confusions: dict[str, Confusion] = field(default_factory=dict)  # 'masks', 'boxes'
     score_threshold: float | None = None  # the one with the best F1 of found boxes
+    fields: dict[str, Tally] = field(default_factory=dict)  # by class, where whole fields were scored

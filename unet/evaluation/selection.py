@@ -9,14 +9,14 @@ from unet.config import format_config, load_config
 from unet.data.dataset import inspect_dataset
 from unet.data.demo import write_demo
 from unet.data.problems import DatasetError, counted, some
+from unet.data.readers.entry import OWN_WORDS
 from unet.data.records import Dataset, Record
+from unet.documents.training_words import TESSERACT
 from unet.errors import InputError
 from unet.settings import Config, Data
 from unet.training.checkpoints import Trained
 
 logger = logging.getLogger(__name__)
-
-Digests = dict[str, dict[str, str]]  # of the run's images: by split, then by id
 
 _OF_ONE_DATASET = ("valid_path", "test_path", "images_dir", "masks_dir", "class_file", "format", "group_by")
 _MOST_PROBLEMS_SHOWN = 10
@@ -41,6 +41,7 @@ def reading_config(
     saved, is_own = trained.data, _places(path) == _places(trained.data.path)
     if not is_own:
         saved = replace(saved, **dict.fromkeys(_OF_ONE_DATASET))  # type: ignore[arg-type]
+        saved = replace(saved, ocr=saved.ocr if saved.ocr in (TESSERACT, OWN_WORDS) else None)
     (scratch / "run.gin").write_text(format_config(Config(data=saved), {}), encoding="utf-8")
     config = load_config([scratch / "run.gin", *files], params)
     if is_own and trained.needs_reader and config.data.reader is None:
@@ -50,9 +51,10 @@ def reading_config(
     return replace(config, data=replace(config.data, path=path or str(scratch / "demo")))
 
 
-def select_images(trained: Trained, digests: Digests, settings: Data, split: str | None) -> Selection:
+def select_images(trained: Trained, settings: Data, split: str | None) -> Selection:
     """Without a `split`: test, else validation. Another dataset without named splits is taken whole."""
-    selection = _select(trained, digests, settings, split)
+    _refuse_other_unit(trained, settings)
+    selection = _select(trained, settings, split)
     if not selection.records:
         cure = "Choose another --split, or leave it out." if split else "Check --data."
         raise InputError(f"{settings.path} has no images in the split '{selection.split}'. {cure}")
@@ -61,13 +63,25 @@ def select_images(trained: Trained, digests: Digests, settings: Data, split: str
         logger.warning("%s: %s", problem.file, problem.message)
     if len(problems) > _MOST_PROBLEMS_SHOWN:
         logger.warning("`unet check` lists %d more such notes.", len(problems) - _MOST_PROBLEMS_SHOWN)
-    seen = set(digests["train"].values())
+    seen = set(trained.digests["train"].values())
     if selection.split != "train" and (count := sum(record.digest in seen for record in selection.records)):
         selection = selection.noting(f"The model was trained on {count} of these images, so the scores are too good.")
     return selection
 
 
-def _select(trained: Trained, digests: Digests, settings: Data, split: str | None) -> Selection:
+def _refuse_other_unit(trained: Trained, settings: Data) -> None:
+    if trained.model.spec.text_unit == "words" and not settings.ocr:
+        raise InputError(
+            "This model learned from words, so it cannot be scored on whole entities. Say where this dataset's words "
+            "come from: --gin-param \"Data.ocr = 'tesseract'\", or its folder of TSV files."
+        )
+    if trained.model.spec.text_unit == "entities" and settings.ocr:
+        raise InputError("This model learned from whole entities, so it cannot be scored on words. Unset Data.ocr.")
+
+
+def _select(trained: Trained, settings: Data, split: str | None) -> Selection:
+    digests = trained.digests
+
     def read(name: str, splits: Collection[str] | None, unnamed: str = "train") -> Selection:
         dataset, faults = inspect_dataset(settings, trained.seed, splits, unnamed)
         if faults:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from unet.data.dataset import describe_splits
 from unet.data.records import Dataset, Problem
+from unet.documents.labelling import uncovered_fields
 
 Counts = Callable[[str], NDArray[np.int64]]
 
@@ -29,7 +30,28 @@ def summary(dataset: Dataset, faults: Sequence[Problem], plans: Mapping[str, lis
             for problem in problems
         ],
         "plan": dict(plans),
+        **(_coverage(dataset) if dataset.text_unit == "words" else {}),
     }
+
+
+def _coverage(dataset: Dataset) -> dict[str, Any]:
+    fields = [record.fields for records in dataset.splits.values() for record in records if record.fields]
+    return {
+        "fields": sum(len(each.boxes) for each in fields),
+        "fields_with_text_from_words": sum(each.borrowed for each in fields),
+        "uncovered_fields": [
+            {"file": each.file, "class": each.label, "box": each.box, "text": each.text}
+            for each in uncovered_fields(dataset)
+        ],
+    }
+
+
+def _coverage_lines(dataset: Dataset) -> list[str]:
+    coverage = _coverage(dataset)
+    lines = ["", f"Fields: {coverage['fields']:,}, of which no word covers {len(coverage['uncovered_fields']):,}"]
+    if borrowed := coverage["fields_with_text_from_words"]:
+        lines.append(f"  {borrowed:,} have no text and take that of their words, so scores will miss their OCR errors")
+    return lines
 
 
 def class_totals(dataset: Dataset, names: Sequence[str], counts: Counts) -> dict[str, int]:
@@ -39,7 +61,9 @@ def class_totals(dataset: Dataset, names: Sequence[str], counts: Counts) -> dict
 
 def report_lines(dataset: Dataset, plans: Mapping[str, list[str]]) -> list[str]:
     lines = describe_splits(dataset)
-    lines += _table("Boxes", dataset, dataset.box_classes, dataset.box_counts)
+    has_words = dataset.text_unit == "words"
+    lines += _table("Words" if has_words else "Boxes", dataset, dataset.box_classes, dataset.box_counts)
+    lines += _coverage_lines(dataset) if has_words else []
     lines += _table("Mask pixels", dataset, dataset.mask_classes, dataset.pixel_counts)
     if dataset.problems:
         lines += ["", "Repairs and warnings", *(f"  {each.file}: {each.message}" for each in dataset.problems)]

@@ -12,6 +12,11 @@ MEANINGS = {
     "box_macro_f1": "mean F1 of the classes of given boxes",
     "ap": "COCO average precision of found boxes, at IoU 0.5 to 0.95",
     "ap50": "average precision of found boxes, at IoU 0.5",
+    "field_precision": "share of the predicted fields whose class and whole text are right",
+    "field_recall": "share of the true fields that come back with their class and whole text",
+    "field_f1": "F1 of whole fields, over all classes",
+    "document_accuracy": "share of the documents with every field right, and no extra one",
+    "field_f1_ceiling": "field F1 if every word got its true class: what the OCR and the merging allow",
 }
 
 
@@ -50,6 +55,9 @@ def class_tables(scores: Scores) -> list[Table]:
     ):
         if columns := {name: scores.per_class[name] for name in names if name in scores.per_class}:
             tables.append(_class_table(title, unit, scores.confusions[kind], columns))
+    if scores.fields:
+        rows = [(name, tally.true, *tally.scores().values()) for name, tally in scores.fields.items()]
+        tables.append(Table(("Field class", "fields", "precision", "recall", "f1"), rows))
     return tables
 
 

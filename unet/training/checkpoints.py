@@ -26,7 +26,7 @@ class Trained:
     score_threshold: float
     data: Data
     seed: int
-    valid_ids: tuple[str, ...]
+    digests: dict[str, dict[str, str]]  # of the run's images: by split, then by id
     folder: Path
     needs_reader: bool = False  # trained through Data.reader, which is code and so is not stored
 
@@ -80,7 +80,7 @@ def load_trained(run: str | Path) -> Trained:
         score_threshold=checkpoint["score_threshold"],
         data=Data(**checkpoint["data"]),
         seed=checkpoint["seed"],
-        valid_ids=tuple(checkpoint["digests"]["valid"]),
+        digests=checkpoint["digests"],
         folder=_checkpoint_path(run).parent,
         needs_reader=checkpoint["needs_reader"],
     )

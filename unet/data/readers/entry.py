@@ -10,6 +10,7 @@ from typing import Any
 BACKGROUND = "_background_"
 IGNORED = "__ignore__"
 UNNAMED = "object"  # the class of boxes in a file that names no classes
+OWN_WORDS = "dataset"  # as Data.ocr: the reader brings the words
 
 Corners = tuple[float, float, float, float]
 
@@ -42,6 +43,7 @@ class Entry:
     file: Path | None = None  # where the labels came from
     normalised: bool = False  # coordinates run from 0 to 1
     blank_mask: bool = False  # it has no mask file, and that means all background
+    words: list[Shape] | None = None  # for OWN_WORDS, each with its text and its class
 
 
 @lru_cache(maxsize=4096, typed=True)

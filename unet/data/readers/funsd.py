@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from unet.data.documents import read_json
-from unet.data.readers.entry import Entry, Shape, class_name, text_of
+from unet.data.readers.entry import OWN_WORDS, Entry, Shape, class_name, text_of
 from unet.data.readers.source import Source
 
 
@@ -15,10 +15,21 @@ def recognise(source: Source) -> list[Path]:
 
 def read(source: Source) -> Iterator[Entry]:
     def read_page(file: Path) -> Entry:
-        shapes = [shape_of(entity, class_name(entity["label"])) for entity in read_json(file)["form"]]
-        return Entry(source.find_image(file.stem, file.parent), shapes, file=file)
+        form = read_json(file)["form"]
+        shapes = [shape_of(entity, class_name(entity["label"])) for entity in form]
+        entry = Entry(source.find_image(file.stem, file.parent), shapes, file=file)
+        if source.settings.ocr == OWN_WORDS:
+            entry.words = [
+                word for each, shape in zip(form, shapes, strict=True) for word in words_of(each, shape.label)
+            ]
+        return entry
 
     return source.read_each(recognise(source), read_page)
+
+
+def words_of(entity: dict[str, Any], label: str) -> list[Shape]:
+    """Without the blank ones, which mark what could not be read."""
+    return [word for item in entity["words"] if (word := shape_of(item, label)).text.strip()]
 
 
 def shape_of(item: dict[str, Any], label: str) -> Shape:

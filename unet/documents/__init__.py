@@ -1,0 +1,1 @@
+"""From pages and their words to fields. Nothing here imports torch."""

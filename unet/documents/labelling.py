@@ -1,0 +1,79 @@
+"""Training on words: each takes the class of the user's rectangle that it lies in."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unet.data.records import Boxes, Dataset, TrueFields
+from unet.documents.fields import is_field
+from unet.documents.rows import row_text, runs, shared_height
+from unet.documents.words import plain_text
+
+NO_OWNER = -1
+_INSIDE = 0.5
+
+
+class Uncovered(NamedTuple):
+    file: str
+    label: str
+    box: list[float]
+    text: str
+
+
+def owners(words: Boxes, rectangles: Boxes) -> NDArray[np.intp]:
+    """For each word, the rectangle that holds most of it, and the smallest among equals.
+
+    It must hold half the word's width. Heights count by the smaller of the two, as OCR draws some words far too tall.
+    """
+    corners = words.corners
+    found, best = np.full(len(words), NO_OWNER), np.zeros(len(words))
+    areas = (rectangles.corners[:, 2:] - rectangles.corners[:, :2]).prod(1)
+    for index in np.argsort(areas, kind="stable"):
+        box = rectangles.corners[index]
+        across = (np.minimum(corners[:, 2], box[2]) - np.maximum(corners[:, 0], box[0])) / (
+            corners[:, 2] - corners[:, 0]
+        )
+        down = shared_height(corners, box)
+        wins = (across >= _INSIDE) & (down >= _INSIDE) & (across * down > best)
+        found[wins], best[wins] = index, (across * down)[wins]
+    return found
+
+
+def label_words(words: Boxes, rectangles: Boxes, ignored: Boxes, classes: Sequence[str]) -> Boxes:
+    """Words that lie only in an ignored region are left out, since their class is unknown."""
+    owner = owners(words, rectangles)
+    other = next(index for index, name in enumerate(classes) if not is_field(name))
+    labelled = replace(words, labels=np.append(rectangles.labels, other)[owner])
+    return labelled.select((owner != NO_OWNER) | (owners(words, ignored) == NO_OWNER))
+
+
+def true_fields(words: Boxes, rectangles: Boxes, classes: Sequence[str]) -> TrueFields:
+    """A rectangle without text of its own gets that of its words."""
+    owner = owners(words, rectangles)
+    kept = np.flatnonzero([is_field(classes[label]) for label in rectangles.labels])
+    texts, rows, borrowed = [], [], []
+    for index in kept:
+        inside = words.select(owner == index)
+        lines = runs(replace(inside, labels=np.zeros_like(inside.labels)), max_gap=math.inf)
+        own = plain_text(rectangles.texts[index])
+        texts.append(own or " ".join(row_text([inside.texts[word] for word in line]) for line in lines))
+        rows.append(len(lines))
+        borrowed.append(bool(lines) and not own)
+    return TrueFields(replace(rectangles.select(kept), texts=tuple(texts)), tuple(rows), sum(borrowed))
+
+
+def uncovered_fields(dataset: Dataset) -> list[Uncovered]:
+    return [
+        Uncovered(str(record.image), dataset.box_classes[label], [round(edge, 1) for edge in box], text)
+        for records in dataset.splits.values()
+        for record in records
+        if (fields := record.fields)
+        for label, box, text, rows in zip(
+            fields.boxes.labels, fields.boxes.corners.tolist(), fields.boxes.texts, fields.rows, strict=True
+        )
+        if not rows
+    ]

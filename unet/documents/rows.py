@@ -1,0 +1,70 @@
+"""Which words follow each other on a row. All lengths are relative to the print, so the resolution does not matter."""
+
+from collections.abc import Sequence
+from unicodedata import bidirectional
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unet.data.records import Boxes
+from unet.documents.words import plain_text
+
+MAX_GAP = 1.5  # in heights of the print: a typewriter's space fits, and the gap between two columns does not
+_SAME_ROW = 0.5  # of the lower box's height
+
+Corners = NDArray[np.float32]
+
+
+def shared_height(boxes: Corners, other: Corners) -> NDArray[np.float32]:
+    """The vertical overlap, as a share of the smaller height."""
+    overlap = np.minimum(boxes[..., 3], other[..., 3]) - np.maximum(boxes[..., 1], other[..., 1])
+    return overlap / np.minimum(boxes[..., 3] - boxes[..., 1], other[..., 3] - other[..., 1]).clip(1e-3)
+
+
+def runs(words: Boxes, max_gap: float = MAX_GAP) -> list[list[int]]:
+    """Neighbours of one class, each run from left to right. Another word between them, or a wide gap, ends a run."""
+    corners = words.corners
+    heights = corners[:, 3] - corners[:, 1]
+    usual = float(np.median(heights)) if len(words) else 0.0
+    following = {
+        left: right
+        for left, right in _neighbours(corners).items()
+        if words.labels[left] == words.labels[right]
+        and corners[right, 0] - corners[left, 2] <= max_gap * max(heights[left], heights[right], usual, 1e-3)
+    }
+    found = [[start] for start in sorted(set(range(len(words))) - set(following.values()))]
+    for run in found:
+        while run[-1] in following:
+            run.append(following[run[-1]])
+    return [found[index] for index in reading_order(corners[[run[0] for run in found]])]
+
+
+def _neighbours(corners: Corners) -> dict[int, int]:
+    """Each word's next on its row. Going from word to word follows the rows of a skewed scan."""
+    centres = (corners[:, :2] + corners[:, 2:]) / 2
+    claims: dict[int, tuple[float, int]] = {}
+    for left, box in enumerate(corners):
+        ahead = np.flatnonzero((shared_height(corners, box) >= _SAME_ROW) & (centres[:, 0] > centres[left, 0]))
+        if len(ahead):
+            distances = corners[ahead, 0] - box[2] + np.abs(centres[ahead, 1] - centres[left, 1])
+            right, claim = int(ahead[distances.argmin()]), (float(distances.min()), left)
+            claims[right] = min(claims.get(right, claim), claim)
+    return {left: right for right, (_, left) in claims.items()}
+
+
+def reading_order(corners: Corners) -> list[int]:
+    """Rows from the top, each from the left."""
+    rows: list[list[int]] = []
+    for index in np.argsort(corners[:, 1] + corners[:, 3], kind="stable").tolist():
+        if rows and shared_height(corners[rows[-1][0]], corners[index]) >= _SAME_ROW:
+            rows[-1].append(index)
+        else:
+            rows.append([index])
+    return [index for row in rows for index in sorted(row, key=lambda each: corners[each, 0])]
+
+
+def row_text(texts: Sequence[str]) -> str:
+    """`texts` come from left to right. Hebrew and Arabic are read from the other end."""
+    directions = [bidirectional(letter) for text in texts for letter in text]
+    is_reversed = directions.count("R") + directions.count("AL") > directions.count("L")
+    return plain_text(" ".join(texts[::-1] if is_reversed else texts))
