@@ -1,6 +1,7 @@
 """What the commands share: error reporting, logging and the config options."""
 
 import logging
+import signal
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,9 @@ class Command(click.Command):
         except UnetError as error:
             click.echo(f"Error: {error}", err=True)
             ctx.exit(error.exit_status)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(128 + signal.SIGINT)
 
 
 def config_options(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,6 +1,5 @@
 """`unet predict`."""
 
-import logging
 import math
 import time
 from pathlib import Path
@@ -11,8 +10,6 @@ import click
 from unet.cli.common import Command, device_options
 from unet.errors import InputError
 from unet.inference.layout import PREDICTED, refuse_existing, refuse_inputs
-
-logger = logging.getLogger(__name__)
 
 
 class _Probability(click.FloatRange):
@@ -26,6 +23,12 @@ class _Probability(click.FloatRange):
 @click.argument("inputs", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="INPUT...")
 @click.option("--out", required=True, type=click.Path(path_type=Path), metavar="DIR", help="Where the results go.")
 @click.option("--boxes", type=click.Path(path_type=Path), help="Classify these COCO or FUNSD boxes, not found ones.")
+@click.option("--boxes-are", type=click.Choice(["words", "entities"]), help="What a COCO file's boxes are.")
+@click.option(
+    "--ocr", metavar="tesseract|pdf|auto|none|TSV", help="Where words come from. Default: a PDF's text layer."
+)
+@click.option("--ocr-language", metavar="NAME", help="Tesseract's, such as deu+eng. Default: the run's.")
+@click.option("--dpi", type=int, help="The resolution of PDF pages. Default: 200.")
 @click.option("--threshold", type=_Probability(0, 1), help="The lowest score to keep. Default: the best on validation.")
 @click.option("--min-confidence", type=_Probability(0, 1), default=0.0, help="Drop less probable mask regions.")
 @click.option("--min-area", type=click.IntRange(0), default=0, help="Drop mask regions with fewer pixels.")
@@ -38,6 +41,10 @@ def predict(
     inputs: tuple[Path, ...],
     out: Path,
     boxes: Path | None,
+    boxes_are: str | None,
+    ocr: str | None,
+    ocr_language: str | None,
+    dpi: int | None,
     threshold: float | None,
     min_confidence: float,
     min_area: int,
@@ -47,31 +54,34 @@ def predict(
     device: str | None,
     batch_size: int | None,
 ) -> None:
-    """Write the masks, boxes and overlays of each INPUT, an image or a folder of images."""
+    """Write the masks, boxes, overlays and fields of each INPUT: an image, a PDF or a folder of them."""
     from unet.data.problems import counted
+    from unet.documents.pdf import DEFAULT_DPI
     from unet.inference.given_boxes import with_given_boxes
     from unet.inference.pages import find_pages
 
+    if boxes and ocr is not None:
+        raise InputError("--boxes and --ocr both give the boxes to classify. Pass one of them.")
+    if boxes_are and not boxes:
+        raise InputError("--boxes-are describes the boxes of --boxes. Pass that too, or neither.")
     out, boxes = out.expanduser().resolve(), boxes and boxes.expanduser()
-    pages, problems = find_pages(inputs), list[InputError]()
-    total = len(pages)
-    refuse_inputs(out, [*(page.path for page in pages), *([boxes] if boxes else [])])
+    pages = find_pages(inputs, DEFAULT_DPI if dpi is None else dpi)
+    refuse_inputs(out, [*dict.fromkeys(page.path for page in pages), *([boxes] if boxes else [])])
     if not overwrite:
         refuse_existing(out / name for name in PREDICTED)
-    if boxes:
-        pages, problems = with_given_boxes(pages, boxes)
-    for problem in problems:
-        logger.warning("%s", problem)
 
     from unet.inference.files import predict_files
     from unet.inference.predictor import Options, load
 
     predictor, start = load(run, device), time.perf_counter()
     predictor.batch_size = batch_size or predictor.batch_size
-    problems += predict_files(
-        predictor, pages, out, Options(threshold, probabilities, min_confidence, min_area), overlays
-    )
-    done = counted(total - len(problems), "image")
+    if boxes:
+        pages = with_given_boxes(pages, boxes, predictor.spec.text_unit, boxes_are)
+    words = None if boxes else predictor.word_source(pages, ocr, ocr_language)
+    options = Options(threshold, probabilities, min_confidence, min_area)
+    problems = predict_files(predictor, pages, out, options, overlays, words)
+    noun = "page" if any(page.dpi or page.count > 1 for page in pages) else "image"
+    done = counted(len(pages) - len(problems), noun)
     click.echo(f"Wrote the results of {done} to {out} in {time.perf_counter() - start:.1f} s.")
     if problems:
-        raise InputError(f"{len(problems)} of {counted(total, 'image')} failed, for the reasons above.")
+        raise InputError(f"{len(problems)} of {counted(len(pages), noun)} failed, for the reasons above.")

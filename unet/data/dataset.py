@@ -4,11 +4,12 @@ import gc
 import logging
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from unet.data.assembly import make_record
 from unet.data.classes import Part, build_classes, name_mask_values
-from unet.data.inspection import inspect_entries, on_threads
+from unet.data.inspection import PDF_REFUSAL, inspect_entries, on_threads
 from unet.data.partition import partition
 from unet.data.problems import DatasetError, Fault, Report, counted, some
 from unet.data.readers import Entry, Source
@@ -141,6 +142,7 @@ def _read_part(path: Path, whole: str | None, settings: Data, report: Report, wa
     source = Source(path, settings, report, with_test="test" in wanted)
     known_faults = len(report.faults)
     format_name, entries = gather(source)
+    report.faults[known_faults:] = _explain_pdfs(report.faults[known_faults:], source)
     if whole:
         report.faults[known_faults:] = [
             Fault(each.problem, whole, each.skippable) for each in report.faults[known_faults:]
@@ -160,6 +162,17 @@ def _read_part(path: Path, whole: str | None, settings: Data, report: Report, wa
     part = Part(source, format_name, prefix, inspect_entries(entries, settings, report, read_words))
     name_mask_values(part)
     return part
+
+
+def _explain_pdfs(faults: list[Fault], source: Source) -> list[Fault]:
+    """To the readers, the image of a labelled PDF is merely missing."""
+    pdfs = {path.stem: Problem(str(path), PDF_REFUSAL) for path in source.files(".pdf")}
+    return [
+        replace(fault, problem=pdfs.get(Path(fault.problem.file).stem, fault.problem))
+        if "is missing" in fault.problem.message
+        else fault
+        for fault in faults
+    ]
 
 
 def _name_splits(source: Source, entries: list[Entry], unnamed: str) -> list[Entry]:

@@ -21,6 +21,7 @@ from unet.errors import InputError
 from unet.settings import Data
 
 MAX_THREADS = 8  # each holds one decoded image
+PDF_REFUSAL = "is a PDF, which cannot be trained on. Save each page as an image, and label that."
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -79,9 +80,7 @@ def inspect_entries(
 
 def _inspect(entry: Entry, settings: Data, read_words: WordSource | None) -> Inspected | list[_Failure]:
     if entry.image.suffix.lower() == ".pdf":
-        return [
-            _Failure(entry.image, "is a PDF, which cannot be trained on. Save each page as an image, and label that.")
-        ]
+        return [_Failure(entry.image, PDF_REFUSAL)]
     try:
         pixels, orientation = load_with_orientation(entry.image)
     except InputError as error:

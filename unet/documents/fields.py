@@ -1,6 +1,6 @@
 """Classified boxes to fields."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from unet.data.records import TextUnit
@@ -19,6 +19,20 @@ class Field:
     confidence: float  # of its least sure word
 
 
+@dataclass(frozen=True)
+class Document:
+    fields: list[Field]  # by page, then in reading order
+
+    @property
+    def values(self) -> dict[str, str]:
+        """The text of each class's surest field, and of the first among equals."""
+        best: dict[str, Field] = {}
+        for field in self.fields:
+            if field.confidence > best.setdefault(field.label, field).confidence:
+                best[field.label] = field
+        return {label: field.text for label, field in best.items()}
+
+
 def is_field(label: str) -> bool:
     return label.casefold() != OTHER
 
@@ -33,12 +47,3 @@ def fields_of(scored: ScoredBoxes, classes: Sequence[str], unit: TextUnit, page:
             box, confidence = tuple(round(float(edge), 1) for edge in edges), float(scored.scores[run].min())
             fields.append(Field(label, text, page, box, round(confidence, 4)))
     return fields
-
-
-def best_values(fields: Iterable[Field]) -> dict[str, str]:
-    """The text of each class's surest field, and of the first among equals."""
-    best: dict[str, Field] = {}
-    for field in fields:
-        if field.confidence > best.setdefault(field.label, field).confidence:
-            best[field.label] = field
-    return {label: field.text for label, field in best.items()}

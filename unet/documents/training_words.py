@@ -1,5 +1,6 @@
 """What `Data.ocr` means for reading a dataset."""
 
+import logging
 from dataclasses import replace
 
 from unet.data.classes import Classes
@@ -14,6 +15,8 @@ from unet.documents.tsv_files import TsvFiles
 from unet.documents.words import WordSource
 from unet.errors import InputError
 
+logger = logging.getLogger(__name__)
+
 TESSERACT = "tesseract"
 
 
@@ -23,6 +26,7 @@ def word_source(source: Source) -> WordSource | None:
     if settings.ocr in (None, OWN_WORDS):
         return None
     if settings.ocr == TESSERACT:
+        logger.info("Reading words with Tesseract, except those that %s already holds.", cache_folder())
         return Tesseract(settings, cache_folder())
     try:
         path = source.named_path("ocr")

@@ -9,8 +9,10 @@ from pathlib import Path
 from tqdm import tqdm
 
 from unet.data.machine import usable_cpus
+from unet.documents.words import WordSource
 from unet.errors import InputError, RunError
-from unet.inference.layout import make_folder
+from unet.inference.field_files import FieldWriter
+from unet.inference.layout import FIELDS_CSV, FIELDS_JSON, make_folder
 from unet.inference.pages import Page
 from unet.inference.predictor import Options, Predictor
 from unet.inference.scenes import Scene, scenes_ahead
@@ -24,32 +26,50 @@ _MOST_PROCESSES = 8
 
 
 def predict_files(
-    predictor: Predictor, pages: Sequence[Page], folder: Path, options: Options, overlays: bool = True
+    predictor: Predictor,
+    pages: Sequence[Page],
+    folder: Path,
+    options: Options,
+    overlays: bool = True,
+    words: WordSource | None = None,
 ) -> list[InputError]:
     """Writes the results of every page that can be read, and returns what is wrong with the others."""
-    spec, problems = predictor.spec, list[InputError]()
-    if has_given := any(page.given is not None for page in pages):
+    spec, problems = predictor.spec, dict[int, InputError]()
+    with_fields = words is not None or any(any(page.given.boxes.texts) for page in pages if page.given)
+    if has_given := words is not None or any(page.given is not None for page in pages):
         predictor.require_classifier()
     with_boxes = spec.finds_boxes or has_given
     if not with_boxes and not spec.mask_classes:
-        raise InputError("This model only classifies the boxes that it is given. Name them with --boxes.")
+        raise InputError("This model only classifies the boxes that it is given. Name them with --boxes or --ocr.")
     ahead = scenes_ahead(spec.preprocessing, predictor.batch_size)
     make_folder(folder)
     try:
         with (
             tempfile.TemporaryFile(dir=folder) as spool,
-            tqdm(total=len(pages), unit="image", disable=None, leave=False) as bar,
+            tempfile.TemporaryFile(dir=folder) as field_spool,
+            tqdm(total=len(pages), unit="page", disable=None, leave=False) as bar,
         ):
             images = ImageWriter(folder, spec, overlays, options.probabilities)
-            write = PageWriter(images, CocoEncoder(folder, spec, with_boxes), options.min_confidence, options.min_area)
-            coco = CocoWriter(folder, write.coco.categories, spool)
-            results = predictor.run(one_ahead(predictor.batches(_scenes(predictor, pages, ahead, problems))), options)
+            encoder = CocoEncoder(folder, spec, with_boxes)
+            write = PageWriter(images, encoder, options.min_confidence, options.min_area, spec.text_unit)
+            coco, fields = (
+                CocoWriter(folder, encoder.categories, spec.text_unit, spool),
+                FieldWriter(folder, field_spool),
+            )
+            scenes = _scenes(predictor, pages, words, ahead, problems)
+            results = predictor.run(one_ahead(predictor.batches(scenes)), options)
             # Probabilities take 2 bytes per class and pixel, so few of them may wait, and none is copied.
             waiting, processes = (3, 0) if options.probabilities else (ahead, _writer_processes(predictor, len(pages)))
-            for page, encoded in map_ahead(write, results, waiting, min(processes, waiting)):
+            for page, encoded, found in map_ahead(write, results, waiting, min(processes, waiting)):
                 coco.add(page, encoded)
+                fields.add(page, found)
                 bar.update()
             coco.finish()
+            if with_fields:
+                fields.finish(pages, problems)
+            else:  # an earlier run's would pass for this one's
+                for name in (FIELDS_JSON, FIELDS_CSV):
+                    (folder / name).unlink(missing_ok=True)
     except OSError as error:
         raise RunError(
             f"Cannot write {error.filename or folder}: {error.strerror or error}. "
@@ -57,7 +77,7 @@ def predict_files(
         ) from error
     except BrokenExecutor as error:
         raise RunError("A process that wrote results was killed, probably for memory. Lower --batch-size.") from error
-    return problems
+    return list(problems.values())
 
 
 def _writer_processes(predictor: Predictor, pages: int) -> int:
@@ -66,17 +86,20 @@ def _writer_processes(predictor: Predictor, pages: int) -> int:
     return min(usable_cpus() // 2, _MOST_PROCESSES) if worthwhile else 0
 
 
-def _scenes(predictor: Predictor, pages: Sequence[Page], ahead: int, problems: list[InputError]) -> Iterator[Scene]:
+def _scenes(
+    predictor: Predictor, pages: Sequence[Page], words: WordSource | None, ahead: int, problems: dict[int, InputError]
+) -> Iterator[Scene]:
     def prepare(page: Page) -> Scene | InputError:
         try:
-            pixels = page.load()
-            return predictor.prepare(str(page.path), pixels, page.given, source=(page, pixels.shape[:2]))
+            return predictor.prepare_page(page, words)
         except InputError as error:
             return InputError(str(error))  # without the traceback, which holds the pixels
 
-    for scene in map_ahead(prepare, pages, ahead):
+    # A page waits for its OCR far longer than for the model, so every core gets one.
+    scenes = map_ahead(prepare, pages, max(ahead, usable_cpus()) if words else ahead)
+    for page, scene in zip(pages, scenes, strict=True):
         if isinstance(scene, InputError):
             logger.warning("%s", scene)
-            problems.append(scene)
+            problems[page.id] = scene
         else:
             yield scene

@@ -10,15 +10,21 @@ from unicodedata import normalize
 
 from unet.data.problems import some
 from unet.data.readers.given import read_given_boxes
+from unet.data.records import Boxes, TextUnit
 from unet.errors import InputError
 from unet.inference.pages import Page
 
 Likeness = tuple[bool, int]  # the very file; how many of the paths' last parts agree
 
 
-def with_given_boxes(pages: Sequence[Page], path: Path) -> tuple[list[Page], list[InputError]]:
-    """The pages that `path` lists, with their boxes, and what is wrong with the others."""
-    given, folder = read_given_boxes(path), path.resolve().parent
+def with_given_boxes(pages: Sequence[Page], path: Path, unit: TextUnit, stated: str | None = None) -> list[Page]:
+    """Each page with its boxes, or with a fault. The model learned from `unit`, and the user has `stated` theirs."""
+    given, folder = read_given_boxes(path, unit), path.resolve().parent
+    for each in {each.unit for each in given.values()}:
+        refuse_other_unit(unit, each or stated, str(path), f"--boxes-are {unit}")
+    refuse_other_unit(unit, stated or unit, str(path), f"--boxes-are {unit}")
+    if unit == "words" and not any(text.strip() for each in given.values() for text in each.boxes.texts):
+        raise InputError(f"{path}: its boxes have no `text`, so they are not words. Add it, or use --ocr.")
     by_name = defaultdict(list)
     for key in given:
         by_name[_parts(key)[-1]].append(key)
@@ -32,20 +38,42 @@ def with_given_boxes(pages: Sequence[Page], path: Path) -> tuple[list[Page], lis
         raise InputError(
             f"{path} lists none of the input images, but {some(list(given), 3) or 'nothing'}. Check --boxes."
         )
-    paired, problems = [], []
+    paired = []
     for page in pages:
         best = max(of_page[page.id].values(), default=None)
         keys = [key for key, likeness in of_page[page.id].items() if likeness == best == max(of_key[key])]
-        if not keys:
-            problems.append(InputError(f"{page.path}: is not listed in {path}. Add it there, or leave it out."))
+        fault = None
+        if page.count > 1:
+            fault = f"{page}: --boxes cannot name the pages of a file. Use --ocr, or save each page as an image."
+        elif not keys:
+            fault = f"{page}: is not listed in {path}. Add it there, or leave it out."
         elif len(keys) > 1 or of_key[keys[0]].count(of_page[page.id][keys[0]]) > 1:
             cure = "Give each image's file_name its folder."
-            problems.append(
-                InputError(f"{page.path}: its name alone does not say which boxes in {path} are its. {cure}")
-            )
-        else:
-            paired.append(replace(page, given=given[keys[0]]))
-    return paired, problems
+            fault = f"{page}: its name alone does not say which boxes in {path} are its. {cure}"
+        paired.append(replace(page, fault=page.fault or fault) if fault else replace(page, given=given[keys[0]]))
+    return paired
+
+
+def refuse_other_unit(learned: TextUnit, stated: str | None, name: str, option: str) -> None:
+    """Boxes of which nothing is stated are entities, as labelling tools draw them."""
+    if stated is None and learned == "words":
+        raise InputError(
+            f"This model learned from single words, and nothing says that the boxes of {name} are words. "
+            f"If they are, pass {option}. If not, let an OCR give the words."
+        )
+    if stated not in (None, learned):
+        raise InputError(
+            f"This model learned from {learned}, and would misread the {stated} of {name}. "
+            f"Give it {learned}, or train a model {'with' if learned == 'entities' else 'without'} Data.ocr."
+        )
+
+
+def boxes_at_size(page: Page, size: tuple[int, int]) -> Boxes | None:
+    if page.given and page.given.size not in (None, size):
+        own, drawn = ("{1} x {0}".format(*each) for each in (size, page.given.size or size))
+        cure = "Set --dpi to that of the boxes." if page.dpi else "Use the image that they were drawn on, upright."
+        raise InputError(f"{page}: is {own} pixels, but its boxes are for an image of {drawn}. {cure}")
+    return page.given.boxes if page.given else None
 
 
 def _parts(path: str) -> list[str]:

@@ -1,12 +1,22 @@
 """Where results go, and what they may not replace."""
 
+import os
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
 from unet.errors import InputError
 
-COCO_FILE, MASKS, OVERLAYS, PROBABILITIES = PREDICTED = ("predictions.json", "masks", "overlays", "probabilities")
+COCO_FILE, FIELDS_JSON, FIELDS_CSV = "predictions.json", "fields.json", "fields.csv"
+MASKS, OVERLAYS, PROBABILITIES = "masks", "overlays", "probabilities"
+PREDICTED = (COCO_FILE, FIELDS_JSON, FIELDS_CSV, MASKS, OVERLAYS, PROBABILITIES)
+
+
+def path_from(folder: Path, path: Path) -> str:
+    try:
+        return os.path.relpath(path, folder).replace(os.sep, "/")
+    except ValueError:  # on another Windows drive
+        return path.as_posix()
 
 
 def refuse_inputs(folder: Path, inputs: Iterable[Path]) -> None:

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +13,25 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from unet.data.canvas import resize_image
-from unet.data.images import load_image, pixels_from_pil
-from unet.data.records import MAX_BOXES_PER_IMAGE, Boxes, Pixels, Sample
+from unet.data.images import pixels_from_pil
+from unet.data.machine import usable_cpus
+from unet.data.records import MAX_BOXES_PER_IMAGE, Boxes, Pixels, Sample, TextUnit
 from unet.devices import pick_device
+from unet.documents.fields import Document, fields_of
+from unet.documents.pdf import DEFAULT_DPI
+from unet.documents.sources import choose_words, read_words
+from unet.documents.words import WordSource
 from unet.errors import InputError
 from unet.inference.engine import Engine
+from unet.inference.given_boxes import boxes_at_size, refuse_other_unit
 from unet.inference.masks import MaskDetail
+from unet.inference.pages import Page, find_pages
 from unet.inference.prediction import Prediction
 from unet.inference.regions import drop_regions
 from unet.inference.scenes import Scene, TileBatch, batch_tiles, default_batch_size
+from unet.inference.threads import map_ahead
 from unet.model.unet import JointUNet
+from unet.settings import Data
 from unet.training.checkpoints import load_trained
 
 logger = logging.getLogger(__name__)
@@ -45,11 +54,14 @@ class Options:
 def load(run: str | Path, device: str | None = None) -> "Predictor":
     """`run` is a run folder or a checkpoint file. Without a `device`: CUDA, then MPS, then the CPU."""
     chosen, trained = pick_device(device), load_trained(run)
-    return Predictor(trained.model, trained.score_threshold, chosen)
+    return Predictor(trained.model, trained.score_threshold, chosen, trained.data)
 
 
 class Predictor:
-    def __init__(self, model: JointUNet, score_threshold: float, device: torch.device) -> None:
+    def __init__(
+        self, model: JointUNet, score_threshold: float, device: torch.device, data: Data | None = None
+    ) -> None:
+        self._data = data or Data()  # for the OCR's settings
         self.model, self.spec = model.to(device).eval(), model.spec
         self.score_threshold, self.device = score_threshold, device
         self.batch_size = default_batch_size(self.spec.preprocessing, device)
@@ -61,6 +73,7 @@ class Predictor:
         boxes: ArrayLike | None = None,
         texts: Sequence[str] | None = None,
         *,
+        boxes_are: TextUnit | None = None,
         threshold: float | None = None,
         probabilities: bool = False,
         min_confidence: float = 0.0,
@@ -70,11 +83,54 @@ class Predictor:
 
         An array is height x width (x RGB), uint8 or uint16. `boxes` are rows of (left, top, right, bottom) in pixels
         to classify, with one of `texts` each. Mask regions below `min_confidence` or `min_area` become background.
+        A model that learned from words takes boxes only with `boxes_are="words"`.
         """
         options = Options(threshold, probabilities, min_confidence, min_area)
+        if boxes is not None:
+            refuse_other_unit(self.spec.text_unit, boxes_are, "this call", 'boxes_are="words"')
         scene = self.prepare("the image", self._pixels(image), _given_boxes(boxes, texts))
         [(_, prediction)] = self.run(self.batches([scene]), options)
         return drop_regions(prediction, min_confidence, min_area)
+
+    def predict_pages(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        ocr: str | Path | None = None,
+        ocr_language: str | None = None,
+        dpi: int = DEFAULT_DPI,
+    ) -> Iterator[Prediction]:
+        """Each page of a PDF, a TIFF or an image, in order. The keywords are the options of `unet predict`."""
+        pages = _pages_of_file(path, dpi)
+        words = self.word_source(pages, ocr, ocr_language)
+        for scene in map_ahead(lambda page: self.prepare_page(page, words), pages, usable_cpus()):
+            [(_, prediction)] = self.run(self.batches([scene]), Options())
+            yield prediction
+
+    def read_fields(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        ocr: str | Path | None = None,
+        ocr_language: str | None = None,
+        dpi: int = DEFAULT_DPI,
+    ) -> Document:
+        """The fields on all the pages of one file."""
+        fields = []
+        for number, page in enumerate(self.predict_pages(path, ocr=ocr, ocr_language=ocr_language, dpi=dpi), 1):
+            if page.given is None:
+                raise InputError("Fields are made of words. Use a model trained with Data.ocr, and a source of words.")
+            fields += fields_of(page.given, page.box_classes, self.spec.text_unit, number)
+        return Document(fields)
+
+    def word_source(self, pages: Sequence[Page], ocr: str | Path | None, language: str | None) -> WordSource | None:
+        settings = replace(self._data, ocr_language=language or self._data.ocr_language)
+        return choose_words(ocr, self.spec.text_unit, pages, settings)
+
+    def prepare_page(self, page: Page, words: WordSource | None) -> Scene:
+        image = page.open()
+        given = read_words(words, image) if words else boxes_at_size(page, image.size)
+        return self.prepare(str(page), image.pixels, given, source=(page, image.size))
 
     def prepare(self, name: str, pixels: Pixels, given: Boxes | None, source: Any = None) -> Scene:
         """The part of the work that threads can share."""
@@ -117,8 +173,13 @@ class Predictor:
 
     def _pixels(self, image: Any) -> Pixels:
         if isinstance(image, str | os.PathLike):
-            return load_image(Path(image).expanduser())
+            first, *others = _pages_of_file(image, DEFAULT_DPI)
+            if others:
+                raise InputError(f"{first.path}: has {first.count} pages. Use predict_pages or read_fields.")
+            return first.load()
         if isinstance(image, Image.Image):
+            if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
+                raise InputError("The image has several pages. Use predict_pages, or image.copy() for its current one.")
             return pixels_from_pil(image)
         array = np.asarray(image)
         pixels = np.atleast_3d(array)
@@ -136,6 +197,12 @@ class Predictor:
         if pixels.dtype == np.uint8 and pixels.shape[2] == 4 and self.spec.preprocessing.channels < 4:
             return pixels_from_pil(Image.fromarray(pixels))  # the fourth channel is alpha
         return np.ascontiguousarray(pixels)
+
+
+def _pages_of_file(path: str | os.PathLike[str], dpi: int) -> list[Page]:
+    if Path(path).expanduser().is_dir():
+        raise InputError(f"{path}: is a folder. Name one file.")
+    return find_pages([Path(path)], dpi)
 
 
 def _given_boxes(boxes: ArrayLike | None, texts: Sequence[str] | None) -> Boxes | None:

@@ -1,7 +1,6 @@
 """Predictions to files, in the layout that the dataset readers load back."""
 
 import json
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,13 +11,15 @@ import numpy as np
 from PIL import Image
 
 from unet.data.canvas import Size, preview
-from unet.data.records import Mask
+from unet.data.records import Mask, TextUnit
+from unet.documents.fields import Field, fields_of, is_field
 from unet.evaluation.matching import corner_and_size
 from unet.files import atomic_file, write_text
-from unet.inference.layout import COCO_FILE, MASKS, OVERLAYS, PROBABILITIES
+from unet.inference.layout import COCO_FILE, MASKS, OVERLAYS, PROBABILITIES, path_from
 from unet.inference.pages import Page
 from unet.inference.prediction import Prediction, ScoredBoxes
 from unet.inference.regions import drop_regions
+from unet.inference.spool import Spool
 from unet.model.spec import ModelSpec
 from unet.reporting.drawing import class_colours, draw_overlay
 
@@ -56,6 +57,10 @@ class ImageWriter:
 
     def _write_overlay(self, page: Page, prediction: Prediction) -> None:
         boxes = reported_boxes(prediction)
+        if boxes is not None and self._spec.text_unit == "words":  # the words of no field would hide the fields
+            boxes = boxes.select(
+                np.array([is_field(name) for name in self._spec.box_classes or [""]])[boxes.boxes.labels]
+            )
         # Decoded again, so that no full-size image waits in memory for the model.
         overlay = draw_overlay(
             preview(page.load(), self._spec.preprocessing),
@@ -80,7 +85,9 @@ class CocoEncoder:
 
     def encode(self, page: Page, size: Size, prediction: Prediction) -> bytes:
         """The image's entry, then a line per box."""
-        image = {"id": page.id, "file_name": self._file_name(page.path), "height": size[0], "width": size[1]}
+        image = {"id": page.id, "file_name": path_from(self._folder, page.path), "height": size[0], "width": size[1]}
+        if page.dpi or page.count > 1:
+            image["page"] = page.number
         if prediction.mask is not None:
             image["mask_file"] = mask_file(page)
         boxes = reported_boxes(prediction)
@@ -103,27 +110,18 @@ class CocoEncoder:
                 annotation |= {"text": scored.boxes.texts[row], "probabilities": probabilities}
             yield annotation
 
-    def _file_name(self, path: Path) -> str:
-        try:
-            return os.path.relpath(path, self._folder).replace(os.sep, "/")
-        except ValueError:  # on another Windows drive
-            return path.as_posix()
-
 
 class CocoWriter:
-    """Pages finish in any order. Their boxes wait in `spool`, a temporary file, to be written in the inputs' order."""
-
-    def __init__(self, folder: Path, categories: list[Any], spool: IO[bytes]) -> None:
-        self._folder, self._categories, self._spool = folder, categories, spool
-        self._places: dict[int, tuple[int, int]] = {}
+    def __init__(self, folder: Path, categories: list[Any], unit: TextUnit, spool: IO[bytes]) -> None:
+        self._folder, self._categories, self._spool = folder, categories, Spool(spool)
+        self._info = {"description": "Predicted by joint-unet", "text_unit": unit}
 
     def add(self, page: Page, encoded: bytes) -> None:
-        self._places[page.id] = self._spool.tell(), len(encoded)
-        self._spool.write(encoded)
+        self._spool.add(page.id, encoded)
 
     def finish(self) -> None:
         with atomic_file(self._folder / COCO_FILE) as file:
-            file.write(b'{"info": {"description": "Predicted by joint-unet"},\n"categories": ')
+            file.write(b'{"info": %s,\n"categories": ' % json.dumps(self._info).encode())
             file.write(json.dumps(self._categories).encode() + b',\n"images": [')
             for index, lines in enumerate(self._pages()):
                 file.write((b",\n" if index else b"\n") + lines[0])
@@ -133,9 +131,7 @@ class CocoWriter:
             file.write(b"]}\n")
 
     def _pages(self) -> Iterator[list[bytes]]:
-        for _, (start, length) in sorted(self._places.items()):
-            self._spool.seek(start)
-            yield self._spool.read(length).split(b"\n")
+        return (self._spool.get(key).split(b"\n") for key in self._spool.in_order())
 
 
 @dataclass(frozen=True)
@@ -146,11 +142,14 @@ class PageWriter:
     coco: CocoEncoder
     min_confidence: float
     min_area: int
+    unit: TextUnit
 
-    def __call__(self, result: tuple[tuple[Page, Size], Prediction]) -> tuple[Page, bytes]:
+    def __call__(self, result: tuple[tuple[Page, Size], Prediction]) -> tuple[Page, bytes, list[Field]]:
         (page, size), prediction = result[0], drop_regions(result[1], self.min_confidence, self.min_area)
         self.images.write(page, prediction)
-        return page, self.coco.encode(page, size, prediction)
+        given = prediction.given
+        fields = [] if given is None else fields_of(given, prediction.box_classes, self.unit, page.number)
+        return page, self.coco.encode(page, size, prediction), fields
 
 
 def mask_file(page: Page) -> str:

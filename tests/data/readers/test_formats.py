@@ -269,10 +269,10 @@ def test_given_boxes_come_whole_and_in_order(tmp_path):
         "images": [{"id": 1, "file_name": "x/a.png"}],
         "annotations": [{"image_id": 1, **a} for a in annotations],
     }
-    boxes = read_given_boxes(w.write(tmp_path / "boxes.json", document))["x/a.png"]
+    boxes = read_given_boxes(w.write(tmp_path / "boxes.json", document))["x/a.png"].boxes
     assert (boxes.corners.tolist(), boxes.texts) == ([[9, 9, 9, 9], [-5, 0, 495, 2]], ("b", "12"))
     w.write(tmp_path / "pages" / "p.1.json", {"form": [{"box": [5, 2, 1, 4]}]})
-    assert read_given_boxes(tmp_path / "pages")["p.1"].corners.tolist() == [[1, 2, 5, 4]]
+    assert read_given_boxes(tmp_path / "pages")["p.1"].boxes.corners.tolist() == [[1, 2, 5, 4]]
     with pytest.raises(InputError, match=r"bad\.json: lacks the field 'box'"):
         read_given_boxes(w.write(tmp_path / "bad.json", {"form": [{"text": "a"}]}))
 

@@ -2,30 +2,40 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from unet.data.documents import read_json
 from unet.data.problems import READING_ERRORS, describe
 from unet.data.readers import coco, funsd, layout
-from unet.data.readers.entry import UNNAMED, Shape
-from unet.data.records import MAX_BOXES_PER_IMAGE, Boxes
+from unet.data.readers.entry import UNNAMED, Shape, stated_size
+from unet.data.records import MAX_BOXES_PER_IMAGE, Boxes, TextUnit
 from unet.data.shapes import bounds, ordered
 from unet.errors import InputError
 
 
-def read_given_boxes(path: Path | str) -> dict[str, Boxes]:
-    """By `file_name` as a COCO file writes it, or by a FUNSD file's stem. `path` is such a file or a folder of them."""
+class Given(NamedTuple):
+    boxes: Boxes
+    size: tuple[int, int] | None = None  # (height, width) of the image that they were drawn on
+    unit: str | None = None  # 'words' or 'entities', where the file tells
+
+
+def read_given_boxes(path: Path | str, unit: TextUnit = "entities") -> dict[str, Given]:
+    """By `file_name` as a COCO file writes it, or by a FUNSD file's stem. `path` is such a file or a folder of them.
+
+    A FUNSD file holds both entities and words, and gives those that `unit` asks for.
+    """
     path = Path(path)
     files = _json_files(path) if path.is_dir() else [path]
-    given: dict[str, Boxes] = {}
+    given: dict[str, Given] = {}
     for file in files:
         document = read_json(file)
         try:
-            for name, shapes in _pages(file, document):
+            for name, page in _pages(file, document, unit):
                 if name in given:
                     raise InputError(f"gives boxes for '{name}' a second time. Keep one set for each image.")
-                given[name] = _boxes(name, shapes)
+                given[name] = page
         except READING_ERRORS as error:
             raise InputError(f"{file}: {describe(error)}") from error
     return given
@@ -38,12 +48,18 @@ def _json_files(path: Path) -> list[Path]:
     return files
 
 
-def _pages(file: Path, document: object) -> Iterator[tuple[str, list[Shape]]]:
+def _pages(file: Path, document: object, unit: TextUnit) -> Iterator[tuple[str, Given]]:
     if isinstance(document, dict) and "form" in document:
-        yield file.stem, [funsd.shape_of(entity, UNNAMED) for entity in document["form"]]
+        if unit == "words":
+            shapes = [word for entity in document["form"] for word in funsd.words_of(entity, UNNAMED)]
+        else:
+            shapes = [funsd.shape_of(entity, UNNAMED) for entity in document["form"]]
+        yield file.stem, Given(_boxes(file.stem, shapes), unit=unit)
     elif isinstance(document, dict) and "images" in document:
+        stated = document["info"].get("text_unit") if isinstance(document.get("info"), dict) else None
         for image, annotations in coco.annotations_by_image(document):
-            yield str(image["file_name"]), [coco.shape_of(annotation, UNNAMED) for annotation in annotations]
+            name, shapes = str(image["file_name"]), [coco.shape_of(each, UNNAMED) for each in annotations]
+            yield name, Given(_boxes(name, shapes), stated_size(image.get("height"), image.get("width")), stated)
     else:
         raise InputError("is neither COCO (with `images` and `annotations`) nor FUNSD (with `form`).")
 

@@ -1,0 +1,65 @@
+"""Memory over a long scanned PDF, and the time per page of joint-unet beside Tesseract's. Linux only.
+
+RUN is a model trained on words, such as the one that `benchmark_fields.py --keep DIR` leaves in DIR/run.
+Times are CPU seconds, which other work on the machine hardly changes.
+"""
+
+import resource
+import tempfile
+import time
+from pathlib import Path
+
+import click
+from invoice_pdfs import scanned, write_pdf
+
+from unet.data.demo.layout import make_page
+from unet.data.records import Boxes
+from unet.documents.words import PageImage
+from unet.inference.files import predict_files
+from unet.inference.pages import find_pages
+from unet.inference.predictor import Options, load
+
+PARTS = 5
+
+
+@click.command(help=__doc__)
+@click.argument("run")
+@click.option("--pages", "count", default=200, type=click.IntRange(PARTS))
+@click.option("--dpi", default=200)
+@click.option("--overlays/--no-overlays", default=True)
+@click.option("--device", default="cpu")
+def main(run: str, count: int, dpi: int, overlays: bool, device: str) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        path = write_pdf(Path(scratch, "long.pdf"), (scanned(make_page(3, index), dpi) for index in range(count)))
+        predictor, pages, memory = load(run, device), find_pages([path], dpi), dict[int, float]()
+        tesseract = predictor.word_source(pages, "tesseract", None)
+        assert tesseract is not None
+
+        def read_words(page: PageImage) -> Boxes:
+            memory[page.number] = resident_megabytes()
+            return tesseract(page)
+
+        before = clocks()
+        if problems := predict_files(predictor, pages, Path(scratch, "out"), Options(), overlays, read_words):
+            raise problems[0]
+        wall, ours, ocr = ((end - start) / count for start, end in zip(before, clocks(), strict=True))
+        print(f"{count} scanned pages at {dpi} DPI, {path.stat().st_size / 2**20:.0f} MiB")
+    for part in range(PARTS):
+        numbers = range(part * count // PARTS + 1, (part + 1) * count // PARTS + 1)
+        print(f"Pages {numbers[0]} to {numbers[-1]}: at most {max(map(memory.__getitem__, numbers)):.0f} MiB resident")
+    print(f"CPU time a page: joint-unet {ours:.3f} s ({ours / (ours + ocr):.0%}), Tesseract {ocr:.3f} s")
+    print(f"Elapsed time a page: {wall:.3f} s")
+
+
+def clocks() -> tuple[float, float, float]:
+    """Elapsed seconds, and the CPU seconds of this process and of those that it ran."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.perf_counter(), time.process_time(), children.ru_utime + children.ru_stime
+
+
+def resident_megabytes() -> float:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
+
+
+if __name__ == "__main__":
+    main()

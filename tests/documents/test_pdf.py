@@ -1,0 +1,89 @@
+import pickle
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from scripts.invoice_pdfs import picture_sheet, stream, write_pdf
+from tests.document_builders import needs_tesseract, text_pdf, text_sheet
+from unet.documents.tesseract import Tesseract
+from unet.documents.text_layer import NoTextLayerError, read_text_layer
+from unet.errors import InputError
+from unet.inference.pages import find_pages
+from unet.settings import Data
+
+
+def opened(path, dpi=144):
+    return find_pages([path], dpi)[0].open()
+
+
+@pytest.mark.parametrize("rotation", [0, 90, 180, 270])
+@pytest.mark.parametrize("crop", ["", "/CropBox[30 50 280 190]"])
+def test_a_words_box_is_where_its_ink_is_drawn(tmp_path, rotation, crop):
+    lines = [(60, 150, "Total"), *([(40, 10, "cropped")] if crop else [])]
+    page = opened(write_pdf(tmp_path / "a.pdf", [text_sheet(*lines, entries=f"/Rotate {rotation}{crop}")]))
+    rows, columns = np.nonzero(page.pixels[..., 0] < 200)
+    words = read_text_layer(page)
+    assert words.texts == ("Total",)
+    np.testing.assert_allclose(words.corners[0], (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1), atol=2)
+
+
+@needs_tesseract
+def test_tesseract_and_the_text_layer_give_the_same_record(tmp_path):
+    sheet = text_sheet((20, 150, "Total due"), (200, 150, "1,234.00"))
+    page = opened(write_pdf(tmp_path / "a.pdf", [sheet]), 200)
+    seen, stored = Tesseract(Data())(page), read_text_layer(page)
+    assert seen.texts == stored.texts == ("Total", "due", "1,234.00")
+    np.testing.assert_allclose(seen.corners, stored.corners, atol=3)
+
+
+def test_the_values_of_a_filled_form_are_words(tmp_path):
+    look = stream(b"BT /F 12 Tf 2 5 Td (42.50) Tj ET", "/Subtype/Form/BBox[0 0 80 20]/Resources<</Font<</F 3 0 R>>>>")
+    widget = "<</Subtype/Widget/FT/Tx/T(total)/V(42.50)/F 4/Rect[100 145 180 165]/AP<</N 6 0 R>>>>"
+    entries, content, _ = text_sheet((20, 150, "Total"), entries=f"/Annots[{widget}]")
+    path = write_pdf(tmp_path / "a.pdf", [(entries, content, look)], catalog="/AcroForm<</Fields[]>>")
+    before = path.read_bytes()
+    assert read_text_layer(opened(path)).texts == ("Total", "42.50")
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("stamp", [b"", b"BT /Font 8 Tf 5 5 Td (Scanned on Monday) Tj ET"])
+def test_a_scan_is_not_taken_for_a_page_without_words(tmp_path, stamp):
+    path = write_pdf(tmp_path / "a.pdf", [picture_sheet(Image.linear_gradient("L"), 300, 200, stamp)])
+    with pytest.raises(NoTextLayerError, match="--ocr"):
+        read_text_layer(opened(path))
+
+
+def test_a_blank_page_has_no_words(tmp_path):
+    assert len(read_text_layer(opened(write_pdf(tmp_path / "a.pdf", [text_sheet()])))) == 0
+
+
+def test_every_page_of_a_pdf_and_of_a_tiff_is_found_and_pickles(tmp_path):
+    text_pdf(tmp_path / "a.PDF", "one", "two")
+    frames = [Image.new("L", (8, 6), shade) for shade in (10, 20, 30)]
+    frames[0].save(tmp_path / "a.tif", save_all=True, append_images=frames[1:], compression="tiff_lzw")
+    pages = pickle.loads(pickle.dumps(find_pages([tmp_path], dpi=36)))
+    assert [page.name for page in pages] == ["a-p1", "a-p2", "a-p1-2", "a-p2-2", "a-p3"]
+    assert [page.load().shape for page in pages[:2]] == [(100, 150, 3)] * 2
+    assert [page.load().max() for page in pages[2:]] == [10, 20, 30]
+
+
+def test_a_tiff_that_was_cut_short_does_not_pass_for_its_first_pages(tmp_path):
+    frames = [Image.new("L", (40, 40), shade) for shade in (10, 20, 30)]
+    frames[0].save(tmp_path / "a.tif", save_all=True, append_images=frames[1:])
+    (tmp_path / "a.tif").write_bytes((tmp_path / "a.tif").read_bytes()[:1725])
+    with pytest.raises(InputError, match="cut short"):
+        opened(tmp_path / "a.tif")
+
+
+def test_files_that_cannot_be_read_say_why(tmp_path, monkeypatch):
+    lock = f"/Encrypt<</Filter/Standard/V 1/R 2/P -4/O<{'11' * 32}>/U<{'22' * 32}>>>/ID[<33><33>]"
+    write_pdf(tmp_path / "encrypted.pdf", [text_sheet()], trailer=lock)
+    write_pdf(tmp_path / "Lower --dpi.pdf", [("/MediaBox[0 0 14000 14000]", b"", b"null")])
+    (tmp_path / "damaged.pdf").write_bytes(text_pdf(tmp_path / "3 pages.pdf", "a", "b", "c").read_bytes()[:200])
+    monkeypatch.setattr("unet.inference.pages.MAX_PAGES", 2)
+    for path in tmp_path.iterdir():
+        with pytest.raises(InputError, match=f"pdf: .*{path.stem}"):
+            opened(path)
+    with pytest.raises(InputError, match="from 36 to 1200"):
+        opened(tmp_path, dpi=5000)

@@ -1,0 +1,72 @@
+"""PDF pages as pixels. The file is opened for each page, so that nothing accumulates and any process can ask."""
+
+import math
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from unet.data.images import MAX_PIXELS
+from unet.data.records import Pixels
+from unet.errors import InputError
+
+DEFAULT_DPI, MIN_DPI, MAX_DPI = 200, 36, 1200
+POINTS_PER_INCH = 72
+
+_LOCK = threading.Lock()  # PDFium allows one call at a time, even on different files
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
+
+
+def count_pages(path: Path) -> int:
+    with _open(path) as document:
+        return len(document)
+
+
+def render_page(path: Path, number: int, dpi: int) -> Pixels:
+    """As a viewer shows it: turned, cropped, and with its form filled in."""
+    with open_page(path, number) as page:
+        width, height = (math.ceil(side * dpi / POINTS_PER_INCH) for side in page.get_size())
+        if not 0 < width * height <= MAX_PIXELS:
+            raise InputError(
+                f"{path}: page {number} would have {width} x {height} pixels at {dpi} DPI, "
+                f"and the limit is {MAX_PIXELS:,}. Lower --dpi."
+            )
+        with closing(page.render(dpi / POINTS_PER_INCH, rev_byteorder=True)) as bitmap:
+            return np.array(bitmap.to_numpy()[..., :3])
+
+
+@contextmanager
+def open_page(path: Path, number: int) -> Iterator[Any]:
+    """Holds the lock, so whatever is made from the page must be closed inside the block."""
+    with _open(path) as document:
+        if document.formenv:  # flattening, in memory only, brings the form's values into the text layer
+            with closing(document[number - 1]) as page:
+                page.flatten()
+        with closing(document[number - 1]) as page:
+            yield page
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[Any]:
+    with _LOCK:
+        try:
+            import pypdfium2 as pdfium
+        except ImportError as error:
+            raise InputError(f"{path}: reading a PDF needs an extra. Run: pip install 'joint-unet[pdf]'") from error
+        try:
+            with closing(pdfium.PdfDocument(path)) as document:
+                if document.get_formtype() == pdfium.raw.FORMTYPE_XFA_FULL:
+                    raise InputError(f"{path}: is a dynamic XFA form, which has no fixed pages. Print it to a new PDF.")
+                document.init_forms()
+                yield document
+        except pdfium.PdfiumError as error:
+            if error.err_code in (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY):
+                raise InputError(f"{path}: is encrypted. Open it with its password and save a copy without.") from error
+            raise InputError(f"{path}: is damaged, or is not a PDF ({error}) Get a fresh copy of it.") from error
+        except OSError as error:
+            raise InputError(f"{path}: cannot be opened. Check the path and its permissions.") from error

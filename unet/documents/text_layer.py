@@ -1,0 +1,118 @@
+"""The words that a PDF itself holds. Their boxes hug the ink, as Tesseract's do."""
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unet.data.records import MAX_BOXES_PER_IMAGE, Boxes
+from unet.documents.pdf import open_page
+from unet.documents.words import PageImage, words_on
+from unet.errors import InputError
+
+MAX_CHARACTERS = 40 * MAX_BOXES_PER_IMAGE
+_FEW_WORDS = 20  # on a picture that fills the page, so few are a scanner's stamp and not the page's text
+_UNREADABLE_SHARE = 0.1
+_WORD_GAP = 0.3  # of the font's height
+_LINE_END_HYPHENS = "\x02\ufffe"  # PDFium's marks for one
+_GRID = 1000  # any size will do
+
+
+class NoTextLayerError(InputError):
+    """The page needs OCR."""
+
+
+class _Letter(NamedTuple):
+    text: str
+    ink: tuple[float, ...]  # left, bottom, right, top, in the PDF's own space
+    cell: tuple[float, ...]  # the room that the font gives it
+
+
+def read_text_layer(page: PageImage) -> Boxes:
+    if not page.is_pdf:
+        raise NoTextLayerError(f"{page}: is an image, so it has no text layer. Pass --ocr tesseract, or its TSV file.")
+    with open_page(page.path, page.number) as opened, closing(opened.get_textpage()) as layer:
+        if layer.count_chars() > MAX_CHARACTERS:
+            raise InputError(f"{page}: has more than the limit of {MAX_CHARACTERS:,} characters. Cut it into parts.")
+        spelt = list(_words(_letters(layer)))
+        corners = _to_pixels(opened, np.reshape([_bounds(word) for word in spelt], (-1, 4)), page.size)
+        words = words_on(page, corners, [_text(word) for word in spelt])
+        is_scan = len(words) < _FEW_WORDS and _is_mostly_picture(opened)
+    text = "".join(words.texts)
+    if is_scan or (not text and page.pixels.min() < page.pixels.max()):
+        raise NoTextLayerError(
+            f"{page}: is a scan or a drawing, with no text layer. Pass --ocr auto or --ocr tesseract."
+        )
+    if sum(not letter.isprintable() or letter == "\ufffd" for letter in text) > _UNREADABLE_SHARE * len(text):
+        raise NoTextLayerError(
+            f"{page}: its fonts do not say which letters they draw. Pass --ocr auto or --ocr tesseract."
+        )
+    return words
+
+
+def _letters(layer: Any) -> Iterator[_Letter | None]:
+    """None stands for white space."""
+    from pypdfium2 import raw
+
+    for index in range(layer.count_chars()):
+        code = raw.FPDFText_GetUnicode(layer.raw, index)
+        text = chr(code) if 0 < code <= 0x10FFFF else "\ufffd"
+        if text.isspace():
+            yield None
+            continue
+        ink, cell = layer.get_charbox(index), layer.get_charbox(index, loose=True)
+        has_ink = ink[0] < ink[2] and ink[1] < ink[3]  # the hidden text of a searchable scan may have none
+        yield _Letter("-" if text in _LINE_END_HYPHENS else text, ink if has_ink else cell, cell)
+
+
+def _words(letters: Iterator[_Letter | None]) -> Iterator[list[_Letter]]:
+    word: list[_Letter] = []
+    for letter in letters:
+        if word and (letter is None or _are_apart(word[-1].cell, letter.cell)):
+            yield word
+            word = []
+        if letter is not None:
+            word.append(letter)
+    if word:
+        yield word
+
+
+def _are_apart(one: tuple[float, ...], other: tuple[float, ...]) -> bool:
+    """In any direction, since text may run up the page."""
+    gap = max(other[0] - one[2], one[0] - other[2], other[1] - one[3], one[1] - other[3])
+    return gap > _WORD_GAP * max(one[2] - one[0], one[3] - one[1], other[2] - other[0], other[3] - other[1])
+
+
+def _bounds(word: list[_Letter]) -> tuple[float, ...]:
+    lefts, bottoms, rights, tops = zip(*(letter.ink for letter in word), strict=True)
+    return min(lefts), min(bottoms), max(rights), max(tops)
+
+
+def _text(word: list[_Letter]) -> str:
+    """PDFium gives a rare letter as the two halves that UTF-16 has for it."""
+    return "".join(letter.text for letter in word).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _to_pixels(page: Any, boxes: NDArray[np.float64], size: tuple[int, int]) -> NDArray[np.float64]:
+    """By PDFium's own mapping, which knows the page's rotation and crop box."""
+    from pypdfium2 import raw
+
+    def on_page(across: int, down: int) -> tuple[float, float]:
+        x, y = ctypes.c_double(), ctypes.c_double()
+        raw.FPDF_DeviceToPage(page.raw, 0, 0, _GRID, _GRID, 0, across, down, x, y)
+        return x.value, y.value
+
+    origin, *ends = np.array([on_page(0, 0), on_page(_GRID, 0), on_page(0, _GRID)])
+    points = (boxes.reshape(-1, 2, 2) - origin) @ np.linalg.inv(np.array(ends) - origin) * size[::-1]
+    return np.concatenate([points.min(1), points.max(1)], 1)
+
+
+def _is_mostly_picture(page: Any) -> bool:
+    from pypdfium2 import raw
+
+    pictures = [each.get_bounds() for each in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE])]
+    width, height = page.get_size()
+    return sum((right - left) * (top - bottom) for left, bottom, right, top in pictures) > width * height / 2
