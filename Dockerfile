@@ -2,7 +2,6 @@
 FROM python:3.12-slim-bookworm
 
 # The compiler is for torch.compile.
-# hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends g++ tesseract-ocr \
     && rm -rf /var/lib/apt/lists/*
@@ -11,7 +10,6 @@ RUN apt-get update \
 ARG TORCH_INDEX=""
 WORKDIR /opt/joint-unet
 COPY pyproject.toml ./
-# hadolint ignore=DL3013
 RUN python -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb'))['project']; e = p['optional-dependencies']; print(*p['dependencies'], *e['onnx'], *e['pdf'], sep='\n')" > requirements.txt \
     && if [ -n "$TORCH_INDEX" ]; then pip install --no-cache-dir --index-url "$TORCH_INDEX" torch torchvision; fi \
     && pip install --no-cache-dir --requirement requirements.txt

@@ -47,7 +47,7 @@ def choose_words(ocr: str | Path | None, unit: TextUnit, pages: Sequence["Page"]
             f"--ocr is '{ocr}', which is no file or folder. Name TSV files, or one of "
             f"{TESSERACT}, {TEXT_LAYER}, {AUTO} and {NONE}."
         )
-    return TsvFiles(path.resolve(), sole=len({page.path for page in pages}) == 1)
+    return TsvFiles(path.resolve(), {page.path for page in pages})
 
 
 def read_words(source: WordSource, page: PageImage) -> Boxes:

@@ -34,7 +34,7 @@ def word_source(source: Source) -> WordSource | None:
         raise InputError(
             f"{error} Name a TSV file or a folder of them, or use '{TESSERACT}' or '{OWN_WORDS}'."
         ) from error
-    return TsvFiles(path) if path else None
+    return TsvFiles(path, set(source.images.all())) if path else None
 
 
 def with_other_class(classes: Classes) -> Classes:

@@ -2,71 +2,93 @@
 
 import threading
 from collections import defaultdict
-from functools import lru_cache
+from collections.abc import Collection
+from functools import cache, lru_cache
 from pathlib import Path, PurePath, PureWindowsPath
+from typing import NamedTuple
 from unicodedata import normalize
 
 from unet.data.documents import read_text
 from unet.data.readers import layout
 from unet.data.records import Boxes
-from unet.documents.tsv import FILE_COLUMN, TsvPages, fit_to_page, parse_tsv
+from unet.documents.tsv import FILE_COLUMN, fit_to_page, parse_tsv
 from unet.documents.words import PageImage
 from unet.errors import InputError
 
 _FILES_KEPT = 16  # parsed, as each page of a long document asks for the same file
 
+Likeness = tuple[int, int]  # folder names that a table shares with an image, and minus those that it does not
+
+
+class _Table(NamedTuple):
+    file: Path
+    key: str  # its value in FILE_COLUMN, or ''
+    folders: frozenset[str]
+
 
 class TsvFiles:
-    """A folder with NAME.tsv for each file, or one table. `sole` is the only input, which any table then belongs to."""
+    """A folder with NAME.tsv for each of `images`, or one file. A sole image takes that file whatever its name."""
 
-    def __init__(self, path: Path, sole: bool = False) -> None:
+    def __init__(self, path: Path, images: Collection[Path]) -> None:
         self._path, self._lock = path, threading.Lock()
         self._read = lru_cache(_FILES_KEPT)(lambda file: parse_tsv(read_text(file), str(file)))
-        self._owners: dict[tuple[Path, str], Path] = {}
-        self._by_name: defaultdict[str, list[tuple[PurePath, Path, str]]] = defaultdict(list)
-        keys = [] if path.is_dir() else [key for key in self._read(path) if key]
-        self._takes_any = sole and not path.is_dir() and not keys
-        for key in keys:
-            self._by_name[_folded(PureWindowsPath(key).name)].append((PureWindowsPath(key), path, key))
-        for file in _tables_under(path) if path.is_dir() else [] if keys else [path]:
-            self._by_name[_folded(file.stem)].append((file, file, ""))
+        self._likeliest = cache(self._find_likeliest)
+        self._namesakes: defaultdict[str, list[Path]] = defaultdict(list)
+        for image in images:
+            self._namesakes[_folded(image.stem)].append(image)
+        self._tables: defaultdict[str, list[_Table]] = defaultdict(list)
+        if path.is_dir():
+            for file in _files_under(path):
+                self._add(file.with_suffix(""), file)
+        elif keys := [key for key in self._read(path) if key]:
+            for key in keys:
+                self._add(PureWindowsPath(key), path, key)
+        else:
+            self._add(next(iter(images)) if len(images) == 1 else path.with_suffix(""), path)
 
     def __call__(self, page: PageImage) -> Boxes:
         with self._lock:
-            file, key = (self._path, "") if self._takes_any else self._find(page.path)
-            if (owner := self._owners.setdefault((file, key), page.path)) != page.path:
-                raise InputError(
-                    f"{page.path}: {file} could be its words or those of {owner}. "
-                    "Put each TSV file in a folder of the same name as its image's, or rename the images."
-                )
-            tables = self._read(file)
-        pages: TsvPages = tables.get(key) or (next(iter(tables.values())) if len(tables) == 1 else {})
-        return fit_to_page(pages, page, str(file))
+            table = self._table_of(page.path)
+            parsed = self._read(table.file)
+        pages = next(iter(parsed.values())) if len(parsed) == 1 else parsed.get(table.key, {})
+        return fit_to_page(pages, page, str(table.file))
 
-    def _find(self, image: Path) -> tuple[Path, str]:
-        """Among files of the right name, the one that shares the most folder names with the image."""
-        named = self._by_name.get(_folded(image.name)) or self._by_name.get(_folded(image.stem))
-        if not named:
-            cure = f"Add {image.stem}.tsv." if self._path.is_dir() else (
-                f"Name a folder with a TSV file for each image, or give this one a `{FILE_COLUMN}` column."
-            )  # fmt: skip
+    def _add(self, image: PurePath, file: Path, key: str = "") -> None:
+        self._tables[_folded(image.name)].append(_Table(file, key, _folders(image)))
+
+    def _table_of(self, image: Path) -> _Table:
+        """Only if the image is clearly the table's best match too."""
+        likeness, tables = self._likeliest(image)
+        rivals = [self._likeliest(other) for other in self._namesakes[_folded(image.stem)] if other != image]
+        claims = [theirs for theirs, wanted in rivals if wanted == tables]
+        if not tables or any(claim > likeness for claim in claims):
+            cure = f"Name a folder with a TSV file for each image, or give this file a `{FILE_COLUMN}` column."
+            cure = f"Add {image.stem}.tsv." if self._path.is_dir() else cure
             raise InputError(f"{image}: has no words in {self._path}. {cure}")
-        folders = set(map(_folded, image.parent.parts))
-        own = [set(map(_folded, place.parent.parts)) for place, _, _ in named]
-        likeness = [(len(each & folders), -len(each - folders)) for each in own]
-        if likeness.count(max(likeness)) > 1:
+        if len(tables) > 1 or likeness in claims:
             raise InputError(
-                f"{image}: {self._path} has several sets of words with its name. "
-                "Put each in a folder of the same name as its image's."
+                f"{image}: its name alone does not say which words in {self._path} are its. "
+                f"Name its file {image.name}.tsv, in a folder named like the image's."
             )
-        return named[likeness.index(max(likeness))][1:]
+        return tables[0]
+
+    def _find_likeliest(self, image: Path) -> tuple[Likeness, list[_Table]]:
+        named = self._tables.get(_folded(image.name)) or self._tables.get(_folded(image.stem), [])
+        folders = _folders(image)
+        likeness = [(len(table.folders & folders), -len(table.folders - folders)) for table in named]
+        best = max(likeness, default=(0, 0))
+        return best, [table for table, each in zip(named, likeness, strict=True) if each == best]
 
 
-def _tables_under(path: Path) -> list[Path]:
+def _files_under(path: Path) -> list[Path]:
     files = [folder / name for folder, names in layout.walk(path) for name in names if name.lower().endswith(".tsv")]
     if not files:
         raise InputError(f"{path}: holds no TSV file. Write one for each image with `tesseract IMAGE NAME tsv`.")
     return files
+
+
+def _folders(path: PurePath) -> frozenset[str]:
+    return frozenset(map(_folded, path.parent.parts))
 
 
 def _folded(name: str) -> str:

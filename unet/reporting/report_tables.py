@@ -56,8 +56,8 @@ def class_tables(scores: Scores) -> list[Table]:
         if columns := {name: scores.per_class[name] for name in names if name in scores.per_class}:
             tables.append(_class_table(title, unit, scores.confusions[kind], columns))
     if scores.fields:
-        rows = [(name, tally.true, *tally.scores().values()) for name, tally in scores.fields.items()]
-        tables.append(Table(("Field class", "fields", "precision", "recall", "f1"), rows))
+        header, tallies = ("Field class", "fields", "precision", "recall", "f1"), scores.fields.items()
+        tables.append(Table(header, [(name, tally.true, *tally.scores().values()) for name, tally in tallies]))
     return tables
 
 
