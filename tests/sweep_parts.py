@@ -20,7 +20,7 @@ _calls = count()
 
 @gin.configurable
 def fateful_loss(logits, labels, fate="none", gate=""):
-    """With the fate 'dawdle', each call notes the process in the file `gate` and waits, for as long as that exists."""
+    """While the file `gate` exists, 'dawdle' makes each call slow and 'wait' holds it up. Both first write to it."""
     if fate == "crash":
         os.kill(os.getpid(), signal.SIGKILL)
     if fate == "bug":
@@ -29,10 +29,12 @@ def fateful_loss(logits, labels, fate="none", gate=""):
         time.sleep(600)
     if fate == "no memory" or (fate == "little memory" and next(_calls) == 0):
         raise torch.OutOfMemoryError("out of memory")
-    if fate == "dawdle" and Path(gate).exists():
+    if fate in ("dawdle", "wait") and Path(gate).exists():
         with Path(gate).open("r+") as file:
-            file.write(str(os.getpid()))
+            file.write("reached")
         time.sleep(0.5)
+        while fate == "wait" and Path(gate).exists():
+            time.sleep(0.05)
     return F.cross_entropy(logits, labels, reduction="none") * (float("nan") if fate == "diverge" else 1)
 
 

@@ -141,7 +141,7 @@ class Sweep:
     prune_from: Fraction = 0.3
     prune_after_trials: Count = 4
     trials_per_device: Annotated[int, Field(ge=1, le=64)] | None = None
-    keep_checkpoints: Count | None = 25
+    keep_checkpoints: Count | None = None
     study: Annotated[str, Field(min_length=1, max_length=200)] = "sweep"
     storage: str | None = field(default=None, repr=False)  # may hold a password
 

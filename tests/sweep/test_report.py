@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 from tests.sweep_parts import brief_of, read_rows, trial_of
 from unet.sweep.folder import SweepFolder
@@ -38,3 +39,15 @@ def test_only_the_best_trials_and_continued_ones_keep_their_checkpoints(tmp_path
     os.utime(folder.trial(2) / "trial.json", (0, 0))
     write_report(brief, folder, trials)
     assert sorted(int(path.parent.name) for path in tmp_path.glob("trials/*/last.pt")) == [1, 2, 3]
+
+
+def test_by_default_no_checkpoint_is_deleted_and_rows_follow_a_moved_folder(tmp_path):
+    brief, folder = brief_of({"Trainer.epochs": {"int": (1, 99)}}), SweepFolder(tmp_path)
+    folder.prepare(resume=False)
+    trials = [trial_of(number, {"Trainer.epochs": str(number + 1)}, "pruned", 0.1) for number in range(30)]
+    for trial in trials:
+        folder.trial(trial.number).mkdir(parents=True)
+        (folder.trial(trial.number) / "last.pt").touch()
+        write_outcome(folder.trial(trial.number), trial.outcome)
+    write_report(brief, folder, trials)
+    assert [Path(row["folder"], "last.pt").exists() for row in read_rows(tmp_path)] == [True] * 30

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
@@ -66,6 +67,8 @@ def test_trials_that_go_wrong_are_recorded_and_the_best_one_trains(invoices, tmp
         run_sweep([folder / "sweep.gin"], run_dir=folder)
     with pytest.raises(InputError, match="epochs was 2 and is now 3"):
         run_sweep(params=["Trainer.epochs = 3"], run_dir=folder, resume=True)
+    with pytest.raises(InputError, match="no sweep in"):
+        run_sweep(run_dir=tmp_path / "swep", resume=True)
 
 
 def test_a_poor_trial_is_pruned_and_can_be_continued(invoices, tmp_path):
@@ -78,6 +81,7 @@ def test_a_poor_trial_is_pruned_and_can_be_continued(invoices, tmp_path):
     assert [entry["epoch"] for entry in json.loads((pruned / "metrics.json").read_text())["history"]] == [1, 2]
     continued = unet.train(run_dir=pruned, resume=True, log_level="ERROR")
     assert [entry["epoch"] for entry in continued.metrics["history"]] == [1, 2, 3, 4]
+    assert not (tmp_path / ".cache").exists()  # it ran as any run does, without the sweep's cache
 
 
 def test_a_hung_trial_is_ended(invoices, tmp_path):
@@ -90,13 +94,13 @@ def test_a_hung_trial_is_ended(invoices, tmp_path):
 
 def test_a_fault_common_to_all_trials_stops_the_sweep(invoices, tmp_path, monkeypatch):
     monkeypatch.setattr(scheduler, "MAX_LIKE_FAILURES", 2)
-    params = grid({"Trainer.epochs": [1, 2, 3, 4]}, "Sweep.sampler = 'random'", "UNet.pretrained = 'absent.pt'")
+    params = grid({"Trainer.epochs": [1, 2, 3, 4]}, "Sweep.sampler = 'random'", "Optimizer.freeze_encoder = 99")
     result = run_sweep([], params, [invoices], tmp_path)
     assert len(result.trials) == 2
-    assert "absent.pt" in str(result.error)
+    assert "freeze_encoder is 99" in str(result.error)
 
 
-def test_a_storage_outage_loses_nothing(invoices, tmp_path, monkeypatch, log):
+def test_a_storage_outage_and_a_full_disk_lose_nothing(invoices, tmp_path, monkeypatch, log):
     finish, outages = Study.finish, [StorageError("The server is away")] * 2
 
     def unreliable(*arguments):
@@ -105,9 +109,13 @@ def test_a_storage_outage_loses_nothing(invoices, tmp_path, monkeypatch, log):
         finish(*arguments)
 
     monkeypatch.setattr(Study, "finish", unreliable)
-    result = run_sweep([], grid({"Trainer.epochs": [1]}), [invoices], tmp_path)
-    assert [trial.state for trial in result.trials] == ["complete"]
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
+        result = run_sweep([], grid({"Optimizer.name": ["sgd", "adam"]}, "Trainer.epochs = 1"), [invoices], tmp_path)
     assert log.text.count("The server is away") == 1
+    assert "keep_checkpoints" in str(result.error)
+    assert [trial.state for trial in result.trials] == ["complete", "interrupted"]
+    assert [trial.state for trial in run_sweep(run_dir=tmp_path, resume=True).trials] == ["complete"] * 2
 
 
 def test_labels_that_change_during_a_sweep_stop_it(invoices, tmp_path, monkeypatch):
@@ -133,7 +141,13 @@ def test_seeds_can_be_swept_only_on_a_fixed_split(invoices, tmp_path):
 
 @pytest.mark.parametrize(
     ("space", "message"),
-    [({"UNet.encoder": ["resnet18", "resnet19"]}, "resnet19"), ({"Precision.master_weights": [True]}, "cannot apply")],
+    [
+        ({"UNet.encoder": ["test_resnet", "resnet19"]}, "resnet19"),
+        ({"UNet.encoder": ["test_vit"]}, "convolutional"),
+        ({"UNet.pretrained": [False, "absent.pt"]}, "no such file"),
+        ({"Experiment.init_from": [None, "absent"]}, "no checkpoint at absent"),
+        ({"Precision.master_weights": [True]}, "cannot apply"),
+    ],
 )
 def test_what_only_torch_can_judge_is_refused_before_any_trial(invoices, tmp_path, space, message):
     with pytest.raises(InputError, match=message):

@@ -99,6 +99,22 @@ def test_a_worker_with_other_settings_is_refused(join):
         join("c")
 
 
+@pytest.mark.parametrize(
+    ("space", "change"),
+    [
+        ({"Trainer.epochs": [1, 2]}, "searches was 'Data.batch_size, Trainer.epochs' and is now 'Trainer.epochs'"),
+        ({"Trainer.epochs": [2, 1], "Data.batch_size": [4]}, "['Trainer.epochs'] was '[1, 2]' and is now '[2, 1]'"),
+    ],
+)
+def test_a_changed_space_is_refused_with_only_what_changed(tmp_path, space, change):
+    brief = brief_of({"Trainer.epochs": [1, 2], "Data.batch_size": [4]})
+    study = Study(Storage(None, tmp_path / "journal"), brief)
+    study.agree_on(brief.terms())
+    with pytest.raises(InputError) as refusal:
+        study.agree_on(brief_of(space).terms())
+    assert change in str(refusal.value) and str(refusal.value).count(" was ") == 1
+
+
 def test_optuna_reads_the_journal_even_after_a_torn_write(tmp_path):
     brief, folder = brief_of("{'Trainer.epochs': [3]}"), SweepFolder(tmp_path)
     folder.prepare(resume=False)

@@ -58,8 +58,8 @@ def stop_in_a_trial(process, gate, send, number):
 
 def test_a_stopped_and_a_killed_sweep_leave_no_process_and_resume(start_sweep, tmp_path):
     folder, gate = tmp_path / "sweep", tmp_path / "gate"
-    params = dawdling_grid(["none", "dawdle", "last"], gate, "Data.workers = 1", "Trainer.epochs = 10")
-    params.append("Trainer.validate_every = 10")
+    params = dawdling_grid(["none", "dawdle", "last"], gate, "Data.workers = 1", "Trainer.epochs = 6")
+    params.append("Trainer.validate_every = 6")
     stopped = start_sweep(folder, params)
     output = stop_in_a_trial(stopped, gate, os.killpg, signal.SIGINT)
     assert stopped.returncode == 130 and "--resume" in output and "Traceback" not in output
@@ -86,15 +86,13 @@ def test_a_stopped_and_a_killed_sweep_leave_no_process_and_resume(start_sweep, t
 
 def test_two_workers_share_a_study_in_postgresql(start_sweep, postgres, invoices, tmp_path, log):
     here, there, gate = tmp_path / "here", tmp_path / "there", tmp_path / "gate"
-    params = dawdling_grid(["none", "dawdle", "last"], gate, "Trainer.epochs = 1", "Sweep.study = 'two'")
+    params = dawdling_grid(["none", "wait", "last"], gate, "Trainer.epochs = 1", "Sweep.study = 'two'")
     other = start_sweep(there, params, **{STORAGE_VARIABLE: postgres})
     wait_until(gate.read_text, other)
-    dawdler = int(gate.read_text())
-    os.kill(dawdler, signal.SIGSTOP)
 
     def let_go_once_waited_for(record):
         if "Waiting for other workers" in record.getMessage():
-            os.kill(dawdler, signal.SIGCONT)
+            gate.unlink(missing_ok=True)
         return True
 
     log.handler.addFilter(let_go_once_waited_for)

@@ -60,9 +60,10 @@ class Brief:
             if isinstance(settings[name], str):
                 settings[name] = Path(settings[name]).name
         return {
-            "Sweep.space": {name: [each.kind, *each.points] for name, each in self.space.items()},
+            "what Sweep.space searches": ", ".join(self.space),
+            **{f"Sweep.space[{name!r}]": str(dimension) for name, dimension in self.space.items()},
             "Sweep.sampler": self.sweep.sampler,
-            **settings,
+            **{name: value for name, value in settings.items() if name not in self.space},
             "the @references": [line for line in self.config.references.splitlines() if line and line[0] != "#"],
         }
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from unet.errors import InputError
+from unet.errors import InputError, RunError
 from unet.files import write_text
 from unet.sweep.records import FORMAT_VERSION, STORAGE_VARIABLE
 
@@ -92,6 +92,17 @@ class SweepFolder:
         except Timeout:
             return None
         return lock
+
+    def require_room(self, trials: int) -> None:
+        """On a full disk, every later trial would fail and be lost to the search."""
+        with self.writing():
+            largest = max((path.stat().st_size for path in self.path.glob("trials/*/last.pt")), default=0)
+        free = shutil.disk_usage(self.path).free
+        if free < 3 * largest * trials:  # best.pt, last.pt and the file that replaces it
+            raise RunError(
+                f"Only {free / 2**30:.1f} GB are free in {self.path}, so the sweep stops. Free some space, or set "
+                "Sweep.keep_checkpoints = 25 to delete those of all but the 25 best trials. Then add --resume."
+            )
 
     def _contents(self) -> list[str]:
         return [entry.name for entry in self.path.iterdir() if not entry.name.startswith(_LEFTOVERS)]

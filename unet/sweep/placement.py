@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Mapping
+from pathlib import Path
 
 from unet.errors import InputError, RunError
+from unet.settings import Config
 from unet.sweep.brief import Brief
 from unet.sweep.processes import Child
-from unet.sweep.records import Slot
+from unet.sweep.records import Needs, Slot
 
 logger = logging.getLogger(__name__)
 
@@ -28,9 +30,13 @@ def survey_machine(method: str, brief: Brief) -> tuple[str, dict[str, float]]:
 
 
 def _ask(method: str, brief: Brief) -> object:
-    config = brief.config
-    precisions, encoders = {each.precision for each in brief.variants}, {each.unet.encoder for each in brief.variants}
-    child = Child(method, "survey", (config.experiment.device, precisions, encoders))
+    needs = Needs(
+        brief.config.experiment.device,
+        {each.precision for each in brief.variants},
+        {(each.unet.encoder, _encoder_weights(each)) for each in brief.variants},
+        {each.experiment.init_from for each in brief.variants if each.experiment.init_from},
+    )
+    child = Child(method, "survey", needs)
     try:
         while True:
             ended = child.ended
@@ -41,6 +47,15 @@ def _ask(method: str, brief: Brief) -> object:
             Child.wait_for_any([child], 1)
     finally:
         child.kill()
+
+
+def _encoder_weights(config: Config) -> bool | str:
+    if config.experiment.init_from:
+        return False
+    bound = config.unet.pretrained
+    if isinstance(bound, str):
+        return str(Path(bound).expanduser())
+    return config.data.path is not None if bound is None else bound
 
 
 def plan_slots(devices: Mapping[str, float], per_device: int | None, max_trials: float, cores: int) -> list[Slot]:

@@ -31,6 +31,8 @@ def start_server() -> str:
         return "spawn"
     from multiprocessing import forkserver
 
+    # Should an import ask whether there is a GPU, torch's usual answer would make CUDA unusable in every fork.
+    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
     forkserver.set_forkserver_preload([_WORK_MODULE])
     resource_tracker.ensure_running()  # starting it would clear the mask
     # The server inherits the mask, so a signal to the whole group leaves it there to report on the trials.

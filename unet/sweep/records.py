@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from unet.settings import Precision
 from unet.sweep.space import Values
 
 FORMAT_VERSION = 1  # of the study's attributes, sweep.json and trial.json
@@ -56,6 +57,16 @@ class Slot:
     neighbours: int  # trials that may run on the device at once, this one included
     on_machine: int  # and on the machine
     cores: int
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What the trials will ask of this machine, which only torch can judge."""
+
+    device: str | None
+    precisions: set[Precision]
+    encoders: set[tuple[str, bool | str]]  # each with its UNet.pretrained
+    earlier_runs: set[str]  # to fine-tune from
 
 
 @dataclass(frozen=True)

@@ -23,8 +23,10 @@ _FIRST_EVENTS = "events.out.tfevents.0.sweep"
 def write_report(brief: Brief, folder: SweepFolder, trials: Sequence[Trial]) -> None:
     trials = ranked(trials, brief.sign)
     with folder.writing():
+        for trial in [trial for trial in trials if trial.outcome][brief.sweep.keep_checkpoints or len(trials) :]:
+            drop_checkpoints(folder.trial(trial.number))  # first, as the disk may be full
         with atomic_file(folder.path / "trials.csv") as file:
-            file.write(_csv(brief, trials))
+            file.write(_csv(brief, folder, trials))
         if (best := winner(trials, brief.sign)) and best.outcome:
             note = "# It did not run as asked: see its reason in trials.csv.\n" * (best.state == "recovered")
             heading = f"# Trial {best.number}, the best of this sweep: {brief.monitor} {best.outcome.value:.4f}\n"
@@ -33,9 +35,6 @@ def write_report(brief: Brief, folder: SweepFolder, trials: Sequence[Trial]) -> 
             events = folder.trial(trial.number) / "tensorboard" / _FIRST_EVENTS
             if trial.outcome and not events.exists():
                 _write_hparams(trial, brief.monitor, events)
-        # At a few hundred megabytes a trial, a night of them would fill the disk.
-        for trial in [trial for trial in trials if trial.outcome][brief.sweep.keep_checkpoints or len(trials) :]:
-            drop_checkpoints(folder.trial(trial.number))
 
 
 def _settings(trial: Trial) -> dict[str, object]:
@@ -48,7 +47,7 @@ def _settings(trial: Trial) -> dict[str, object]:
     return {name: plain(text) for name, text in trial.values.items()}
 
 
-def _csv(brief: Brief, trials: Sequence[Trial]) -> bytes:
+def _csv(brief: Brief, folder: SweepFolder, trials: Sequence[Trial]) -> bytes:
     metrics = [name for trial in trials for name in (trial.outcome or NO_OUTCOME).metrics]
     results = dict.fromkeys([metric_name(brief.monitor), *metrics, *MEASURES, "side_by_side"])
     text = io.StringIO()
@@ -65,10 +64,16 @@ def _csv(brief: Brief, trials: Sequence[Trial]) -> bytes:
             **{name: value for name, value in outcome.measures.items() if name in results},
             "reason": outcome.reason,
             "host": trial.owner.host,
-            "folder": SweepFolder(Path(trial.owner.folder)).trial(trial.number),
+            "folder": _run_folder(folder, trial),
         }
         writer.writerow({name: v if isinstance(v, int | float) else as_text(str(v)) for name, v in row.items()})
     return text.getvalue().encode("utf-8-sig", "replace")
+
+
+def _run_folder(folder: SweepFolder, trial: Trial) -> Path:
+    """The sweep's folder may have moved since the trial ran."""
+    here = folder.trial(trial.number).resolve()
+    return here if (here / "trial.json").exists() else SweepFolder(Path(trial.owner.folder)).trial(trial.number)
 
 
 def _write_hparams(trial: Trial, monitor: str, events: Path) -> None:

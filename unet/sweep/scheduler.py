@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 LOOK_SECONDS = 2  # between looks at the study, when nothing has happened here
 SAVING_SECONDS = 15  # for trials to save when the sweep is stopped
 OUTAGE_SECONDS = 1800
-MAX_LIKE_FAILURES = 10
+MAX_LIKE_FAILURES = 30  # more than chance gives in a night, even where half the space fails
 
 
 @dataclass
@@ -106,15 +106,22 @@ class Scheduler:
     def _fill_slots(self) -> bool:
         count = len(self._running)
         while self.free_slots and not self._stop.signal_number and (claim := self.claims.take(self._running)):
-            trial = claim.trial
-            if outcome := read_outcome(self.folder.trial(trial.number)):  # it ended just before a kill
+            if outcome := read_outcome(self.folder.trial(claim.trial.number)):  # it ended just before a kill
                 self._record(claim, outcome)
                 self.claims.refresh()
-                continue
-            slot = self.free_slots.pop(0)
-            self.progress.started(trial, slot)
-            self._running[trial.number] = _Running(claim, slot, self.launch(trial, slot))
+            else:
+                self._start(claim)
         return len(self._running) > count
+
+    def _start(self, claim: Claim) -> None:
+        slot = self.free_slots.pop(0)
+        try:
+            self.folder.require_room(slot.on_machine)
+        except RunError:
+            self.claims.settle(claim, None)
+            raise
+        self.progress.started(claim.trial, slot)
+        self._running[claim.trial.number] = _Running(claim, slot, self.launch(claim.trial, slot))
 
     def _listen(self, seconds: float) -> None:
         """Until a trial ends, a signal comes or the time is up."""
@@ -147,7 +154,7 @@ class Scheduler:
         self._record(running.claim, outcome)
         self._forget(number)
         self._failures.append(outcome.reason.replace(str(folder), "...") if outcome.state == "failed" else "")
-        # A fault that no value causes, such as a full disk, would use up the night. A grid's cells fail in rows.
+        # A fault that no value causes, such as lost data, would use up the night. A grid's cells fail in rows.
         alike = self._failures.count(self._failures[0]) == MAX_LIKE_FAILURES
         if alike and self._failures[0] and self.brief.sweep.sampler != "grid":
             raise RunError(f"{MAX_LIKE_FAILURES} trials in a row failed alike, so the sweep stops: {outcome.reason}")

@@ -63,6 +63,8 @@ def run_sweep(
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     folder = SweepFolder(Path(run_dir).expanduser()) if run_dir else None
     saved = [folder.config] if folder and resume and folder.config.is_file() else []
+    if resume and not (saved or files or any("Sweep.space" in param for param in params)):
+        raise InputError(f"There is no sweep in {run_dir} to continue. Check --run-dir.")
     brief = read_brief([*saved, *files], params, data)
     if folder is None:
         path = new_run_path(brief.config.data.path)
@@ -120,6 +122,7 @@ def _search(brief: Brief, folder: SweepFolder, setup: _Setup) -> SweepResult:
     with closing(Progress(brief)) as progress:
         launch, publish = partial(_launch, brief, folder, setup), partial(write_report, brief, folder)
         try:
+            publish(setup.study.trials())  # a lower Sweep.keep_checkpoints makes room before the next trial
             Scheduler(brief, folder, claims, list(setup.slots), launch, progress, publish).run()
         except StoppedError as stop:
             command = f"unet sweep --run-dir {shell_path(folder.path)} --resume"

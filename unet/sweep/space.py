@@ -21,6 +21,9 @@ class Dimension:
     kind: str  # 'choice' or one of _RANGES
     points: tuple[Any, ...]  # the choices as gin text, or a range's two ends
 
+    def __str__(self) -> str:
+        return f"[{', '.join(self.points)}]" if self.kind == "choice" else f"{self.kind} {self.points}"
+
     @property
     def size(self) -> float:
         if self.kind == "int":

@@ -3,25 +3,26 @@
 import logging
 import shutil
 import signal
-from collections.abc import Collection
+import sys
 from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
 
 import cv2
-import timm
 import torch
 
-from unet.config import format_config, load_config, load_trial_config
+from unet.config import load_trial_config, settings_of
 from unet.data.loader import plan_workers
 from unet.devices import available_devices, is_out_of_memory, pick_device
 from unet.errors import InputError, StoppedError, UnetError
 from unet.experiment import run_experiment
+from unet.files import write_text
+from unet.model.encoder import Encoder
 from unet.reporting.logs import console_logging
-from unet.settings import Config, Precision
+from unet.settings import Config
 from unet.sweep.fairness import split_fingerprint
 from unet.sweep.outcomes import metric_name, read_metrics, sum_up, write_outcome
-from unet.sweep.records import DataChanged, Job, Outcome, State, Validation
+from unet.sweep.records import DataChanged, Job, Needs, Outcome, State, Validation
 from unet.training.checkpoints import read_checkpoint
 from unet.training.history import Entry
 from unet.training.precision import plan_precision
@@ -30,19 +31,21 @@ from unet.training.run_folder import RunFolder
 logger = logging.getLogger(__name__)
 
 _ANSWER_SECONDS = 5  # a later answer is read at the next validation
+_PLACE = ("Experiment.device", "Data.workers", "Data.cache_dir")  # what the sweep sets for each trial
 
 
-def survey(request: tuple[str | None, Collection[Precision], Collection[str]], link: Connection) -> None:
+def survey(needs: Needs, link: Connection) -> None:
     """Sends the devices to use with their memory, or what is wrong with the settings that only torch can judge."""
-    name, precisions, encoders = request
+    name = needs.device
     try:
         first = pick_device(name)
         devices = [first] if ":" in (name or "") else [each for each in available_devices() if each.type == first.type]
-        for precision in precisions:
+        for precision in needs.precisions:
             plan_precision(precision, first)
-        for encoder in encoders:
-            if not timm.is_model(encoder):
-                raise InputError(f"UNet.encoder = {encoder!r} is not a timm model. See timm.list_models().")
+        for encoder, pretrained in needs.encoders:
+            Encoder(encoder, 3, pretrained)  # also downloads the weights, once for all trials
+        for earlier_run in needs.earlier_runs:
+            read_checkpoint(earlier_run)
         link.send({str(device): _memory_gib(device) for device in devices})
     except Exception as error:
         link.send(error if isinstance(error, InputError) else f"{type(error).__name__}: {error}")
@@ -59,8 +62,9 @@ def run(job: Job, link: Connection) -> None:
     with console_logging(job.log_level):
         try:
             write_outcome(job.folder, _Trial(job, link).run())
-        except StoppedError:
+        except StoppedError as stop:
             logger.info("The trial was stopped.")
+            sys.exit(stop.exit_status)
         except _OtherDataError:
             shutil.rmtree(job.folder)  # it must start afresh once the data is back
             link.send(DataChanged())
@@ -80,6 +84,7 @@ class _Trial:
     def run(self) -> Outcome:
         earlier = read_metrics(self._job.folder)  # a run that is resumed at its very end measures no speed
         state, reason = self._train()
+        config = self._unplace_config()
         metrics = earlier | read_metrics(self._job.folder)
         outcome = sum_up(metrics, self._asked.trainer.monitor, state, reason, self._epochs)
         measures = outcome.measures | {"side_by_side": self._job.slot.neighbours}
@@ -92,7 +97,7 @@ class _Trial:
             and level not in metrics["precision"]
         ):
             outcome = replace(outcome, reason=f"This device has no fast half precision, so {level} ran in float32.")
-        return replace(outcome, measures=measures, config=self._config_to_repeat())
+        return replace(outcome, measures=measures, config=config)
 
     def _train(self) -> tuple[State, str]:
         try:
@@ -119,12 +124,16 @@ class _Trial:
         data = replace(config.data, workers=workers, cache_dir=config.data.cache_dir or self._job.cache)
         return replace(config, data=data, experiment=replace(config.experiment, device=slot.device))
 
-    def _config_to_repeat(self) -> str:
-        """The run's resolved settings, without its place in the sweep."""
-        asked, ran = self._asked, load_config([self._folder.config])
-        data = replace(ran.data, workers=asked.data.workers, cache_dir=asked.data.cache_dir)
-        experiment = replace(ran.experiment, device=asked.experiment.device)
-        return format_config(replace(ran, data=data, experiment=experiment), {})
+    def _unplace_config(self) -> str:
+        """Takes the trial's place in the sweep out of its config.gin, which then works alone and on other hardware."""
+        if not self._folder.config.exists():
+            return ""
+        asked, lines = settings_of(self._asked), self._folder.config.read_text(encoding="utf-8").split("\n")
+        text = "\n".join(
+            f"{name} = {asked[name]!r}" if (name := line.partition(" = ")[0]) in _PLACE else line for line in lines
+        )
+        write_text(self._folder.config, text)
+        return text
 
     def _report(self, entry: Entry) -> None:
         if not self._epochs:
