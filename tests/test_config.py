@@ -93,3 +93,7 @@ def test_each_dataset_config_names_its_data(path):
 def test_the_settings_page_lists_every_setting_with_its_default():
     rows = re.findall(r"^\| `(\w+\.\w+)` \| `(.*?)` \|", (ROOT / "docs/settings.md").read_text("utf-8"), re.MULTILINE)
     assert dict(rows) == {name: repr(value) for name, value in settings_of(Config()).items()}
+
+
+def test_the_settings_of_an_unused_transform_are_not_saved(tmp_path):
+    assert reloaded(load_config(params=["A.Blur.p = 0.2"]), tmp_path).augmentation.transforms == ()

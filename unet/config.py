@@ -135,16 +135,6 @@ def settings_of(config: Config, sections: Collection[str] = tuple(SECTIONS)) -> 
     return {name: value for name, value in values.items() if _is_plain(value)}
 
 
-def fill_unbound(config: Config, saved: Config) -> Config:
-    """`config`, with what it leaves to the plan taken from `saved`."""
-    sections = {}
-    for name in SECTIONS:
-        own = getattr(config, name)
-        unbound = [field.name for field in fields(own) if getattr(own, field.name) is None]
-        sections[name] = replace(own, **{setting: getattr(getattr(saved, name), setting) for setting in unbound})
-    return replace(config, **sections)
-
-
 def _is_plain(value: object) -> bool:
     if isinstance(value, dict):
         return _is_plain(list(value.items()))
@@ -273,5 +263,11 @@ def _references() -> str:
 
 
 def _drop_unused() -> None:
-    while unused := [key for key, bound in _BINDINGS.items() if not bound or (key[0] and key[0] not in _used_scopes())]:
+    while unused := [key for key, bound in _BINDINGS.items() if not bound or _is_unused(*key)]:
         del _BINDINGS[unused[0]]
+
+
+def _is_unused(scope: str, selector: str) -> bool:
+    referred = {reference.configurable.selector for reference in gin.config.iterate_references(_BINDINGS)}
+    # Gin saves A.Blur.p as Blur.p, which loads only beside an @A.Blur reference.
+    return bool(scope and scope not in _used_scopes()) or (selector.startswith("A.") and selector not in referred)
