@@ -190,3 +190,8 @@ def test_doctor_tries_every_level_and_fails_when_one_does(monkeypatch):
     monkeypatch.setattr("unet.training.doctor.roi_pool", lambda features, *_: features.sum())
     outcome = CliRunner().invoke(main, ["doctor"])
     assert (outcome.exit_code, "FAILED" in outcome.output) == (1, True)
+
+
+def test_the_planned_ignore_value_is_saved_for_other_data(finished):
+    assert "Data.ignore_value = 255" in (finished[0] / "config.gin").read_text()
+    assert load_trained(finished[0]).data.ignore_value == 255

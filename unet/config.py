@@ -7,7 +7,7 @@ import re
 import sys
 import typing
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import fields, is_dataclass
 from functools import cache
 from pathlib import Path
 from tokenize import TokenError

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from unet.config import fill_unbound, format_config, load_config, settings_of
+from unet.config import format_config, load_config, settings_of
 from unet.errors import InputError, UnetError
 from unet.evaluation.evaluator import Evaluation, Evaluator
 from unet.files import write_text
@@ -18,12 +18,18 @@ from unet.reporting.run_summary import log_outcome, log_plan
 from unet.settings import Config
 from unet.training.archive import Archive
 from unet.training.assembly import TRAINING_SPLITS, Assembly, assemble, build_step_parts
-from unet.training.checkpoints import read_checkpoint
 from unet.training.distributed import Ranks, join_ranks
 from unet.training.guard import Adjustments, Guard
 from unet.training.history import Entry, History
 from unet.training.precision import dtype_name, plan_precision
-from unet.training.resume import refuse_changes, resumed_adjustments, resumed_history
+from unet.training.resume import (
+    log_changes,
+    read_for_resuming,
+    refuse_changes,
+    resumed_adjustments,
+    resumed_config,
+    resumed_history,
+)
 from unet.training.run_folder import RunFolder, claim, new_run_path
 from unet.training.trainer import Trainer, TrainingResult
 
@@ -44,8 +50,12 @@ def train(
     """Does what `unet train` does with the same options, and raises `unet.errors.UnetError` where that would exit."""
     files = [config_files] if isinstance(config_files, str | Path) else config_files
     params = [gin_params] if isinstance(gin_params, str) else gin_params
-    with console_logging(log_level):
-        return run_experiment(load_run_config(files, params, data, run_dir if resume else None), run_dir, resume)
+    with console_logging(log_level.upper() if isinstance(log_level, str) else log_level):
+        if resume and run_dir:
+            return run_experiment(
+                resumed_config(RunFolder(Path(run_dir).expanduser()), files, params, data), run_dir, resume
+            )
+        return run_experiment(load_config(files, params, data), run_dir, resume)
 
 
 def run_experiment(
@@ -62,6 +72,8 @@ def run_experiment(
         plan_precision(config.precision, ranks.device)  # refuses before the data is read
         folder = RunFolder(ranks.from_leader(lambda: Path(run_dir or new_run_path(config.data.path)).expanduser()))
         ranks.from_leader(lambda: stack.enter_context(claim(folder, resume)))
+        if ranks.device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats()
         assembly = assemble(config, folder, ranks)
         stack.enter_context(assembly.loader)
         guard, history = _start_or_resume(assembly, folder, ranks)
@@ -69,6 +81,8 @@ def run_experiment(
 
         board = _open_run(assembly, guard, history, folder, stack) if ranks.leads else None
         log_plan(assembly, guard, history)
+        if resume and not history.step:
+            logger.info("There is no checkpoint to resume from, so the run starts afresh.")
         # cuDNN's search for the fastest kernels takes up to 20 s, so it pays in the same runs as compiling.
         stack.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
         torch.backends.cudnn.benchmark = assembly.schedule.compile
@@ -90,34 +104,20 @@ def run_experiment(
         return result
 
 
-def load_run_config(
-    files: Sequence[str | Path],
-    params: Sequence[str],
-    data: str | Path | Sequence[str | Path] | None,
-    resumed_dir: str | Path | None,
-) -> Config:
-    """A resumed run keeps its saved settings, planned ones included, wherever the caller binds no other value."""
-    saved_file = RunFolder(Path(resumed_dir).expanduser()).config if resumed_dir else None
-    if saved_file is None or not saved_file.is_file():
-        return load_config(files, params, data)
-    load_config(files)  # makes the modules beside these files importable for the saved config
-    saved = load_config([saved_file])
-    return fill_unbound(load_config([saved_file, *files], params, data), saved)
-
-
 def _start_or_resume(assembly: Assembly, folder: RunFolder, ranks: Ranks) -> tuple[Guard, History]:
     config, schedule, description = assembly.config, assembly.schedule, assembly.description()
     history = History(schedule.steps_per_epoch)
     # Validation keeps no activations, so a GPU can take more at once.
     validation_batch = assembly.plan.batch_size * (2 if ranks.device.type == "cuda" else 1)
     adjustments = Adjustments(assembly.plan.batch_size, validation_batch, config.precision)
-    last = read_checkpoint(folder.last) if folder.last.exists() else None
+    last = read_for_resuming(folder.last) if folder.last.exists() else None
     if last:
         refuse_changes(last, description, folder.last)
-        history = resumed_history(last, schedule.steps_per_epoch)
+        history = resumed_history(last, schedule)
+        log_changes(last, description)
         adjustments = resumed_adjustments(last, description, adjustments, ranks.device.type)
-    elif folder.best.exists():
-        refuse_changes(read_checkpoint(folder.best), description, folder.best)
+    if folder.best.exists():
+        refuse_changes(read_for_resuming(folder.best), description, folder.best)
     guard = Guard(
         build_step_parts(assembly, ranks, last and last["model"]), assembly.loader, adjustments, config.trainer.recover
     )
@@ -130,6 +130,8 @@ def _open_run(assembly: Assembly, guard: Guard, history: History, folder: RunFol
     """Only now that every setting has been accepted does the folder become a run."""
     splits = assembly.dataset.splits
     folder.write_json("split.json", {name: [record.id for record in splits[name]] for name in TRAINING_SPLITS})
+    for earlier_crash in folder.crashes():
+        earlier_crash.unlink()
     config, schedule = assembly.config, assembly.schedule
     choices = {
         "Experiment.device": guard.step.device,

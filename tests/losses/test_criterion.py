@@ -127,3 +127,15 @@ def test_minimising_the_finders_loss_recovers_the_boxes(finder):
     overlaps = box_iou(batch.boxes[0, :3], free.corners()[free.score_logits > 0])
     assert overlaps.amax(1).min() > 0.9
     assert overlaps.amax(0).min() > 0.8
+
+
+def test_a_users_loss_may_divide_by_zero_on_an_image_without_a_mask(model):
+    def dice(logits, masks):
+        predicted, truth = logits.softmax(1)[:, 1] * (masks != IGNORE), masks == 1
+        return 1 - 2 * (predicted * truth).sum((1, 2)) / (predicted + truth).sum((1, 2))
+
+    batch = random_batch()
+    batch.masks[1] = IGNORE
+    loss = terms(model, batch, segmentation_loss=dice)[1]
+    assert 0 < loss < 1
+    assert torch.autograd.grad(loss, model.mask_head.predict.weight)[0].isfinite().all()

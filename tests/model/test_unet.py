@@ -107,6 +107,7 @@ def test_pretrained_weights_load_from_a_file(tmp_path):
     [
         ("resnet81", False, "UNet.encoder"),
         ("test_vit", False, "UNet.encoder"),
+        ("inception_v3", False, "UNet.encoder"),
         (TINY_ENCODER, "missing.pth", "UNet.pretrained"),
         (TINY_ENCODER, __file__, "UNet.pretrained"),
         (TINY_ENCODER, True, "UNet.pretrained"),  # the tests are offline

@@ -96,12 +96,14 @@ def test_a_passing_fault_costs_one_step(train, monkeypatch, now, log):
     assert "not when run again" in log.text
 
 
-def test_gradients_that_stay_non_finite_stop_the_run(train, monkeypatch, tmp_path):
+def test_gradients_that_stay_non_finite_stop_the_run(train, monkeypatch, tmp_path, log):
     monkeypatch.setattr("unet.training.guard.MAX_SKIPS", 4)
     tamper(monkeypatch, lambda output: output + (output * 0).sqrt())
     with pytest.raises(RunError, match="4 of the last 4 steps had non-finite gradients"):
         train("Trainer.epochs = 50")
     assert not (tmp_path / "best.pt").exists()
+    assert "Step 1 was skipped: its loss is finite, but its gradients are not" in log.text
+    assert "2 of 2 steps skipped" in log.text
     with pytest.warns(UserWarning, match=r"(?s)Error detected in.*sqrt\(\)"):
         assert "returned nan" in str(CliRunner().invoke(main, ["replay", str(tmp_path)]).exception)
 

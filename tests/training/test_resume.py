@@ -11,6 +11,8 @@ import unet
 from tests.builders import as_options, tiny_params
 from unet.errors import InputError, StoppedError
 from unet.training.guard import Guard
+from unet.training.resume import resumed_config
+from unet.training.run_folder import RunFolder
 
 PARAMS = tiny_params("Trainer.epochs = 3", "Precision.loss_scale = 'dynamic'", "Trainer.save_every_seconds = 0")
 
@@ -63,13 +65,20 @@ def test_a_killed_run_resumes_exactly_with_other_workers(unbroken, invoices, tmp
 
 def test_more_epochs_at_another_opt_level(copy):
     params = ["Trainer.epochs = 4", "Precision.opt_level = 'O2'", "Precision.dtype = 'bfloat16'"]
-    result = unet.train("config/config.gin", params + PARAMS[:1], run_dir=copy, resume=True)
+    result = unet.train("config/config.gin", params, run_dir=copy, resume=True)
     assert [entry["epoch"] for entry in result.metrics["history"]] == [1, 2, 3, 4]
     assert (result.metrics["precision"], result.optimizer_state["state"][0]["step"]) == ("O2 bfloat16", 8)
 
 
 @pytest.mark.parametrize(
-    "change", ["UNet.output_stride = 2", "Optimizer.name = 'sgd'", "Data.image_size = 96", "Criterion.box_weight = 0"]
+    "change",
+    [
+        "UNet.output_stride = 2",
+        "Optimizer.name = 'sgd'",
+        "Data.image_size = 96",
+        "Criterion.box_weight = 0",
+        "Optimizer.freeze_encoder = 0",
+    ],
 )
 def test_a_changed_model_is_refused_by_name(unbroken, change):
     config = (unbroken / "config.gin").read_text()
@@ -86,3 +95,34 @@ def test_data_may_move_but_not_change(copy, invoices, tmp_path):
     (moved / "annotations.json").write_text(json.dumps(coco))
     with pytest.raises(InputError, match=r"has changes in \S*invoice_000"):
         unet.train(run_dir=copy, resume=True)
+
+
+def test_a_parameter_undoes_a_setting_but_a_files_default_does_not(copy, tmp_path, log):
+    (tmp_path / "mine.gin").write_text("Precision.opt_level = 'O1'\nOptimizer.clip_norm = %clip\nTrainer.epochs = None")
+    params = ["clip = 5", "Precision.loss_scale = None"]
+    config = resumed_config(RunFolder(copy), [tmp_path / "mine.gin"], params, None)
+    assert (config.precision.opt_level, config.trainer.epochs) == ("O0", 3)
+    assert (config.optimizer.clip_norm, config.precision.loss_scale) == (5, None)
+    assert "Keeping the run's Precision.opt_level = 'O0'" in log.text
+
+
+def test_without_a_checkpoint_all_is_planned_anew(copy, invoices):
+    (copy / "last.pt").unlink()
+    assert resumed_config(RunFolder(copy), [], ["Optimizer.name = 'sgd'"], invoices).optimizer.learning_rate is None
+    assert resumed_config(RunFolder(copy), ["config/config.gin"], [], None).data.path == invoices.as_posix()
+
+
+def test_a_finished_run_keeps_its_figures_and_its_length(copy):
+    before = (copy / "metrics.json").read_text()
+    unet.train(run_dir=copy, resume=True)
+    assert (copy / "metrics.json").read_text() == before
+    with pytest.raises(InputError, match="has reached epoch 3"):
+        unet.train([], "Trainer.epochs = 2", run_dir=copy, resume=True)
+
+
+def test_a_closed_console_does_not_end_the_run(copy, monkeypatch):
+    def write(*_, **__):
+        raise BrokenPipeError
+
+    monkeypatch.setattr("tqdm.tqdm.write", write)
+    assert unet.train([], "Trainer.epochs = 4", run_dir=copy, resume=True).metrics["steps"] == 8

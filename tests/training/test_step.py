@@ -213,3 +213,12 @@ def test_schedules_by_hand():
     assert [rate_factor(cosine, step, 10, 10) for step in (0, 9, 10, 55)] == pytest.approx([0.1, 1, 1, 0.505])
     steps = settings.Optimizer(schedule="step", warmup_fraction=0, decay_every=2, decay_factor=0.5)
     assert [rate_factor(steps, step, 10, 10) for step in (0, 19, 20, 40)] == [1, 1, 0.5, 0.25]
+
+
+def test_sgd_without_momentum_steps_along_the_gradient():
+    step, batch = tiny_step(name="sgd", momentum=0.0, weight_decay=0.0, clip_norm=0.0), random_batch()
+    step.accumulate(batch, step.totals(batch), 0, 2)
+    master = step.weights.masters["finder.sides.weight"]
+    expected = master.detach() - 1e-3 * master.grad
+    step.update(1.0)
+    torch.testing.assert_close(master.detach(), expected, rtol=0, atol=1e-8)

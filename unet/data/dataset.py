@@ -65,7 +65,8 @@ def inspect_dataset(
         }
     formats = "+".join(dict.fromkeys(part.format for part in parts))
     unit: TextUnit = "words" if settings.ocr else "entities"
-    dataset = Dataset(formats, records, classes.boxes, classes.masks, classes.category_ids, text_unit=unit)
+    tables = classes.boxes, classes.masks, classes.category_ids
+    dataset = Dataset(formats, records, *tables, text_unit=unit, ignore_value=classes.ignore_value)
     warn_of_uncovered(dataset, report)
     _warn_of_absent_classes(dataset, parts[0].source.path, report)
     faults = list(dict.fromkeys(fault for fault in report.faults if (fault.split or unnamed) in wanted))
@@ -94,6 +95,8 @@ def describe_splits(dataset: Dataset) -> list[str]:
         if names
     ]
     lines = [f"Dataset: {', '.join([dataset.format, *classes])}"]
+    if dataset.ignore_value is not None:
+        lines.append(f"Ignored mask value: {dataset.ignore_value if dataset.ignore_value >= 0 else 'none'}")
     for split, records in dataset.splits.items():
         counts = [counted(len(records), "image")]
         if dataset.box_classes:

@@ -127,7 +127,8 @@ def _frame(item: Inspected, stated: tuple[int, int] | None, orientation: int, se
         sizes = [f"{width} x {height}" for height, width in (upright, stated or upright)]
         own, theirs = sizes[::-1] if other == "its image" else sizes
         raise InputError(f"is {own} pixels, but the size of {other} is {theirs}. Use the image that was labelled.")
-    if orientation == UPRIGHT or settings.labels_follow_exif is False:
+    can_turn = other == "its labels" or stated == stored  # a mask of the upright size would no longer fit
+    if orientation == UPRIGHT or (settings.labels_follow_exif is False and can_turn):
         return orientation
     is_proven = stated is not None and stored != upright
     if is_proven and stated == stored and not (settings.labels_follow_exif and other == "its labels"):

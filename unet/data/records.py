@@ -100,6 +100,7 @@ class Dataset:
     category_ids: tuple[int, ...]  # per box class: the dataset's own id, else from 1
     problems: list[Problem] = field(default_factory=list)  # repairs and warnings
     text_unit: TextUnit = "entities"
+    ignore_value: int | None = None  # that its mask files were read with, if they agree on one
 
     def box_counts(self, split: str) -> NDArray[np.int64]:
         labels = [record.boxes.labels for record in self.splits[split] if record.boxes is not None]

@@ -72,8 +72,10 @@ class JointCriterion(nn.Module):
         logits, masks = logits[..., self._sampled, self._sampled].float(), masks[:, self._sampled, self._sampled]
         if self.options.segmentation_loss is None:
             return segmentation_loss(logits, masks, self.mask_weights).sum()
-        losses = _one_each("segmentation_loss", self.options.segmentation_loss(logits, masks.long()), masks, "image")
-        return losses.where((masks != IGNORE).flatten(1).any(1), 0).sum()
+        labelled = (masks != IGNORE).flatten(1).any(1)
+        # An image without a mask can give 0 / 0, which must reach neither the loss nor the gradients.
+        losses = self.options.segmentation_loss(logits.where(labelled[:, None, None, None], 0), masks.long())
+        return _one_each("segmentation_loss", losses, masks, "image").where(labelled, 0).sum()
 
 
 def _one_each(setting: str, losses: Tensor, targets: Tensor, thing: str) -> Tensor:

@@ -43,8 +43,12 @@ class Encoder(nn.Module):
             raise InputError(f"Optimizer.freeze_encoder is {stages}, but this encoder has {len(ends)} stages.")
         modules = [(name.replace(".", "_"), module) for name, module in self.body.named_modules()]
         end = ends[stages - 1]
-        last = max(i for i, (name, _) in enumerate(modules) if stages is True or f"{name}_".startswith(f"{end}_"))
-        self._frozen = [module for _, module in modules[: last + 1]]
+        inside = [i for i, (name, _) in enumerate(modules) if stages is True or f"{name}_".startswith(f"{end}_")]
+        if not inside:
+            raise InputError(
+                "This encoder's stages cannot be told apart. Set Optimizer.freeze_encoder to True or False."
+            )
+        self._frozen = [module for _, module in modules[: inside[-1] + 1]]
         for module in self._frozen:
             for parameter in module.parameters(recurse=False):
                 parameter.requires_grad_(False)
@@ -82,9 +86,19 @@ def _create(name: str, channels: int, pretrained: bool | str) -> Any:
             f"Cannot load pretrained weights for {name!r} with UNet.pretrained = {pretrained!r}: {reason}\n"
             "Set UNet.pretrained to a file with this encoder's weights, or to False to train from scratch."
         ) from error
-    channels_last = "NHWC" in str(getattr(body, "output_fmt", ""))
-    if not set(body.feature_info.reduction()) >= REQUIRED_STRIDES or channels_last:
-        raise InputError(unsupported)
-    if body.pretrained_cfg.get("fixed_input_size"):
+    if body.pretrained_cfg.get("fixed_input_size") or not _gives_a_pyramid(body, channels):
         raise InputError(unsupported)
     return body
+
+
+def _gives_a_pyramid(body: Any, channels: int) -> bool:
+    """Tried, because some models state strides that their unpadded or channels-last maps do not have."""
+    strides, widths = body.feature_info.reduction(), body.feature_info.channels()
+    try:
+        with torch.no_grad():
+            shapes = [level.shape[1:] for level in body.eval()(torch.zeros(1, channels, 64, 96))]
+    except (RuntimeError, AssertionError):
+        return False
+    body.train()
+    expected = [(width, 64 // stride, 96 // stride) for width, stride in zip(widths, strides, strict=True)]
+    return set(strides) >= REQUIRED_STRIDES and shapes == expected

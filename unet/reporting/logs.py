@@ -6,7 +6,7 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from tqdm import tqdm
@@ -18,7 +18,8 @@ class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if not getattr(record, "file_only", False):
             prefix = "Warning: " if record.levelno == logging.WARNING else ""
-            tqdm.write(prefix + self.format(record), file=sys.stderr)  # keeps a progress bar below the lines
+            with suppress(OSError):  # Ctrl-C also ends a `tee` that reads us, and the run has yet to save
+                tqdm.write(prefix + self.format(record), file=sys.stderr)  # keeps a progress bar below the lines
 
 
 class _LogFile(logging.FileHandler):

@@ -13,9 +13,9 @@ from tqdm import tqdm
 from unet.evaluation.evaluator import Evaluation
 from unet.losses.criterion import TERMS
 from unet.reporting.board import Board
+from unet.training.guard import ReviewedStep
 from unet.training.history import Entry
 from unet.training.plan import Schedule
-from unet.training.step import StepReport
 
 logger = logging.getLogger(__name__)
 
@@ -46,11 +46,13 @@ class Progress:
         self.speeds: list[float] = []
         self._undrawn: tuple[Evaluation, int] | None = None
         self._drawn_at = -math.inf
+        self._skips = 0
 
-    def steps(self, steps: Sequence[tuple[int, tuple[str, ...], StepReport]], rate: float, skipped: int) -> None:
+    def steps(self, steps: Sequence[ReviewedStep], rate: float, skipped: int) -> None:
         for index, ids, report in steps if logger.isEnabledFor(logging.DEBUG) else ():
             outcome = "" if report.applied else f", skipped at loss scale {report.loss_scale:g}"
             logger.debug("Step %d: loss %s%s; %s", index + 1, _format_terms(report.terms), outcome, ", ".join(ids))
+        self._skips += sum(not report.applied for _, _, report in steps)
         if self.board is None or not steps:
             return
         index, _, last = steps[-1]
@@ -67,8 +69,10 @@ class Progress:
 
     def epoch(self, epoch: int, terms: Sequence[float], steps: int, seconds: float, device: torch.device) -> None:
         self.speeds.append(steps * self.images_per_step / seconds)
-        loss = _format_terms(terms) if terms else "unknown (every step was skipped)"
-        logger.info("Epoch %d/%d: loss %s, %.1f images/s", epoch, self.schedule.epochs, loss, self.speeds[-1])
+        loss = _format_terms(terms) if terms else "unknown"
+        skips = f", {self._skips} of {steps} steps skipped" if self._skips else ""
+        logger.info("Epoch %d/%d: loss %s, %.1f images/s%s", epoch, self.schedule.epochs, loss, self.speeds[-1], skips)
+        self._skips = 0
         if self.board:
             values = {"speed/images_per_second": self.speeds[-1], "speed/peak_memory_gib": peak_memory_gib(device)}
             self.board.scalars(values, epoch * self.schedule.steps_per_epoch)

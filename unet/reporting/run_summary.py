@@ -49,6 +49,8 @@ def log_plan(assembly: Assembly, guard: Guard, history: History) -> None:
 def log_outcome(result: TrainingResult, folder: RunFolder) -> None:
     best = result.metrics["best"]
     logger.info("Best model, from epoch %d: %s", best["epoch"], format_metrics(best))
+    if skipped := result.metrics["skipped_steps"]:
+        logger.info("Skipped for non-finite values: %d of %d steps.", skipped, result.metrics["steps"])
     if recoveries := result.metrics["recoveries"]:
         logger.info("Recoveries: %d; metrics.json describes them.", len(recoveries))
     logger.info("Files: %s (best.pt, last.pt, config.gin, metrics.json, train.log)", folder.path)

@@ -1,5 +1,6 @@
 """Writes a run's checkpoints and metrics.json."""
 
+import json
 import time
 from dataclasses import asdict
 from typing import Any
@@ -21,6 +22,9 @@ class Archive:
         self.saved_at = time.monotonic()
         # After a kill, best.pt can be newer than last.pt. It gives way only to a better model.
         self.best: Checkpoint | None = read_checkpoint(folder.best) if folder.best.exists() else None
+        # A resumed run that has no steps left measures no speed, and keeps the earlier figures.
+        earlier = folder.path / "metrics.json"
+        self._earlier_metrics = json.loads(earlier.read_bytes()) if earlier.exists() else {}
 
     def offer_best(self, guard: Guard, entry: Entry, score_threshold: float | None) -> None:
         if is_better(entry, self.best and self.best["metrics"], self.monitor):
@@ -36,7 +40,7 @@ class Archive:
         self.saved_at = time.monotonic()
 
     def save_crash(self, guard: Guard, history: History, error: Exception) -> None:
-        """What `unet replay` needs. Each rank may write it, since the fault may lie with one alone."""
+        """What `unet replay` needs. Each rank writes its own, since the fault may lie with one alone."""
         crash = {
             "error": f"{type(error).__name__}: {error}",
             "steps": guard.unreviewed,
@@ -49,10 +53,10 @@ class Archive:
             state = self._snapshot(guard, history)
         except Exception:  # after an illegal access the GPU cannot be read; replay then starts from last.pt
             state = self.description | {"model": None}
-        write_checkpoint(self.folder.crash, state | {"crash": crash})
+        write_checkpoint(self.folder.crash(guard.parts.ranks.rank), state | {"crash": crash})
 
     def write_metrics(self, guard: Guard, history: History, measured: dict[str, float]) -> dict[str, Any]:
-        metrics = {
+        metrics = self._earlier_metrics | {
             "best": self.best and self.best["metrics"],
             "history": history.entries,
             "precision": str(guard.step.precision),

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,7 +13,10 @@ from unet.data.dataset import load_dataset
 from unet.data.demo import write_demo
 from unet.data.loader import TrainingLoader, plan_workers
 from unet.data.plan import DataPlan, plan_data
+from unet.data.readers.entry import OWN_WORDS
+from unet.data.readers.tree import root_of
 from unet.data.records import Dataset
+from unet.documents.training_words import TESSERACT
 from unet.errors import InputError
 from unet.losses.criterion import JointCriterion
 from unet.model.spec import ModelSpec
@@ -51,6 +55,8 @@ def assemble(config: Config, folder: RunFolder, ranks: Ranks) -> Assembly:
     if data.path is None:
         write_demo(folder.demo)
     dataset = load_dataset(replace(data, path=data.path or str(folder.demo)), config.experiment.seed, TRAINING_SPLITS)
+    if data.ignore_value is None:  # saved with the run, so that other data is read by the same rule
+        config = replace(config, data=replace(data, ignore_value=dataset.ignore_value))
     train, valid = (dataset.splits[name] for name in TRAINING_SPLITS)
     plan = plan_data(dataset, config, accelerated=device.type == "cuda")
     spec = plan_model(config, dataset, plan)
@@ -99,16 +105,26 @@ def build_step_parts(assembly: Assembly, ranks: Ranks, saved: dict[str, Tensor] 
 
 def _with_absolute_paths(config: Config) -> Config:
     """So that the saved settings hold in any working directory."""
-
-    def absolute(path: str) -> str:
-        return Path(path).expanduser().resolve().as_posix()
-
-    path, pretrained, init_from = config.data.path, config.unet.pretrained, config.experiment.init_from
-    if path is not None and not (path and all(path)):
+    data, pretrained = config.data, config.unet.pretrained
+    paths = [data.path] if isinstance(data.path, str) else data.path or []
+    if data.path is not None and not (paths and all(paths)):
         raise InputError("Data.path is empty. Name a dataset, or set it to None for the demo.")
+    resolved = {name: _absolute(getattr(data, name)) for name in ("path", "valid_path", "test_path", "cache_dir")}
+    # These may be relative to the dataset instead, and then move with it.
+    for name in ("images_dir", "masks_dir", "class_file", "ocr"):
+        value = getattr(data, name)
+        is_path = value and not (name == "ocr" and value in (TESSERACT, OWN_WORDS))
+        if is_path and Path(value).exists() and not any((root_of(Path(path)) / value).exists() for path in paths):
+            resolved[name] = _absolute(value)
     return replace(
         config,
-        data=replace(config.data, path=absolute(path) if isinstance(path, str) else path and list(map(absolute, path))),
-        unet=replace(config.unet, pretrained=absolute(pretrained) if isinstance(pretrained, str) else pretrained),
-        experiment=replace(config.experiment, init_from=init_from and absolute(init_from)),
+        data=replace(data, **resolved),
+        unet=replace(config.unet, pretrained=_absolute(pretrained)),
+        experiment=replace(config.experiment, init_from=_absolute(config.experiment.init_from)),
     )
+
+
+def _absolute(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_absolute, value))
+    return Path(value).expanduser().resolve().as_posix() if value and isinstance(value, str) else value

@@ -1,5 +1,6 @@
 """Starting from an earlier run's weights, whose classes may differ."""
 
+import logging
 from collections.abc import Sequence
 
 import torch
@@ -8,6 +9,8 @@ from torch import Tensor
 from unet.errors import InputError
 from unet.model.unet import JointUNet
 from unet.training.checkpoints import read_checkpoint, spec_of
+
+logger = logging.getLogger(__name__)
 
 
 @torch.no_grad()
@@ -38,6 +41,9 @@ def start_from(model: JointUNet, run: str) -> None:
             tensor.copy_(source)
         else:  # the first layer, for another number of channels: a grey image gives the same response as before
             tensor.copy_(source.sum(1, keepdim=True) / tensor.shape[1])
+    kept = {new.box_classes[row] for row in box_rows} | {new.mask_classes[row] for row in mask_rows if row}
+    fresh = {*new.box_classes, *new.mask_classes[1:]} - kept
+    logger.info("From %s, %d classes keep their weights. New: %s.", run, len(kept), ", ".join(sorted(fresh)) or "none")
 
 
 def _shared(old: Sequence[str], new: Sequence[str]) -> dict[int, int]:

@@ -15,15 +15,17 @@ from unet.data.loader import TrainingLoader
 from unet.devices import is_out_of_memory
 from unet.errors import RunError
 from unet.training.diagnosis import find_fault, precision_report
-from unet.training.precision import PrecisionPlan, plan_precision, safer_precision
+from unet.training.precision import MIN_SCALE, PrecisionPlan, plan_precision, safer_precision
 from unet.training.step import StepParts, StepReport, TrainingStep
 
 logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
+ReviewedStep = tuple[int, tuple[str, ...], StepReport]  # index, sample ids, outcome
 
 REVIEW_INTERVAL = 16  # steps between looks at the device
 # A dynamic scale needs 24 skips to fall from its ceiling to its floor, so more than that is no overflow.
 MAX_SKIPS, RECENT_STEPS = 28, 48
+_MOST_WARNINGS = 5  # after these, each epoch's line still counts the skips
 _ADVICE = (
     "Lower Optimizer.learning_rate, keep Optimizer.clip_norm above 0, and check the samples named "
     "and any loss, transform or weights of your own."
@@ -55,6 +57,7 @@ class Guard:
         self._recent_skips: deque[bool] = deque(maxlen=RECENT_STEPS)
         self._new_recoveries: list[dict[str, Any]] = []
         self._reported = False
+        self._warnings_left = _MOST_WARNINGS
 
     def run(self, index: int, rate_factor: float) -> None:
         """Start step `index`. It returns before the device has finished; `review` tells how it went."""
@@ -68,7 +71,7 @@ class Guard:
         self.within_memory("micro_batch", lambda size: self.step.accumulate(batch, totals, index, size))
         self._rows.append(self.step.update(rate_factor))
 
-    def review(self) -> list[tuple[int, tuple[str, ...], StepReport]]:
+    def review(self) -> list[ReviewedStep]:
         """Wait for the steps started since the last review, act on what went wrong, and report them."""
         reports = map(StepReport.read, torch.stack(self._rows).tolist() if self._rows else [])
         steps = [(index, ids, report) for (index, ids), report in zip(self.unreviewed.items(), reports, strict=True)]
@@ -76,10 +79,12 @@ class Guard:
         faulty = [index for index, _, report in steps if not report.forward_finite]
         if faulty:
             self._answer_bad_forward(faulty[0])
-        if sum(self._recent_skips) >= MAX_SKIPS:
+        skipped = [step for step in steps if not step[2].applied]
+        self._warn_of_bad_gradients(skipped)
+        if skipped and sum(self._recent_skips) >= MAX_SKIPS:
             self._lower_precision(
                 f"{sum(self._recent_skips)} of the last {len(self._recent_skips)} steps had non-finite gradients or "
-                f"losses at {self.step.precision}; the last samples: {', '.join(steps[-1][1])}"
+                f"losses at {self.step.precision}; the last samples: {', '.join(skipped[-1][1])}"
             )
         self.share_recoveries()
         self.unreviewed, self._rows = {}, []
@@ -130,6 +135,17 @@ class Guard:
         delivered = next(batches)
         self._batches = batches
         return delivered
+
+    def _warn_of_bad_gradients(self, skipped: list[ReviewedStep]) -> None:
+        """Overflow that a dynamic scale is about to cure is no news."""
+        for index, ids, report in skipped:
+            curable = self.step.scale.dynamic and report.loss_scale > MIN_SCALE
+            if report.forward_finite and not curable and self._warnings_left:
+                self._warnings_left -= 1
+                logger.warning(
+                    "Step %d was skipped: its loss is finite, but its gradients are not (scale %g). Samples: %s.",
+                    *(index + 1, report.loss_scale, ", ".join(ids)),
+                )
 
     def _answer_bad_forward(self, index: int) -> None:
         ids, batch = self.loader.batch_at(index)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from unet import settings
 from unet.errors import InputError
@@ -40,7 +41,8 @@ class GuardedOptimizer:
         if self.on_device:
             # A skipped step allocates the state. Fused SGD leaves it uninitialised, so zero it.
             self.step(torch.tensor(False, device=device), torch.ones((), device=device))
-            torch._foreach_zero_([tensor for state in self._optimizer.state.values() for tensor in state.values()])
+            for tensor in tree_leaves(list(self._optimizer.state.values())):
+                tensor.zero_()
 
     def set_rate(self, factor: float) -> None:
         torch.mul(self._full_rates, factor, out=self._rates)
@@ -86,7 +88,10 @@ def _parameter_groups(masters: dict[str, nn.Parameter], options: settings.Optimi
 
 def _create(groups: list[dict[str, Any]], options: settings.Optimizer, fused: bool, device: torch.device) -> Any:
     if options.factory is not None:
-        optimizer = options.factory(groups)
+        try:
+            optimizer = options.factory(groups)
+        except Exception as error:  # the user's code
+            raise InputError(f"Optimizer.factory failed: {type(error).__name__}: {error}") from error
         if not isinstance(optimizer, torch.optim.Optimizer):
             raise InputError("Optimizer.factory must take parameter groups and return a torch.optim.Optimizer.")
         return optimizer

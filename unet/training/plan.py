@@ -95,8 +95,8 @@ def resolve_settings(config: Config, plan: DataPlan, schedule: Schedule) -> Conf
     """`config` with all that was planned from the data filled in. Choices for the device stay open."""
     optimizer = config.optimizer
     rate = optimizer.learning_rate or LEARNING_RATES[optimizer.name]
-    # Every third pixel is plenty for the loss, except where the labels are only a few pixels wide.
-    fine_masks = plan.preprocessing.tiled or config.unet.output_stride < 4
+    # Every third pixel is plenty for our own loss, except where the labels are only a few pixels wide.
+    fine_masks = plan.preprocessing.tiled or config.unet.output_stride < 4 or config.criterion.segmentation_loss
     return replace(
         config,
         data=plan.resolved_data(config.data),

@@ -26,16 +26,22 @@ logger = logging.getLogger(__name__)
 def replay_crash(run: Path, device_name: str) -> None:
     """Raises what the step raises. The run folder is only read."""
     folder = RunFolder(run.parent if run.is_file() else run)
-    if not folder.crash.is_file():
-        raise InputError(f"{folder.path} records no crash ({folder.crash.name}). Name the folder of a run that failed.")
-    saved = read_checkpoint(folder.crash)
+    if not folder.crashes():
+        raise InputError(f"{folder.path} records no crash. Name the folder of a run that failed in a step.")
+    for path in folder.crashes():
+        _replay(folder, path, device_name)
+    logger.info("No error arose on %s. If the run used a GPU, try --device cuda.", device_name)
+
+
+def _replay(folder: RunFolder, path: Path, device_name: str) -> None:
+    saved = read_checkpoint(path)
     crash, adjustments = saved["crash"], stored_adjustments(saved["crash"]["adjustments"])
     logger.info("The run failed with: %s", crash["error"])
     ranks = Ranks(pick_device(device_name), crash["rank"], crash["ranks"])
     config = load_config([folder.config], ["Data.workers = 0", "Data.cache_gigabytes = 0", "Data.cache_dir = None"])
     with TemporaryDirectory() as scratch:
         assembly = assemble(config, RunFolder(Path(scratch)), ranks)
-        refuse_changes(saved, assembly.description(), folder.crash)
+        refuse_changes(saved, assembly.description(), path)
         if saved["model"] is None:
             logger.info("The weights of that moment were lost with the device; the last saved ones stand in.")
             saved = read_checkpoint(folder.last) if folder.last.is_file() else saved
@@ -56,4 +62,3 @@ def replay_crash(run: Path, device_name: str) -> None:
             with torch.autograd.set_detect_anomaly(True):
                 step.accumulate(batch, step.totals(batch), index, adjustments.micro_batch)
             step.update(rate_factor=0.0)
-    logger.info("No error arose on %s. If the run used a GPU, try --device cuda.", ranks.device)

@@ -1,13 +1,22 @@
 """Continuing a run from its checkpoint, if nothing that matters has changed."""
 
+import logging
+import math
+from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from unet.config import load_config, settings_of
 from unet.errors import InputError
-from unet.training.checkpoints import Checkpoint
+from unet.settings import Config
+from unet.training.checkpoints import Checkpoint, read_checkpoint
 from unet.training.guard import Adjustments
 from unet.training.history import History
+from unet.training.plan import Schedule
+from unet.training.run_folder import RunFolder
+
+logger = logging.getLogger(__name__)
 
 # Changing one of these changes what the stored weights, optimizer state or best score mean.
 FIXED_SETTINGS = (
@@ -16,6 +25,7 @@ FIXED_SETTINGS = (
     "UNet.output_stride",
     "Data.image_size",
     "Optimizer.name",
+    "Optimizer.factory",
     "Optimizer.freeze_encoder",
     "Trainer.monitor",
 )
@@ -29,12 +39,50 @@ _SPEC_SOURCES = {
 }
 
 
+def resumed_config(
+    folder: RunFolder,
+    files: Sequence[str | Path],
+    params: Sequence[str],
+    data: str | Path | Sequence[str | Path] | None,
+) -> Config:
+    """The run's saved settings under the caller's. A file that only states a default undoes nothing."""
+    if not folder.config.is_file():
+        return load_config(files, params, data)
+    merged = settings_of(load_config([folder.config, *files], params, data))
+    if not folder.last.exists() and (data or files) and (own := load_config(files, params, data)).data.path:
+        return own  # nothing was learnt yet, so all is planned anew
+    saved, defaults = settings_of(load_config([folder.config])), settings_of(Config())
+    kept = {name: value for name, value in saved.items() if name in merged and merged[name] == defaults[name] != value}
+    config = load_config([folder.config, *files], [*(f"{name} = {kept[name]!r}" for name in kept), *params], data)
+    for name, value in settings_of(config).items():
+        if name in kept and value == kept[name] and defaults[name] is not None:
+            logger.warning("Keeping the run's %s = %r. To change it on resuming, use --gin-param.", name, value)
+    return config
+
+
+def read_for_resuming(path: Path) -> Checkpoint:
+    try:
+        return read_checkpoint(path)
+    except InputError as error:
+        raise InputError(
+            f"Cannot resume: {error} Restore the file, or start a new run with the other one as Experiment.init_from."
+        ) from error
+
+
+def log_changes(saved: Checkpoint, current: Checkpoint) -> None:
+    for change in _setting_changes(saved, current, sorted(saved["settings"].keys() & current["settings"].keys())):
+        logger.info("On resuming, %s.", change)
+
+
+def _setting_changes(saved: Checkpoint, current: Checkpoint, names: Sequence[str]) -> list[str]:
+    """Compared as text, where True is not 1. A setting that is code is not stored."""
+    shown = [{name: repr(value) for name, value in each["settings"].items()} for each in (saved, current)]
+    pairs = {name: [each.get(name, "your own code") for each in shown] for name in names}
+    return [f"{name} was {before} and is now {now}" for name, (before, now) in pairs.items() if before != now]
+
+
 def refuse_changes(saved: Checkpoint, current: Checkpoint, path: Path) -> None:
-    changes = [
-        f"{name} was {saved['settings'][name]!r} and is now {current['settings'][name]!r}"
-        for name in FIXED_SETTINGS
-        if saved["settings"][name] != current["settings"][name]
-    ]
+    changes = _setting_changes(saved, current, FIXED_SETTINGS)
     changes = changes or _data_changes(saved["digests"], current["digests"])
     changes = changes or [
         f"{source} changed" for key, source in _SPEC_SOURCES.items() if saved["spec"][key] != current["spec"][key]
@@ -63,11 +111,13 @@ def resumed_adjustments(last: Checkpoint, current: Checkpoint, planned: Adjustme
     return Adjustments(sizes.micro_batch, sizes.validation_batch, precision, saved.recoveries)
 
 
-def resumed_history(last: Checkpoint, steps_per_epoch: int) -> History:
+def resumed_history(last: Checkpoint, schedule: Schedule) -> History:
     """With another batch size or number of GPUs, the run goes on from the same point of the same epoch."""
     history = History(**last["history"])
-    history.step = history.step * steps_per_epoch // history.steps_per_epoch
-    history.steps_per_epoch = steps_per_epoch
+    if (begun := math.ceil(history.step / history.steps_per_epoch)) > schedule.epochs:
+        raise InputError(f"Trainer.epochs = {schedule.epochs}, but the run has reached epoch {begun}. Set it higher.")
+    history.step = history.step * schedule.steps_per_epoch // history.steps_per_epoch
+    history.steps_per_epoch = schedule.steps_per_epoch
     return history
 
 

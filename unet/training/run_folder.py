@@ -47,9 +47,11 @@ class RunFolder:
     def tensorboard(self) -> Path:
         return self.path / "tensorboard"
 
-    @property
-    def crash(self) -> Path:
-        return self.path / "crash.pt"
+    def crash(self, rank: int) -> Path:
+        return self.path / (f"crash-{rank}.pt" if rank else "crash.pt")
+
+    def crashes(self) -> list[Path]:
+        return sorted(self.path.glob("crash*.pt"))
 
     def write_json(self, name: str, content: Any) -> None:
         write_text(self.path / name, json.dumps(content, indent=1, ensure_ascii=False) + "\n")

@@ -57,20 +57,22 @@ class Trainer:
         with self._stop, self._metrics_kept():
             for epoch in range(self.history.step // self.schedule.steps_per_epoch + 1, self.schedule.epochs + 1):
                 if epoch > self.schedule.patience_from and self.history.stale >= self.schedule.patience:
-                    logger.info("Stopping early: %d validations brought no better model.", self.history.stale)
+                    logger.info("Stopping early: Trainer.patience ran out at %d validations.", self.history.stale)
                     break
                 with self._crash_kept():
                     terms = self._train_epoch(epoch)
                 if self.schedule.validates(epoch) and terms:
                     self._validate(epoch, sum(terms))
                 overdue = time.monotonic() - self.archive.saved_at >= self.config.trainer.save_every_seconds
-                if overdue and epoch < self.schedule.epochs:
-                    self._save()
-            self._save()
-        if self.archive.best is None:
-            raise RunError(
-                "No epoch gave a finite model. Lower Optimizer.learning_rate, or try Precision.opt_level = 'O0'."
-            )
+                if overdue and epoch < self.schedule.epochs and not self._bad_validations:
+                    self.archive.save_last(self.guard, self.history)
+            self.archive.save_last(self.guard, self.history)
+            if self.archive.best is None:
+                raise RunError(
+                    f"{self.archive.folder.best} is missing; the final model is in last.pt."
+                    if self.history.best
+                    else "No epoch gave a finite model. Lower Optimizer.learning_rate, and see the warnings above."
+                )
         optimizer_state = self.guard.step.state_dict()["optimizer"]
         return TrainingResult(
             self.archive.best["model"], optimizer_state, self._write_metrics(), self.archive.folder.path
@@ -137,17 +139,13 @@ class Trainer:
             return
         if number := max(ranks.gather([self._stop.signal_number]) if ranks.size > 1 else [self._stop.signal_number]):
             self._review()
-            self._save()
+            self.archive.save_last(self.guard, self.history)
             ranks.gather([])  # torchrun ends every rank once one has exited, so wait for the leader's writing
             raise StoppedError(
                 f"Stopped by {signal.Signals(number).name} after step {self.history.step}. Continue with: "
                 f"unet train --run-dir {shell_path(self.archive.folder.path)} --resume",
                 number,
             )
-
-    def _save(self) -> None:
-        if not self._bad_validations:
-            self.archive.save_last(self.guard, self.history)
 
     def _rate_factor(self, step: int) -> float:
         return rate_factor(self.config.optimizer, step, self.schedule.steps_per_epoch, self.schedule.epochs)
