@@ -88,6 +88,28 @@ def test_a_tiff_of_several_pages_needs_a_page(tmp_path, compression):
     assert np.array_equal(load_image(path, page=1), RGB[:4])
 
 
+@pytest.mark.parametrize("layout", [{}, {"bigtiff": True}, {"byteorder": ">"}])
+def test_each_page_of_a_tiff_is_its_own_and_thumbnails_are_none(tmp_path, layout):
+    path = tmp_path / "a.tif"
+    for pages in ([RGB, RGB[:4], RGB[::-1]], [RGB[:2], RGB]):  # the second replaces a file that was read
+        with tifffile.TiffWriter(path, **layout) as file:
+            for page in pages:
+                file.write(RGB[:1, :1], subfiletype=1, photometric="rgb", metadata=None)
+                file.write(page, photometric="rgb", metadata=None)
+        before = path.read_bytes()
+        loaded = [load_image(path, page).tolist() for page in range(images.count_pages(path))]
+        assert loaded == [page.tolist() for page in pages] and path.read_bytes() == before
+
+
+def test_a_tiff_that_lost_its_later_pages_does_not_pass_for_one_image(tmp_path):
+    path = w.write_image(tmp_path / "a.tif", RGB, save_all=True, append_images=[Image.fromarray(RGB)])
+    with tifffile.TiffFile(path) as file:
+        second = file.pages[1].offset
+    path.write_bytes(path.read_bytes()[:second])
+    with pytest.raises(InputError, match="after page 1"):
+        load_image(path)
+
+
 @pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif", "a.webp", "a.bmp"])
 @pytest.mark.parametrize("kept", [0, 0.01, 0.7])
 def test_a_file_cut_short_is_refused(tmp_path, name, kept):

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from unet.data import tiff_pages
 from unet.data.documents import read_json
 from unet.data.records import Pixels
 from unet.errors import InputError
@@ -23,7 +24,6 @@ MAX_CHANNELS = 64
 UPRIGHT = 1  # the EXIF orientation of an image that needs no turning
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
-_TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_DEPTH_OFFSET = 24
 _SAVE_AGAIN = "Save it again as JPEG, PNG, TIFF, WebP or BMP."
 
@@ -38,9 +38,18 @@ def load_image(path: Path | str, page: int | None = None) -> Pixels:
 def load_with_orientation(path: Path, page: int | None = None) -> tuple[Pixels, int]:
     """The upright pixels, and the EXIF orientation that was applied to get them."""
     with decoding(path):
-        data = _image_bytes(path)
-        stored, orientation = _decode_tiff(data, page) if data.startswith(_TIFF_MAGIC) else _decode(data)
+        if page is not None and tiff_pages.is_tiff(path):
+            stored, orientation = _decode_tiff(tiff_pages.open_page(path, page))
+        else:
+            data = _image_bytes(path)
+            stored, orientation = _decode_tiff(_sole_page(data)) if data.startswith(tiff_pages.MAGIC) else _decode(data)
         return np.ascontiguousarray(turn_upright(stored, orientation)), orientation
+
+
+def count_pages(path: Path) -> int:
+    """Those that `load_image` can be asked for. It reads no pixels."""
+    with decoding(path):
+        return tiff_pages.count_pages(path)
 
 
 def pixels_from_pil(image: Image.Image) -> Pixels:
@@ -113,7 +122,7 @@ def _decode(data: bytes) -> tuple[Pixels, int]:
     return stored, UPRIGHT if is_png and b"eXIf" not in data else exif_orientation(image)
 
 
-def _decode_with_opencv(data: bytes) -> Pixels:
+def _decode_with_opencv(data: Any) -> Pixels:
     pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:
         raise ValueError("it is damaged or cut short")
@@ -151,22 +160,26 @@ def _as_unsigned(pixels: NDArray[Any]) -> Pixels:
     return pixels.astype(np.uint16, copy=False)
 
 
-def _decode_tiff(data: bytes, page: int | None) -> tuple[Pixels, int]:
+def _sole_page(data: bytes) -> tiff_pages.Stream:
+    offsets = tiff_pages.page_offsets(io.BytesIO(data))
+    if len(offsets) > 1:
+        raise _UnusableError(f"is a TIFF with {len(offsets)} pages. Save each page as its own image.")
+    return tiff_pages.starting_at(io.BytesIO(data), offsets[0])
+
+
+def _decode_tiff(stream: Any) -> tuple[Pixels, int]:
+    """Its first page."""
     import tifffile  # slow to import, and most datasets have no TIFF
 
-    with tifffile.TiffFile(io.BytesIO(data)) as file:
-        pages = [each.aspage() for each in file.pages]
-        pages = [each for each in pages if not (each.is_reduced or each.is_mask)]  # a thumbnail is no page
-        if page is None and len(pages) > 1:
-            raise _UnusableError(f"is a TIFF with {len(pages)} pages. Save each page as its own image.")
-        chosen = pages[page or 0]
+    with tifffile.TiffFile(stream) as file:
+        chosen = file.pages.first
         check_size(chosen.imagelength, chosen.imagewidth, chosen.samplesperpixel)
         tag = chosen.tags.valueof(ExifTags.Base.Orientation)
         orientation = int(tag) if tag in range(1, 9) else UPRIGHT
         is_grey_or_rgb = chosen.photometric in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
         if is_grey_or_rgb and chosen.bitspersample >= 8 and chosen.compression in tifffile.TIFF.DECOMPRESSORS:
             return _tiff_samples(chosen), orientation
-        return turn_back(_decode_compressed_tiff(data, chosen), orientation), orientation
+        return turn_back(_decode_compressed_tiff(stream, chosen), orientation), orientation
 
 
 def turn_back(upright: NDArray[Any], orientation: int) -> NDArray[Any]:
@@ -188,18 +201,16 @@ def _has_alpha(page: Any) -> bool:
     return page.samplesperpixel in (2, 4) and len(page.extrasamples) == 1 and page.extrasamples[0] != 0
 
 
-def _decode_compressed_tiff(data: bytes, page: Any) -> Pixels:
+def _decode_compressed_tiff(stream: Any, page: Any) -> Pixels:
     """Upright pixels, through the codecs (LZW, JPEG, fax) and colour models that only libtiff has."""
     is_cmyk = page.photometric == 5
     is_deep_colour = page.bitspersample > 8 and page.samplesperpixel > 1
     has_bands = page.samplesperpixel not in (1, 3) and not _has_alpha(page) and not is_cmyk
-    if has_bands or (is_deep_colour and (page.index or is_cmyk or page.planarconfig != 1)):
+    if has_bands or (is_deep_colour and (is_cmyk or page.planarconfig != 1)):
         raise _UnusableError(
             f"has {page.samplesperpixel} channels of {page.bitspersample} bits in a layout that cannot be read. "
             "Save it with deflate (ZIP) compression or none, or run: pip install imagecodecs"
         )
     if is_deep_colour:
-        return _as_unsigned(_decode_with_opencv(data))
-    image = open_image(data)
-    image.seek(page.index)
-    return _convert(image)
+        return _as_unsigned(_decode_with_opencv(stream.getvalue()))
+    return _convert(Image.open(stream, formats=["TIFF"]))

@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from unicodedata import normalize
 
-from unet.data.images import IMAGE_SUFFIXES, load_image
+from unet.data.images import IMAGE_SUFFIXES, count_pages, load_image
 from unet.data.readers import layout
 from unet.data.readers.given import Given
 from unet.data.records import Pixels
 from unet.documents import pdf
-from unet.documents.tiff import count_frames
 from unet.documents.words import PageImage, page_title
 from unet.errors import InputError
 
@@ -60,7 +59,7 @@ def _pages_of(path: Path, dpi: int) -> list[Page]:
     is_pdf = path.suffix.lower() == ".pdf"
     first = Page(0, path.stem, path, dpi=dpi if is_pdf else None)
     try:
-        count = pdf.count_pages(path) if is_pdf else count_frames(path)
+        count = pdf.count_pages(path) if is_pdf else count_pages(path)
         if not 1 <= count <= MAX_PAGES:
             raise InputError(f"{path}: has {count:,} pages, where 1 to {MAX_PAGES:,} are allowed. Split or repair it.")
     except InputError as error:
