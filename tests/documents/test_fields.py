@@ -9,7 +9,7 @@ from unet.data.records import NO_BOXES, Boxes
 from unet.documents.fields import Document, Field, fields_of
 from unet.documents.labelling import label_words, true_fields
 from unet.documents.metrics import FieldCounts
-from unet.documents.rows import runs
+from unet.documents.rows import row_text, runs
 from unet.inference.prediction import ScoredBoxes
 
 CLASSES = ("Other", "date", "total")
@@ -51,6 +51,7 @@ def test_a_skewed_row_stays_one_and_hebrew_is_read_from_the_right():
     skewed = [(40 * i, 3 * i + top, 40 * i + 35, 3 * i + top + 10, 1, f"{i}") for top in (0, 14) for i in range(6)]
     assert texts(boxes(*skewed)) == ["0 1 2 3 4 5"] * 2
     assert texts(boxes((0, 0, 20, 10, 1, "עולם"), (25, 0, 45, 10, 1, "שלום"))) == ["שלום עולם"]
+    assert row_text(["Co", "Op", "עולם", "12", "שלום"]) == "שלום 12 עולם Co Op"
 
 
 @settings(max_examples=50, deadline=None, derandomize=True, database=None)

@@ -37,13 +37,21 @@ def test_tesseract_and_the_text_layer_give_the_same_record(tmp_path):
     np.testing.assert_allclose(seen.corners, stored.corners, atol=3)
 
 
-def test_the_values_of_a_filled_form_are_words(tmp_path):
+@pytest.mark.parametrize("kind", ["Widget/FT/Tx/T(total)/V(42.50)", "FreeText"])
+@pytest.mark.parametrize("is_size_inherited", [False, True])
+def test_a_filled_form_and_text_typed_over_a_page_are_words(tmp_path, kind, is_size_inherited):
     look = stream(b"BT /F 12 Tf 2 5 Td (42.50) Tj ET", "/Subtype/Form/BBox[0 0 80 20]/Resources<</Font<</F 3 0 R>>>>")
-    widget = "<</Subtype/Widget/FT/Tx/T(total)/V(42.50)/F 4/Rect[100 145 180 165]/AP<</N 6 0 R>>>>"
+    widget = f"<</Subtype/{kind}/F 4/Rect[100 145 180 165]/AP<</N 6 0 R>>>>"
     entries, content, _ = text_sheet((20, 150, "Total"), entries=f"/Annots[{widget}]")
-    path = write_pdf(tmp_path / "a.pdf", [(entries, content, look)], catalog="/AcroForm<</Fields[]>>")
-    before = path.read_bytes()
-    assert read_text_layer(opened(path)).texts == ("Total", "42.50")
+    path = write_pdf(tmp_path / "a.pdf", [(entries, content, look)], "/AcroForm<</Fields[]>>" * (kind != "FreeText"))
+    if is_size_inherited:  # without `startxref`, PDFium finds the objects that have moved
+        size, data = b"/MediaBox[0 0 300 200]", path.read_bytes().partition(b"startxref")[0]
+        path.write_bytes(data.replace(size, b"").replace(b"/Type/Pages", b"/Type/Pages" + size))
+    before, page = path.read_bytes(), opened(path, dpi=72)
+    words = read_text_layer(page)
+    assert (page.size, words.texts) == ((200, 300), ("Total", "42.50"))
+    np.testing.assert_allclose(words.corners[1], (102, 41, 132, 50), atol=1)
+    assert page.pixels[41:50, 102:132].min() < 100 and (page.pixels[37, 170] == 255).all()  # and not tinted
     assert path.read_bytes() == before
 
 

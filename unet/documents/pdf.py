@@ -41,14 +41,28 @@ def render_page(path: Path, number: int, dpi: int) -> Pixels:
 
 
 @contextmanager
-def open_page(path: Path, number: int) -> Iterator[Any]:
-    """Holds the lock, so whatever is made from the page must be closed inside the block."""
+def open_page(path: Path, number: int, flattened: bool = False) -> Iterator[Any]:
+    """Holds the lock, so whatever is made from the page must be closed inside the block.
+
+    A `flattened` page has its form's values, and any text that was typed over it, in its text layer.
+    """
     with _open(path) as document:
-        if document.formenv:  # flattening, in memory only, brings the form's values into the text layer
-            with closing(document[number - 1]) as page:
-                page.flatten()
         with closing(document[number - 1]) as page:
+            if not ((flattened or document.formenv) and _flatten(page)):  # a live form would be drawn tinted
+                yield page
+                return
+        with closing(document[number - 1]) as page:  # the change shows only in a page that is loaded afresh
             yield page
+
+
+def _flatten(page: Any) -> bool:
+    """In memory only. False if there was nothing to do."""
+    from pypdfium2 import raw
+
+    shown = page.get_bbox()  # PDFium would turn a page that inherits its size into US Letter
+    page.set_mediabox(*shown)
+    page.set_cropbox(*shown)
+    return bool(raw.FPDFPage_Flatten(page.raw, raw.FLAT_NORMALDISPLAY) == raw.FLATTEN_SUCCESS)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Which words follow each other on a row. All lengths are relative to the print, so the resolution does not matter."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from unicodedata import bidirectional
 
 import numpy as np
@@ -64,7 +65,13 @@ def reading_order(corners: Corners) -> list[int]:
 
 
 def row_text(texts: Sequence[str]) -> str:
-    """`texts` come from left to right. Hebrew and Arabic are read from the other end."""
+    """`texts` come from left to right. Hebrew and Arabic are read from the other end, but Latin within is not."""
     directions = [bidirectional(letter) for text in texts for letter in text]
-    is_reversed = directions.count("R") + directions.count("AL") > directions.count("L")
-    return plain_text(" ".join(texts[::-1] if is_reversed else texts))
+    if directions.count("R") + directions.count("AL") > directions.count("L"):
+        stretches = [(is_latin, list(words)) for is_latin, words in groupby(texts, _reads_from_the_left)]
+        texts = [text for is_latin, words in stretches[::-1] for text in (words if is_latin else words[::-1])]
+    return plain_text(" ".join(texts))
+
+
+def _reads_from_the_left(text: str) -> bool:
+    return set(map(bidirectional, text)) & {"L", "R", "AL"} == {"L"}

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -84,6 +85,8 @@ class Tesseract:
             )
         except subprocess.TimeoutExpired as error:
             raise InputError(f"Tesseract took over {MAX_SECONDS} s. Use a lower resolution.") from error
+        if done.returncode == -signal.SIGINT:  # Ctrl-C reaches it too, and the page is not at fault
+            raise KeyboardInterrupt
         if done.returncode:
             said = " ".join(done.stderr.decode(errors="replace").split())[-300:]
             raise InputError(f"Tesseract failed with status {done.returncode} ({said}). Check the page and its size.")
