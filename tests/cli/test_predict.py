@@ -111,6 +111,39 @@ def test_results_replace_nothing_unasked_and_are_never_inputs(run, photos):
     assert predict(run, photos, "--overwrite", out=photos)[0] == first
 
 
+def test_overwriting_leaves_nothing_of_the_earlier_results(run, photos, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    out = tmp_path / "out"
+    predict(run, photos, "--probabilities", out=out)
+    (out / "masks/notes.md").write_text("the user's own")
+    with monkeypatch.context() as patch:
+        patch.setattr("unet.inference.writers.CocoWriter.finish", interrupt)
+        assert predict(run, photos / "b.png", "--overwrite", out=out, status=130)[0] is None
+    predict(run, photos / "a.png", "--no-overlays", "--overwrite", out=out)
+    left = {path.relative_to(out).as_posix() for path in out.rglob("*.*")}
+    assert left == {"predictions.json", "masks/a.png", "masks/classes.txt", "masks/notes.md"}
+
+
+def test_a_datasets_own_masks_are_never_overwritten(run, photos, tmp_path):
+    (tmp_path / "masks").mkdir()
+    (tmp_path / "masks/a.png").write_text("the truth")
+    assert "does not hold the results" in predict(run, photos, "--overwrite", out=tmp_path, status=2)[1]
+    assert (tmp_path / "masks/a.png").read_text() == "the truth"
+
+
+def test_an_image_takes_the_boxes_of_its_copy_but_not_of_its_namesake(run, photos, tmp_path):
+    (tmp_path / "train").mkdir()
+    for name in "ab":
+        shutil.copy(photos / "a.png", tmp_path / f"train/{name}.png")
+    images = [{"id": name, "file_name": f"train/{name}.png"} for name in "ab"]
+    (tmp_path / "boxes.json").write_text(json.dumps({"images": images}))
+    coco, log = predict(run, photos, "--boxes", tmp_path / "boxes.json", out=tmp_path / "out", status=2)
+    assert [image["file_name"] for image in coco["images"]] == ["../photos/a.png"]
+    assert "b.png: the boxes under its name" in log
+
+
 def test_given_boxes_come_back_in_order_with_text_and_probabilities(run, photos, tmp_path):
     boxes = Boxes.of([(30, 40, 50, 60), (4, 8, 24, 20), (40, 50, 70, 90)], texts=["Größe", "", "=1\n"])
     names = ["C:\\scans\\a.png", "photos/b.png", "c.png", "elsewhere/c.png"]

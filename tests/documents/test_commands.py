@@ -2,6 +2,8 @@ import csv
 import json
 from collections import Counter
 from dataclasses import replace
+from xml.etree import ElementTree
+from zipfile import ZipFile
 
 import pytest
 import torch
@@ -127,6 +129,18 @@ def test_a_pdf_is_one_document_whose_text_stays_text(tmp_path, monkeypatch):
     assert unet.load("words").read_fields(path).values == document["values"] == {"total": "=1+1"}
 
 
+def test_values_that_look_like_numbers_dates_or_formulas_keep_their_text(tmp_path):
+    values = ["007", "1,234.00", "01/02/2027", "-12.50", "<b>&1", "_x0031_", "-1+1"]
+    predict("words", text_pdf(tmp_path / "a.pdf", *values), "--dpi", 36, "--no-overlays", out=tmp_path)
+    with (tmp_path / "fields.csv").open(encoding="utf-8-sig", newline="") as file:
+        assert [row["text"] for row in csv.DictReader(file)] == [*values[:-1], "'-1+1"]
+    with ZipFile(tmp_path / "fields.xlsx") as workbook:
+        rows = ElementTree.fromstring(workbook.read("xl/worksheets/sheet1.xml")).findall(".//{*}row")
+    cells = [(row[3].get("t"), "".join(row[3].itertext())) for row in rows]
+    assert cells == [("inlineStr", text) for text in ("text", *values[:5], "_x005F_x0031_", "-1+1")]
+    assert [row[1].findtext("{*}v") for row in rows[1:]] == list("1234567")
+
+
 def test_scanned_pages_and_broken_files_are_errors_in_the_fields(tmp_path):
     write_pdf(tmp_path / "a.pdf", [text_sheet((20, 150, "12")), picture_sheet(Image.linear_gradient("L"), 300, 200)])
     (tmp_path / "b.pdf").write_text("not a PDF")
@@ -168,6 +182,10 @@ def test_a_model_is_never_fed_the_other_kind(scans, tmp_path):
         assert message in predict(run, image, *options, out=out, status=2)[1]
     with pytest.raises(InputError, match="boxes_are"):
         unet.load("words").predict(image, [(1, 1, 9, 9)], ["5"])
+    with pytest.raises(InputError, match="needs their text"):
+        unet.load("words").predict(image, [(1, 1, 9, 9)], boxes_are="words")
+    with pytest.raises(InputError, match="`threshold` is 50"):
+        unet.load("entities").predict(image, threshold=50)
     assert predict("words", image, *boxes, "--boxes-are", "words", out=out)[0][0]["values"] == {"total": "5"}
     again = "--boxes", out / "predictions.json"
     assert "would misread" in predict("entities", image, *again, out=tmp_path / "again", status=2)[1]

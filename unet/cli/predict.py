@@ -9,7 +9,7 @@ import click
 
 from unet.cli.common import Command, device_options
 from unet.errors import InputError
-from unet.inference.layout import PREDICTED, refuse_existing, refuse_inputs
+from unet.inference.layout import PREDICTED, refuse_existing, refuse_foreign, refuse_inputs
 
 
 class _Probability(click.FloatRange):
@@ -67,6 +67,7 @@ def predict(
     out, boxes = out.expanduser().resolve(), boxes and boxes.expanduser()
     pages = find_pages(inputs, DEFAULT_DPI if dpi is None else dpi)
     refuse_inputs(out, [*dict.fromkeys(page.path for page in pages), *([boxes] if boxes else [])])
+    refuse_foreign(out)
     if not overwrite:
         refuse_existing(out / name for name in PREDICTED)
 

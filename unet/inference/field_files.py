@@ -1,21 +1,22 @@
-"""Each document's fields, as JSON and as a table."""
+"""Each document's fields, as JSON and as tables."""
 
 import csv
 import io
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import IO, Any
 
 from unet.documents.fields import Document, Field
 from unet.errors import InputError
 from unet.files import atomic_file
-from unet.inference.layout import FIELDS_CSV, FIELDS_JSON, path_from
+from unet.inference.layout import FIELDS_CSV, FIELDS_JSON, FIELDS_XLSX, path_from
 from unet.inference.pages import Page
 from unet.inference.spool import Spool
 from unet.reporting.spreadsheet import as_text
+from unet.reporting.workbook import write_workbook
 
 _COLUMNS = ("file", "page", "class", "text", "confidence", "left", "top", "right", "bottom")
 
@@ -37,6 +38,9 @@ class FieldWriter:
                 listing.write(b"," * bool(index) + b"\n" + text.encode(errors="backslashreplace"))
                 table.write(_csv(_rows(document)))
             listing.write(b"\n]}\n")
+        rows = (row for document in self._documents(pages, problems) for row in _rows(document))
+        with atomic_file(self._folder / FIELDS_XLSX) as workbook:
+            write_workbook(workbook, chain([_COLUMNS], rows))
 
     def _documents(self, pages: Sequence[Page], problems: Mapping[int, InputError]) -> Iterator[dict[str, Any]]:
         for path, group in groupby(pages, lambda page: page.path):
@@ -56,13 +60,12 @@ class FieldWriter:
             }
 
 
-def _rows(document: dict[str, Any]) -> Iterator[tuple[object, ...]]:
-    name = as_text(document["file"])
+def _rows(document: dict[str, Any]) -> Iterator[tuple[str | float, ...]]:
     for field in document["fields"]:
-        yield name, field["page"], as_text(field["class"]), as_text(field["text"]), field["confidence"], *field["box"]
+        yield document["file"], field["page"], field["class"], field["text"], field["confidence"], *field["box"]
 
 
 def _csv(rows: Iterable[Sequence[object]], encoding: str = "utf-8") -> bytes:
     text = io.StringIO()
-    csv.writer(text).writerows(rows)
+    csv.writer(text).writerows([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
     return text.getvalue().encode(encoding, "replace")

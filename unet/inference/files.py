@@ -12,7 +12,7 @@ from unet.data.machine import usable_cpus
 from unet.documents.words import WordSource
 from unet.errors import InputError, RunError
 from unet.inference.field_files import FieldWriter
-from unet.inference.layout import FIELDS_CSV, FIELDS_JSON, make_folder
+from unet.inference.layout import make_folder, replacing_results
 from unet.inference.pages import Page
 from unet.inference.predictor import Options, Predictor
 from unet.inference.scenes import Scene, scenes_ahead
@@ -45,6 +45,7 @@ def predict_files(
     make_folder(folder)
     try:
         with (
+            replacing_results(folder),
             tempfile.TemporaryFile(dir=folder) as spool,
             tempfile.TemporaryFile(dir=folder) as field_spool,
             tqdm(total=len(pages), unit="page", disable=None, leave=False) as bar,
@@ -67,9 +68,6 @@ def predict_files(
             coco.finish()
             if with_fields:
                 fields.finish(pages, problems)
-            else:  # an earlier run's would pass for this one's
-                for name in (FIELDS_JSON, FIELDS_CSV):
-                    (folder / name).unlink(missing_ok=True)
     except OSError as error:
         raise RunError(
             f"Cannot write {error.filename or folder}: {error.strerror or error}. "

@@ -1,5 +1,6 @@
 """Pairs pages with the boxes that a file gives for them, although its paths may come from another machine."""
 
+import filecmp
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -50,6 +51,9 @@ def with_given_boxes(pages: Sequence[Page], path: Path, unit: TextUnit, stated: 
         elif len(keys) > 1 or of_key[keys[0]].count(of_page[page.id][keys[0]]) > 1:
             cure = "Give each image's file_name its folder."
             fault = f"{page}: its name alone does not say which boxes in {path} are its. {cure}"
+        elif _is_another_image(folder / keys[0], page.path):
+            cure = "Give this image its own boxes, or correct that file_name."
+            fault = f"{page}: the boxes under its name in {path} are for another image, {folder / keys[0]}. {cure}"
         paired.append(replace(page, fault=page.fault or fault) if fault else replace(page, given=given[keys[0]]))
     return paired
 
@@ -74,6 +78,14 @@ def boxes_at_size(page: Page, size: tuple[int, int]) -> Boxes | None:
         cure = "Set --dpi to that of the boxes." if page.dpi else "Use the image that they were drawn on, upright."
         raise InputError(f"{page}: is {own} pixels, but its boxes are for an image of {drawn}. {cure}")
     return page.given.boxes if page.given else None
+
+
+def _is_another_image(listed: Path, image: Path) -> bool:
+    """train/1.jpg does not stand for test/1.jpg, but it does for a copy of itself."""
+    try:
+        return listed.is_file() and not listed.samefile(image) and not filecmp.cmp(listed, image, shallow=False)
+    except OSError:
+        return False
 
 
 def _parts(path: str) -> list[str]:

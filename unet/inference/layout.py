@@ -2,14 +2,21 @@
 
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from unet.errors import InputError
 
-COCO_FILE, FIELDS_JSON, FIELDS_CSV = "predictions.json", "fields.json", "fields.csv"
+COCO_FILE, FIELDS_JSON, FIELDS_CSV, FIELDS_XLSX = "predictions.json", "fields.json", "fields.csv", "fields.xlsx"
 MASKS, OVERLAYS, PROBABILITIES = "masks", "overlays", "probabilities"
-PREDICTED = (COCO_FILE, FIELDS_JSON, FIELDS_CSV, MASKS, OVERLAYS, PROBABILITIES)
+CLASS_FILE = f"{MASKS}/classes.txt"
+UNFINISHED = "predictions.unfinished"  # stands in for COCO_FILE until the last page is done
+DESCRIPTION = "Predicted by joint-unet"
+
+_FILES = (COCO_FILE, FIELDS_JSON, FIELDS_CSV, FIELDS_XLSX)
+_SUFFIX_IN = {MASKS: ".png", OVERLAYS: ".jpg", PROBABILITIES: ".npy"}
+PREDICTED = (*_FILES, *_SUFFIX_IN)
 
 
 def path_from(folder: Path, path: Path) -> str:
@@ -29,8 +36,42 @@ def refuse_inputs(folder: Path, inputs: Iterable[Path]) -> None:
 
 def refuse_existing(paths: Iterable[Path]) -> None:
     for path in paths:
-        if any(path.iterdir()) if path.is_dir() else path.exists():
+        if _is_taken(path):
             raise InputError(f"{path} already exists. Choose another --out, or pass --overwrite to replace it.")
+
+
+def refuse_foreign(folder: Path) -> None:
+    """A dataset's true masks lie in masks/ too, and no option may replace those."""
+    for path in (folder / name for name in _SUFFIX_IN):
+        if _is_taken(path) and not _holds_results(folder):
+            raise InputError(f"{path} does not hold the results of `unet predict`. Choose another --out, or move it.")
+
+
+@contextmanager
+def replacing_results(folder: Path) -> Iterator[None]:
+    """Earlier results go first, or those of other images would pass for new ones, and load back as labels."""
+    refuse_foreign(folder)
+    (folder / UNFINISHED).touch()
+    for name in (*_FILES, CLASS_FILE):
+        (folder / name).unlink(missing_ok=True)
+    for name, suffix in _SUFFIX_IN.items():
+        for path in list((folder / name).glob(f"*{suffix}")):
+            path.unlink()
+    yield
+    (folder / UNFINISHED).unlink(missing_ok=True)
+
+
+def _holds_results(folder: Path) -> bool:
+    with suppress(OSError), (folder / COCO_FILE).open("rb") as file:
+        return DESCRIPTION.encode() in file.read(1024)
+    return (folder / UNFINISHED).exists()
+
+
+def _is_taken(path: Path) -> bool:
+    try:
+        return any(path.iterdir()) if path.is_dir() else path.exists()
+    except OSError as error:
+        raise InputError(f"Cannot open {path}: {error.strerror}. Choose another --out.") from error
 
 
 def make_folder(folder: Path) -> None:

@@ -44,6 +44,11 @@ class Options:
     min_confidence: float = 0.0
     min_area: int = 0
 
+    def __post_init__(self) -> None:
+        for name, value in {"threshold": self.threshold, "min_confidence": self.min_confidence}.items():
+            if not 0 <= (value or 0) <= 1:
+                raise InputError(f"`{name}` is {value}, but must be a probability, from 0 to 1.")
+
     @property
     def detail(self) -> MaskDetail:
         if self.probabilities:
@@ -88,7 +93,10 @@ class Predictor:
         options = Options(threshold, probabilities, min_confidence, min_area)
         if boxes is not None:
             refuse_other_unit(self.spec.text_unit, boxes_are, "this call", 'boxes_are="words"')
-        scene = self.prepare("the image", self._pixels(image), _given_boxes(boxes, texts))
+        given = _given_boxes(boxes, texts)
+        if given and self.spec.text_unit == "words" and texts is None:
+            raise InputError("This model learned from words, and needs their text. Pass `texts` with the boxes.")
+        scene = self.prepare("the image", self._pixels(image), given)
         [(_, prediction)] = self.run(self.batches([scene]), options)
         return drop_regions(prediction, min_confidence, min_area)
 

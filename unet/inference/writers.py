@@ -15,7 +15,7 @@ from unet.data.records import Mask, TextUnit
 from unet.documents.fields import Field, fields_of, is_field
 from unet.evaluation.matching import corner_and_size
 from unet.files import atomic_file, write_text
-from unet.inference.layout import COCO_FILE, MASKS, OVERLAYS, PROBABILITIES, path_from
+from unet.inference.layout import CLASS_FILE, COCO_FILE, DESCRIPTION, MASKS, OVERLAYS, PROBABILITIES, path_from
 from unet.inference.pages import Page
 from unet.inference.prediction import Prediction, ScoredBoxes
 from unet.inference.regions import drop_regions
@@ -40,7 +40,7 @@ class ImageWriter:
                 (folder / name).mkdir(exist_ok=True)
         if has_masks:
             lines = "".join(" ".join(name.splitlines()) + "\n" for name in spec.mask_classes)
-            write_text(folder / MASKS / "classes.txt", lines)
+            write_text(folder / CLASS_FILE, lines)
 
     def write(self, page: Page, prediction: Prediction) -> None:
         if prediction.mask is not None:
@@ -114,7 +114,7 @@ class CocoEncoder:
 class CocoWriter:
     def __init__(self, folder: Path, categories: list[Any], unit: TextUnit, spool: IO[bytes]) -> None:
         self._folder, self._categories, self._spool = folder, categories, Spool(spool)
-        self._info = {"description": "Predicted by joint-unet", "text_unit": unit}
+        self._info = {"description": DESCRIPTION, "text_unit": unit}
 
     def add(self, page: Page, encoded: bytes) -> None:
         self._spool.add(page.id, encoded)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ if TYPE_CHECKING:  # they import torch
     from unet.evaluation.review import ImageReview
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_SIGNED_AMOUNT = re.compile(r"[+-] ?[$€£¥]?\d[\d.,]* ?[$€£¥%]?")
 
 
 def image_table(images: Sequence["ImageReview"], metric_names: Sequence[str]) -> bytes:
@@ -31,5 +33,6 @@ def _sentence(dispute: "Dispute") -> str:
 
 
 def as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return "'" + cell if cell.lstrip().startswith(_FORMULA_STARTS) else cell
+    """A spreadsheet would run a cell that starts like a formula. A credit of -12.50 is none."""
+    is_formula = cell.lstrip().startswith(_FORMULA_STARTS) and not _SIGNED_AMOUNT.fullmatch(cell)
+    return "'" + cell if is_formula else cell
