@@ -43,14 +43,14 @@ def main(
     print(f"{count} photos of {size} px on {name}, canvas {predictor.spec.preprocessing.canvas}, ", end="")
     print(f"batch {predictor.batch_size}, {torch.get_num_threads()} threads")
     with tempfile.TemporaryDirectory() as scratch:
-        inputs, out = Path(scratch, "photos"), Path(scratch, "out")
+        inputs = Path(scratch, "photos")
         pages = repeat_photos(photos, inputs, count, size)
 
         def ours(pages: list[Page], overlays: bool = False) -> None:
             assert not predict_files(predictor, pages, Path(tempfile.mkdtemp(dir=scratch)), Options(), overlays)
 
         def command(path: Path, *options: str) -> None:
-            arguments = [run, path, "--out", out, "--device", predictor.device, "--overwrite", *options]
+            arguments = [run, path, "--out", tempfile.mkdtemp(dir=scratch), "--device", predictor.device, *options]
             subprocess.run(
                 [sys.executable, "-m", "unet", "predict", *map(str, arguments)], check=True, capture_output=True
             )

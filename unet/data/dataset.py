@@ -170,6 +170,8 @@ def _read_part(path: Path, whole: str | None, settings: Data, report: Report, wa
 def _explain_pdfs(faults: list[Fault], source: Source) -> list[Fault]:
     """To the readers, the image of a labelled PDF is merely missing."""
     pdfs = {path.stem: Problem(str(path), PDF_REFUSAL) for path in source.files(".pdf")}
+    named = [fault.problem.file for fault in faults if fault.problem.file.lower().endswith(".pdf")]
+    pdfs |= {Path(file).stem: Problem(file, PDF_REFUSAL) for file in named}
     return [
         replace(fault, problem=pdfs.get(Path(fault.problem.file).stem, fault.problem))
         if "is missing" in fault.problem.message
