@@ -6,6 +6,7 @@ from typing import Any
 import timm
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from unet.errors import InputError
 from unet.model.stem import speed_up
@@ -59,6 +60,10 @@ class Encoder(nn.Module):
         for module in self._frozen:
             module.training = False
         return self
+
+
+def uses_batchnorm(name: str) -> bool:
+    return any(isinstance(module, _BatchNorm) for module in _create(name, 3, pretrained=False).modules())
 
 
 def _create(name: str, channels: int, pretrained: bool | str) -> Any:

@@ -9,6 +9,7 @@ from unet.data.plan import DataPlan
 from unet.data.preprocessing import Preprocessing
 from unet.data.records import Dataset, Record
 from unet.errors import InputError
+from unet.model.encoder import uses_batchnorm
 from unet.model.spec import ModelSpec
 from unet.settings import Config
 
@@ -95,22 +96,26 @@ def resolve_settings(config: Config, plan: DataPlan, schedule: Schedule) -> Conf
     """`config` with all that was planned from the data filled in. Choices for the device stay open."""
     optimizer = config.optimizer
     rate = optimizer.learning_rate or LEARNING_RATES[optimizer.name]
+    pretrained = _or(config.unet.pretrained, config.data.path is not None and not config.experiment.init_from)
+    encoder_rate = optimizer.encoder_learning_rate
+    # BatchNorm absorbs large steps. Without it, as in ConvNeXt, the full rate wipes out what the encoder has learnt.
+    if not encoder_rate and (pretrained or config.experiment.init_from) and not uses_batchnorm(config.unet.encoder):
+        encoder_rate = rate / 10
     # Every third pixel is plenty for our own loss, except where the labels are only a few pixels wide.
     fine_masks = plan.preprocessing.tiled or config.unet.output_stride < 4 or config.criterion.segmentation_loss
     return replace(
         config,
         data=plan.resolved_data(config.data),
         augmentation=plan.augmentation,
-        unet=replace(
-            config.unet,
-            pretrained=_or(config.unet.pretrained, config.data.path is not None and not config.experiment.init_from),
-            max_detections=plan.max_detections,
-        ),
+        unet=replace(config.unet, pretrained=pretrained, max_detections=plan.max_detections),
         criterion=replace(
             config.criterion, mask_sample_stride=config.criterion.mask_sample_stride or (1 if fine_masks else 3)
         ),
         optimizer=replace(
-            optimizer, learning_rate=rate, weight_decay=_or(optimizer.weight_decay, WEIGHT_DECAYS[optimizer.name])
+            optimizer,
+            learning_rate=rate,
+            encoder_learning_rate=encoder_rate,
+            weight_decay=_or(optimizer.weight_decay, WEIGHT_DECAYS[optimizer.name]),
         ),
         trainer=replace(config.trainer, epochs=schedule.epochs, validate_every=schedule.validate_every),
     )
