@@ -33,7 +33,8 @@ def log_plan(assembly: Assembly, guard: Guard, history: History) -> None:
         f"Model: {spec.encoder} from {origin}, output stride {spec.output_stride}, "
         f"heads: {', '.join(name for name, present in heads.items() if present)}",
         f"Optimizer: {'your own' if optimizer.factory else optimizer.name}, learning rate {optimizer.learning_rate:g}, "
-        f"encoder {optimizer.encoder_learning_rate or optimizer.learning_rate:g}, weight decay {optimizer.weight_decay:g}, {optimizer.schedule} decay",
+        f"encoder {optimizer.encoder_learning_rate or optimizer.learning_rate:g}, "
+        f"weight decay {optimizer.weight_decay:g}, {optimizer.schedule} decay",
         assembly.schedule.describe(),
         f"Device: {step.device}" + (f" x {ranks.size} processes" if ranks.joined else "") + f", {assembly.workers} "
         f"loader workers, {'CUDA graph' if step.graphed else 'eager step'}{', compiled' if step.compiled else ''}",
