@@ -1,7 +1,6 @@
 """Memory over a long scanned PDF, and the time per page of joint-unet beside Tesseract's. Linux only.
 
 RUN is a model trained on words, such as the one that `benchmark_fields.py --keep DIR` leaves in DIR/run.
-Times are CPU seconds, which other work on the machine hardly changes.
 """
 
 import resource
@@ -13,11 +12,10 @@ import click
 from invoice_pdfs import scanned, write_pdf
 
 from unet.data.demo.layout import make_page
+from unet.data.machine import share_cores_with_programs
 from unet.data.records import Boxes
 from unet.documents.words import PageImage
-from unet.inference.files import predict_files
 from unet.inference.pages import find_pages
-from unet.inference.predictor import Options, load
 
 PARTS = 5
 
@@ -29,6 +27,10 @@ PARTS = 5
 @click.option("--overlays/--no-overlays", default=True)
 @click.option("--device", default="cpu")
 def main(run: str, count: int, dpi: int, overlays: bool, device: str) -> None:
+    share_cores_with_programs()  # as the command does
+    from unet.inference.files import predict_files
+    from unet.inference.predictor import Options, load
+
     with tempfile.TemporaryDirectory() as scratch:
         path = write_pdf(Path(scratch, "long.pdf"), (scanned(make_page(3, index), dpi) for index in range(count)))
         predictor, pages, memory = load(run, device), find_pages([path], dpi), dict[int, float]()

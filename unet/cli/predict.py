@@ -55,6 +55,7 @@ def predict(
     batch_size: int | None,
 ) -> None:
     """Write the masks, boxes, overlays and fields of each INPUT: an image, a PDF or a folder of them."""
+    from unet.data.machine import share_cores_with_programs
     from unet.data.problems import counted
     from unet.documents.pdf import DEFAULT_DPI
     from unet.inference.given_boxes import with_given_boxes
@@ -70,6 +71,8 @@ def predict(
     refuse_foreign(out)
     if not overwrite:
         refuse_existing(out / name for name in PREDICTED)
+    if ocr:
+        share_cores_with_programs()
 
     from unet.inference.files import predict_files
     from unet.inference.predictor import Options, load

@@ -46,3 +46,8 @@ def _exit_with_parent() -> None:
     assert parent is not None
     parent.join()
     os._exit(1)
+
+
+def share_cores_with_programs() -> None:
+    """Call before importing torch. Its idle threads otherwise spin, and fight an OCR engine for the cores."""
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
