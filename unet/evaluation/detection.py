@@ -77,6 +77,6 @@ class DetectionMetric:
         if not ranked.hits[0].any():
             return None
         f1 = ranked.hits[0].cumsum() / ((~ranked.ignored[0]).cumsum() + self._true_counts.sum())
-        following = np.append(ranked.scores[1:], np.float64(-np.inf))
+        following = np.append(ranked.scores[1:].astype(np.float64), -np.inf)
         last = np.where(ranked.scores > following, f1, -1).argmax()  # no threshold can part equal scores
         return float(ranked.scores[last] + max(following[last], 0)) / 2
