@@ -6,10 +6,14 @@ import sys
 import pytest
 import torch
 import torch.nn.functional as F
+from click.testing import CliRunner
 
 import unet
 from tests.builders import as_options, random_batch, take_step, tiny_params, tiny_step
 from unet import settings
+from unet.cli import main
+from unet.errors import RunError
+from unet.model.unet import JointUNet
 from unet.training.guard import Guard
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -90,3 +94,42 @@ def test_nccl_with_one_process(invoices, tmp_path):
     assert finished.returncode == 0, finished.stderr
     assert "x 1 processes, 2 loader workers, CUDA graph" in finished.stderr
     assert "eagerly" not in finished.stderr
+
+
+def test_resuming_onto_and_off_the_gpu(invoices, tmp_path, log):
+    unet.train([], tiny_params(), data=invoices, run_dir=tmp_path)
+    for epochs, params in ((3, ON_GPU), (4, ON_GPU), (5, ["Experiment.device = 'cpu'"])):
+        result = unet.train([], [*params, f"Trainer.epochs = {epochs}"], run_dir=tmp_path, resume=True)
+        assert result.optimizer_state["state"][0]["step"] == 2 * epochs
+    assert result.metrics["history"][-1]["train_loss"] < result.metrics["history"][0]["train_loss"]
+    assert "eagerly" not in log.text
+
+
+def test_a_safer_precision_is_captured_again(invoices, tmp_path, monkeypatch, log):
+    dense = JointUNet.dense
+
+    def overflowing(model, images):
+        outputs = dense(model, images)
+        is_half = outputs.mask_logits.dtype == torch.float16
+        return outputs._replace(mask_logits=outputs.mask_logits * torch.inf) if is_half else outputs
+
+    monkeypatch.setattr(JointUNet, "dense", overflowing)
+    params = tiny_params(*ON_GPU, "Precision.dtype = 'float16'")
+    metrics = unet.train([], params, data=invoices, run_dir=tmp_path).metrics
+    assert ([recovery["kind"] for recovery in metrics["recoveries"]], metrics["skipped_steps"]) == (["precision"], 2)
+    assert "eagerly" not in log.text
+
+
+def test_replay_shows_the_error_on_the_gpu(invoices, tmp_path, monkeypatch):
+    monkeypatch.setattr(JointUNet, "classify", lambda model, features, boxes, *_: boxes @ boxes.double().mT)
+    with pytest.raises(RunError, match="unet replay"):
+        unet.train([], tiny_params(*ON_GPU), data=invoices, run_dir=tmp_path)
+    outcome = CliRunner().invoke(main, ["replay", str(tmp_path), "--device", "cuda"])
+    assert "Step 1 on cuda" in outcome.output
+    assert "double" in str(outcome.exception).lower()
+
+
+def test_doctor_passes_on_the_gpu():
+    outcome = CliRunner().invoke(main, ["doctor"])
+    assert outcome.exit_code == 0, outcome.output
+    assert "CUDA graph" in outcome.output
