@@ -76,7 +76,7 @@ def run_experiment(
             torch.cuda.reset_peak_memory_stats()
         assembly = assemble(config, folder, ranks)
         stack.enter_context(assembly.loader)
-        guard, history = _start_or_resume(assembly, folder, ranks)
+        guard, history, archive = _start_or_resume(assembly, folder, ranks)
         ranks.gather([])  # every rank has read the folder before the leader writes to it
 
         board = _open_run(assembly, guard, history, folder, stack) if ranks.leads else None
@@ -88,7 +88,6 @@ def run_experiment(
         torch.backends.cudnn.benchmark = assembly.schedule.compile
         images_per_step = assembly.plan.batch_size * config.optimizer.accumulate * ranks.size
         with closing(Progress(board, assembly.schedule, history.step, images_per_step)) as progress:
-            archive = Archive(folder, assembly.description(), config.trainer.monitor, writes=ranks.leads)
             evaluate = _validation(assembly, guard)
             try:
                 result = Trainer(
@@ -104,7 +103,7 @@ def run_experiment(
         return result
 
 
-def _start_or_resume(assembly: Assembly, folder: RunFolder, ranks: Ranks) -> tuple[Guard, History]:
+def _start_or_resume(assembly: Assembly, folder: RunFolder, ranks: Ranks) -> tuple[Guard, History, Archive]:
     config, schedule, description = assembly.config, assembly.schedule, assembly.description()
     history = History(schedule.steps_per_epoch)
     # Validation keeps no activations, so a GPU can take more at once.
@@ -116,14 +115,15 @@ def _start_or_resume(assembly: Assembly, folder: RunFolder, ranks: Ranks) -> tup
         history = resumed_history(last, schedule)
         log_changes(last, description)
         adjustments = resumed_adjustments(last, description, adjustments, ranks.device.type)
-    if folder.best.exists():
-        refuse_changes(read_for_resuming(folder.best), description, folder.best)
+    best = read_for_resuming(folder.best) if folder.best.exists() else None
+    if best:
+        refuse_changes(best, description, folder.best)
     guard = Guard(
         build_step_parts(assembly, ranks, last and last["model"]), assembly.loader, adjustments, config.trainer.recover
     )
     if last:
         guard.step.load_state_dict(last["training"], last["model"])
-    return guard, history
+    return guard, history, Archive(folder, description, best, config.trainer.monitor, writes=ranks.leads)
 
 
 def _open_run(assembly: Assembly, guard: Guard, history: History, folder: RunFolder, stack: ExitStack) -> Board:

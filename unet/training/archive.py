@@ -5,7 +5,7 @@ import time
 from dataclasses import asdict
 from typing import Any
 
-from unet.training.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
+from unet.training.checkpoints import Checkpoint, write_checkpoint
 from unet.training.guard import Guard
 from unet.training.history import Entry, History, is_better
 from unet.training.precision import dtype_name
@@ -17,11 +17,13 @@ _UNTUNED_THRESHOLD = 0.3
 class Archive:
     """Every rank keeps the same account; only the leader writes."""
 
-    def __init__(self, folder: RunFolder, description: Checkpoint, monitor: str, writes: bool) -> None:
+    def __init__(
+        self, folder: RunFolder, description: Checkpoint, best: Checkpoint | None, monitor: str, writes: bool
+    ) -> None:
         self.folder, self.description, self.monitor, self.writes = folder, description, monitor, writes
         self.saved_at = time.monotonic()
         # After a kill, best.pt can be newer than last.pt. It gives way only to a better model.
-        self.best: Checkpoint | None = read_checkpoint(folder.best) if folder.best.exists() else None
+        self.best = best
         # A resumed run that has no steps left measures no speed, and keeps the earlier figures.
         earlier = folder.path / "metrics.json"
         self._earlier_metrics = json.loads(earlier.read_bytes()) if earlier.exists() else {}
