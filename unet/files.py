@@ -1,10 +1,10 @@
-"""Writing files so that a crash or a full disk never damages the previous version."""
+"""Naming files, and writing them so that a crash or a full disk never damages the previous version."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from unet.errors import RunError
 
@@ -30,3 +30,10 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
 def write_text(path: Path, text: str) -> None:
     with atomic_file(path) as file:
         file.write(text.encode())
+
+
+def absolute_paths(value: Any) -> Any:
+    """A setting's path, or list of paths, as it holds in any working directory. Other values stay as they are."""
+    if isinstance(value, list):
+        return list(map(absolute_paths, value))
+    return Path(value).expanduser().resolve().as_posix() if value and isinstance(value, str) else value

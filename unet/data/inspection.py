@@ -1,7 +1,6 @@
 """Opening every image and mask once, on threads, and checking the labels against them."""
 
 import hashlib
-import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ from typing import TypeVar
 
 from unet.data.cleaning import clean_shapes
 from unet.data.images import UPRIGHT, load_with_orientation
+from unet.data.machine import usable_cpus
 from unet.data.masks import MaskSurvey, survey_mask
 from unet.data.problems import READING_ERRORS, Report, describe
 from unet.data.readers import Entry, Shape
@@ -55,8 +55,7 @@ class _Failure:
 
 def on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """In order. Items go in chunks, as handing over one costs more than decoding a small image."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = min(cores, MAX_THREADS)
+    threads = min(usable_cpus(), MAX_THREADS)
     size = max(1, min(64, len(items) // (8 * threads)))
     chunks = [items[start : start + size] for start in range(0, len(items), size)]
     with ThreadPoolExecutor(threads) as pool:

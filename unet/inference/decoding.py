@@ -7,13 +7,13 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torchvision.ops import nms
 
+from unet.losses.assignment import CELLS_PER_BOX
 from unet.model.box_finder import FinderOutputs
 from unet.model.unet import JointUNet, Outputs
 
 MIN_SCORE = 0.001
 NMS_IOU = 0.6
 CONTEXT_SCORE = 0.3  # found boxes above it inform their neighbours' classes
-_CELLS_PER_BOX = 10  # training teaches this many cells to report each box
 _PAIRS_AT_ONCE = 2**22  # attention's memory grows with the square of an image's boxes
 
 
@@ -43,7 +43,7 @@ def top_cells(finder: FinderOutputs, limits: Tensor, most_boxes: int) -> tuple[T
     corners = torch.minimum(finder.corners().nan_to_num().clamp(min=0), limits[:, None])
     has_area = (corners[..., 2] > corners[..., 0]) & (corners[..., 3] > corners[..., 1])
     scores = finder.score_logits.float().sigmoid().nan_to_num() * has_area
-    scores, cells = scores.topk(torch.sym_min(most_boxes * _CELLS_PER_BOX, scores.shape[1]))
+    scores, cells = scores.topk(torch.sym_min(most_boxes * CELLS_PER_BOX, scores.shape[1]))
     return corners.gather(1, cells[..., None].expand(-1, -1, 4)), scores
 
 

@@ -1,9 +1,7 @@
 """Each document's fields, as JSON and as tables."""
 
-import csv
-import io
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple
 from itertools import chain, groupby
 from pathlib import Path
@@ -15,7 +13,7 @@ from unet.files import atomic_file
 from unet.inference.layout import FIELDS_CSV, FIELDS_JSON, FIELDS_XLSX, path_from
 from unet.inference.pages import Page
 from unet.inference.spool import Spool
-from unet.reporting.spreadsheet import as_text
+from unet.reporting.spreadsheet import csv_lines
 from unet.reporting.workbook import write_workbook
 
 _COLUMNS = ("file", "page", "class", "text", "confidence", "left", "top", "right", "bottom")
@@ -32,11 +30,11 @@ class FieldWriter:
         """`problems` are by page id. They are written too, so that a failed page cannot pass for one without fields."""
         with atomic_file(self._folder / FIELDS_JSON) as listing, atomic_file(self._folder / FIELDS_CSV) as table:
             listing.write(b'{"documents": [')
-            table.write(_csv([_COLUMNS], "utf-8-sig"))  # Excel needs the mark to read UTF-8
+            table.write(csv_lines([_COLUMNS], "utf-8-sig"))  # Excel needs the mark to read UTF-8
             for index, document in enumerate(self._documents(pages, problems)):
                 text = json.dumps(document, indent=1, ensure_ascii=False)
                 listing.write(b"," * bool(index) + b"\n" + text.encode(errors="backslashreplace"))
-                table.write(_csv(_rows(document)))
+                table.write(csv_lines(_rows(document)))
             listing.write(b"\n]}\n")
         rows = (row for document in self._documents(pages, problems) for row in _rows(document))
         with atomic_file(self._folder / FIELDS_XLSX) as workbook:
@@ -63,9 +61,3 @@ class FieldWriter:
 def _rows(document: dict[str, Any]) -> Iterator[tuple[str | float, ...]]:
     for field in document["fields"]:
         yield document["file"], field["page"], field["class"], field["text"], field["confidence"], *field["box"]
-
-
-def _csv(rows: Iterable[Sequence[object]], encoding: str = "utf-8") -> bytes:
-    text = io.StringIO()
-    csv.writer(text).writerows([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
-    return text.getvalue().encode(encoding, "replace")

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # they import torch
@@ -15,15 +15,18 @@ _SIGNED_AMOUNT = re.compile(r"[+-] ?[$€£¥]?\d[\d.,]* ?[$€£¥%]?")
 
 
 def image_table(images: Sequence["ImageReview"], metric_names: Sequence[str]) -> bytes:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(["image", "score", *metric_names, "disputed", "disputed_labels"])
+    rows: list[Sequence[object]] = [["image", "score", *metric_names, "disputed", "disputed_labels"]]
     for image in images:
         values = [image.score, *map(image.metrics.get, metric_names)]
         numbers = ["" if value is None else f"{value:.4f}" for value in values]
-        disputes = "\n".join(map(_sentence, image.disputes))
-        writer.writerow([as_text(image.id), *numbers, len(image.disputes), as_text(disputes)])
-    return text.getvalue().encode("utf-8-sig", "replace")  # Excel needs the mark to read UTF-8
+        rows.append([image.id, *numbers, len(image.disputes), "\n".join(map(_sentence, image.disputes))])
+    return csv_lines(rows, "utf-8-sig")  # Excel needs the mark to read UTF-8
+
+
+def csv_lines(rows: Iterable[Sequence[object]], encoding: str = "utf-8") -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    return text.getvalue().encode(encoding, "replace")
 
 
 def _sentence(dispute: "Dispute") -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 from unet.config import load_sweep_config, load_trial_config, settings_of
 from unet.errors import InputError
+from unet.files import absolute_paths
 from unet.settings import Config, Sweep
 from unet.sweep.fairness import refuse_unfair
 from unet.sweep.space import Space, cell_count, corners, parse_space
@@ -74,18 +75,13 @@ def read_brief(files: Sequence[str | Path], params: Sequence[str], data: Sequenc
         logger.info("Set by --gin-param, and so not searched: %s.", ", ".join(pinned))
         kept = {name: written for name, written in sweep.space.items() if name not in pinned}
         params = [*params, f"Sweep.space = {kept!r}"]
-    sweep, text = load_sweep_config(files, params, _absolute(load_trial_config(text, {}).data.path))
+    paths = absolute_paths(load_trial_config(text, {}).data.path)  # so that it resumes from any working directory
+    sweep, text = load_sweep_config(files, params, [paths] if isinstance(paths, str) else paths or [])
     space = parse_space(sweep.space)
     _refuse_unsearchable(space, sweep, text)
     variants = [load_trial_config(text, values) for values in corners(space)]
     refuse_unfair(space, variants)
     return Brief(sweep, text, space, variants)
-
-
-def _absolute(paths: str | list[str] | None) -> list[str]:
-    """So that the sweep resumes from any working directory."""
-    listed = [paths] if isinstance(paths, str) else paths or []
-    return [path and Path(path).expanduser().resolve().as_posix() for path in listed]
 
 
 def _refuse_unsearchable(space: Space, sweep: Sweep, text: str) -> None:

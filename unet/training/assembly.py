@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,6 +17,7 @@ from unet.data.readers.tree import root_of
 from unet.data.records import Dataset
 from unet.documents.training_words import TESSERACT
 from unet.errors import InputError
+from unet.files import absolute_paths
 from unet.losses.criterion import JointCriterion
 from unet.model.spec import ModelSpec
 from unet.model.unet import JointUNet
@@ -109,22 +109,16 @@ def _with_absolute_paths(config: Config) -> Config:
     paths = [data.path] if isinstance(data.path, str) else data.path or []
     if data.path is not None and not (paths and all(paths)):
         raise InputError("Data.path is empty. Name a dataset, or set it to None for the demo.")
-    resolved = {name: _absolute(getattr(data, name)) for name in ("path", "valid_path", "test_path", "cache_dir")}
+    resolved = {name: absolute_paths(getattr(data, name)) for name in ("path", "valid_path", "test_path", "cache_dir")}
     # These may be relative to the dataset instead, and then move with it.
     for name in ("images_dir", "masks_dir", "class_file", "ocr"):
         value = getattr(data, name)
         is_path = value and not (name == "ocr" and value in (TESSERACT, OWN_WORDS))
         if is_path and Path(value).exists() and not any((root_of(Path(path)) / value).exists() for path in paths):
-            resolved[name] = _absolute(value)
+            resolved[name] = absolute_paths(value)
     return replace(
         config,
         data=replace(data, **resolved),
-        unet=replace(config.unet, pretrained=_absolute(pretrained)),
-        experiment=replace(config.experiment, init_from=_absolute(config.experiment.init_from)),
+        unet=replace(config.unet, pretrained=absolute_paths(pretrained)),
+        experiment=replace(config.experiment, init_from=absolute_paths(config.experiment.init_from)),
     )
-
-
-def _absolute(value: Any) -> Any:
-    if isinstance(value, list):
-        return list(map(_absolute, value))
-    return Path(value).expanduser().resolve().as_posix() if value and isinstance(value, str) else value
