@@ -65,6 +65,7 @@ class Augmentation:
     shift: Fraction | None = None
     rotate: Annotated[float, Field(ge=0, le=180)] = 0.0
     colour: Fraction = 0.3
+    splice: Annotated[float, Field(ge=0, le=1)] | None = None
     transforms: Sequence[Any] = ()
 
 

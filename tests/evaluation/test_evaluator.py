@@ -72,7 +72,8 @@ def test_scores_are_those_of_the_predictor_under_plain_metrics(records, model):
 
 def test_the_loss_is_the_training_loss_of_the_whole_split(records, model):
     batch = collate([load_sample(record, model.spec.preprocessing) for record in records], (64, 64), 8, True)
-    expected = CRITERION(model(batch.images, batch.boxes, batch.labels != PADDING, batch.text), batch)
+    outputs = model(batch.images, batch.boxes, batch.labels != PADDING, batch.text)
+    expected = CRITERION.terms(CRITERION.sums(outputs, batch), batch)
     torch.testing.assert_close(evaluator(records, model).run(model, 2, CRITERION).loss_terms, expected)
 
 

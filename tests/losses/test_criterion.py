@@ -40,7 +40,8 @@ def finder(model):
 
 def terms(model, batch, totals=None, **options):
     outputs = model(batch.images, batch.boxes, batch.labels >= 0, batch.text)
-    return criterion(**options)(outputs, batch, totals)
+    weighted = criterion(**options)
+    return weighted.terms(weighted.sums(outputs, batch), batch, totals)
 
 
 def criterion(**options):

@@ -26,11 +26,11 @@ def running(guard, index, rate):
     seen["samples"].append(guard.unreviewed[index])
 
 
-def faulty(step, batch, totals=None):
+def faulty(step, batch, totals=None, fast=False):
     if rank == 1 and seen["index"] == 1 and len(batch.images) > 1:
         raise torch.OutOfMemoryError("CUDA out of memory")
     spoilt = rank == 1 and seen["index"] == 2 and step.precision.dtype == torch.bfloat16
-    return losses(step, batch, totals) * (torch.nan if spoilt else 1)
+    return losses(step, batch, totals, fast) * (torch.nan if spoilt else 1)
 
 
 Guard.run, TrainingStep.losses = running, faulty

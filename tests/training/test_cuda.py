@@ -13,7 +13,8 @@ from tests.builders import as_options, random_batch, take_step, tiny_params, tin
 from unet import settings
 from unet.cli import main
 from unet.errors import RunError
-from unet.model.unet import JointUNet
+from unet.model.box_classifier import BoxClassifier
+from unet.model.mask_head import MaskHead
 from unet.training.guard import Guard
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -106,14 +107,13 @@ def test_resuming_onto_and_off_the_gpu(invoices, tmp_path, log):
 
 
 def test_a_safer_precision_is_captured_again(invoices, tmp_path, monkeypatch, log):
-    dense = JointUNet.dense
+    forward = MaskHead.forward
 
-    def overflowing(model, images):
-        outputs = dense(model, images)
-        is_half = outputs.mask_logits.dtype == torch.float16
-        return outputs._replace(mask_logits=outputs.mask_logits * torch.inf) if is_half else outputs
+    def overflowing(head, features):
+        logits = forward(head, features)
+        return logits * torch.inf if logits.dtype == torch.float16 else logits
 
-    monkeypatch.setattr(JointUNet, "dense", overflowing)
+    monkeypatch.setattr(MaskHead, "forward", overflowing)
     params = tiny_params(*ON_GPU, "Precision.dtype = 'float16'")
     metrics = unet.train([], params, data=invoices, run_dir=tmp_path).metrics
     assert ([recovery["kind"] for recovery in metrics["recoveries"]], metrics["skipped_steps"]) == (["precision"], 2)
@@ -121,7 +121,9 @@ def test_a_safer_precision_is_captured_again(invoices, tmp_path, monkeypatch, lo
 
 
 def test_replay_shows_the_error_on_the_gpu(invoices, tmp_path, monkeypatch):
-    monkeypatch.setattr(JointUNet, "classify", lambda model, features, boxes, *_: boxes @ boxes.double().mT)
+    monkeypatch.setattr(
+        BoxClassifier, "forward", lambda head, features, queries: queries.boxes @ queries.boxes.double().mT
+    )
     with pytest.raises(RunError, match="unet replay"):
         unet.train([], tiny_params(*ON_GPU), data=invoices, run_dir=tmp_path)
     outcome = CliRunner().invoke(main, ["replay", str(tmp_path), "--device", "cuda"])

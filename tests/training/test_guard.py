@@ -122,8 +122,8 @@ def test_out_of_memory_halves_the_batch_and_leaves_no_trace(tmp_path, invoices, 
     expected = run("accumulated", "Optimizer.accumulate = 2")
     losses = TrainingStep.losses
 
-    def short_of_memory(self, batch, totals=None):
-        terms = losses(self, batch, totals)  # after the forward pass has moved the BatchNorm statistics
+    def short_of_memory(self, batch, totals=None, fast=False):
+        terms = losses(self, batch, totals, fast)  # after the forward pass has moved the BatchNorm statistics
         if len(batch.images) > 2 and torch.is_grad_enabled():
             raise torch.OutOfMemoryError("CUDA out of memory")
         return terms
@@ -148,7 +148,7 @@ def test_out_of_memory_in_a_later_validation(train, monkeypatch, now):
 
 
 def test_an_image_that_does_not_fit_names_the_setting(train, monkeypatch):
-    monkeypatch.setattr(JointUNet, "dense", lambda *_: torch.empty(2**50))
+    monkeypatch.setattr(JointUNet, "features", lambda *_: torch.empty(2**50))
     with pytest.raises(RunError, match=r"one image.*Data\.image_size"):
         train()
 

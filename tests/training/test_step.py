@@ -99,7 +99,8 @@ def test_steps_match_a_plain_torch_loop(name):
     for index in range(2):
         _, batch = next(step.seeded_parts(random_batch(seed=index), index, 2))
         optimizer.zero_grad()
-        losses = parts.criterion(model(batch.images, batch.boxes, batch.labels >= 0, batch.text), batch)
+        outputs = model(batch.images, batch.boxes, batch.labels >= 0, batch.text)
+        losses = parts.criterion.terms(parts.criterion.sums(outputs, batch), batch)
         losses.sum().backward()
         norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 2.0)
         optimizer.step()

@@ -16,6 +16,7 @@ from unet.data.crops import CropChooser
 from unet.data.order import Order
 from unet.data.plan import DataPlan
 from unet.data.records import Record, Sample
+from unet.data.splicing import splice
 
 HostBatch = tuple[np.ndarray, ...]  # the fields of a `Batch`
 Place = tuple[int, int]  # a step, and a row of its batch
@@ -75,13 +76,24 @@ class Assembler:
             yield from self._augmented(self.records[index], wanted)
 
     def _augmented(self, record: Record, places: Sequence[Place]) -> Iterator[tuple[Place, Sample]]:
-        source, shape = self.cache.get(record), self.plan.preprocessing
-        if not self.with_masks:
-            source = replace(source, mask=None)
+        source, shape = self._load(record), self.plan.preprocessing
         chooser = CropChooser(source, shape.canvas) if shape.tiled else None
         for place in places:
             rng = self.order.rng(*place)
-            yield place, self._augment(source, rng, chooser.centre(rng) if chooser else None)
+            yield place, self._augment(self._spliced(source, rng), rng, chooser.centre(rng) if chooser else None)
+
+    def _load(self, record: Record) -> Sample:
+        sample = self.cache.get(record)
+        return sample if self.with_masks else replace(sample, mask=None)
+
+    def _spliced(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        share = self.plan.augmentation.splice
+        if not share or rng.random() >= share:
+            return sample
+        other = self._load(self.records[rng.integers(len(self.records))])
+        spliced = splice(sample, other, padding_value(self.plan.preprocessing), rng)
+        # More boxes than planned would need another shape of batch, and so another compilation.
+        return spliced if len(spliced.boxes or ()) <= box_bucket(self.plan.max_boxes) else sample
 
     def _stack(self, labels: Sequence[BoxLabels]) -> BoxArrays:
         bucket = box_bucket(most_boxes(labels), self.plan.max_boxes if self.few_shapes else None)

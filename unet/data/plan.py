@@ -31,9 +31,9 @@ GPU_RULE = SizeRule(usual=512, largest=1024, page=1024, crop=512, wanted_label=1
 CPU_RULE = SizeRule(usual=384, largest=640, page=384, crop=256, wanted_label=4, least_label=3)
 CROP_LABEL = 24  # crops are shrunk only while small labels keep this size
 SHARED_ROWS_BATCH = 8  # from here on, a batch stays varied enough with two crops from each of its images
-PHOTO_STRENGTH = Augmentation(scale=0.35, shift=0.1)
-PAGE_STRENGTH = Augmentation(scale=0.3, shift=0.1)
-CROP_STRENGTH = Augmentation(scale=0.2, shift=0.0)
+PHOTO_STRENGTH = Augmentation(scale=0.5, shift=0.1, splice=0.0)
+PAGE_STRENGTH = Augmentation(scale=0.3, shift=0.1, splice=0.6)
+CROP_STRENGTH = Augmentation(scale=0.2, shift=0.0, splice=0.0)
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class DataPlan:
             f"Boxes: up to {self.max_boxes} a sample, {'with' if self.reads_text else 'without'} text; "
             f"at most {self.max_detections} detections an image",
             f"Augmentation: scale {moves.scale:g}, shift {moves.shift:g}, rotate {moves.rotate:g}, "
-            f"colour {moves.colour:g}{extras}",
+            f"colour {moves.colour:g}, splice {moves.splice:g}{extras}",
         ]
 
     def resolved_data(self, settings: Data) -> Data:
@@ -189,6 +189,7 @@ def _plan_augmentation(settings: Augmentation, crops: bool, has_text: bool) -> A
         settings,
         scale=usual.scale if settings.scale is None else settings.scale,
         shift=usual.shift if settings.shift is None else settings.shift,
+        splice=usual.splice if settings.splice is None or crops else settings.splice,
     )
 
 

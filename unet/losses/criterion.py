@@ -33,9 +33,9 @@ class JointCriterion(nn.Module):
         self.register_buffer("box_weights", torch.tensor(box_weights, dtype=torch.float32))
         self.register_buffer("mask_weights", torch.tensor(mask_weights, dtype=torch.float32))
 
-    def forward(self, outputs: Outputs, batch: Batch, totals: Tensor | None = None) -> Tensor:
+    def terms(self, sums: Tensor, batch: Batch, totals: Tensor | None = None) -> Tensor:
         """The weighted TERMS; the loss is their sum. For part of a batch, pass the whole batch's `totals`."""
-        return self.sums(outputs, batch) / (self.totals(batch) if totals is None else totals).clamp(min=1)
+        return sums / (self.totals(batch) if totals is None else totals).clamp(min=1)
 
     def totals(self, batch: Batch) -> Tensor:
         """What each term is divided by: the boxes' weight, the images with a mask, and the boxes to find."""

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from unet.model.layers import mlp
 
 HEADS = 8
+_WRONG_SIDE = 12.0
 
 
 class BoxAttention(nn.Module):
@@ -14,12 +15,16 @@ class BoxAttention(nn.Module):
         self.affinity = mlp(8, 16, HEADS)
         self.layers = nn.ModuleList(_Layer(width) for _ in range(layers))
 
-    def forward(self, tokens: Tensor, boxes: Tensor, visible: Tensor) -> Tensor:
+    def bias(self, boxes: Tensor, visible: Tensor, dtype: torch.dtype) -> Tensor:
         """`visible` (B x N x N, or broadcast to it) says which boxes each box may attend to, besides itself."""
         index = torch.arange(boxes.shape[1], device=boxes.device)
         hidden = ~(visible | (index[:, None] == index))
-        affinity = self.affinity(_relations(boxes).to(tokens.dtype)) * 4  # sharp enough to single out a neighbour
-        bias = affinity.masked_fill(hidden[..., None], -torch.inf).permute(0, 3, 1, 2)
+        relations = _relations(boxes)
+        learnt = self.affinity(relations.to(dtype)) * 4  # sharp enough to single out a neighbour
+        bias = learnt + _nearness(relations).to(learnt.dtype)
+        return bias.masked_fill(hidden[..., None], -torch.inf).permute(0, 3, 1, 2)
+
+    def forward(self, tokens: Tensor, bias: Tensor) -> Tensor:
         for layer in self.layers:
             tokens = layer(tokens, bias)
         return tokens
@@ -31,6 +36,15 @@ def _relations(boxes: Tensor) -> Tensor:
     offsets = (boxes[:, None] - boxes[:, :, None]) / heights[..., None, None]
     distances = offsets.abs().log1p()
     return torch.cat([distances * offsets.sign(), distances], -1)
+
+
+def _nearness(relations: Tensor) -> Tensor:
+    """Where each head looks at first: left, right, up, down, along the row, along the column, nearby, anywhere."""
+    across, down = relations[..., 4:6].minimum(relations[..., 6:]).unbind(-1)
+    row, near = -4 * down - across, -2 * (across + down)
+    x, y = relations[..., 0], relations[..., 1]
+    sided = torch.stack([row, row, near, near], -1) - _WRONG_SIDE * (torch.stack([x, -x, y, -y], -1) >= 0)
+    return torch.cat([sided, torch.stack([row, -4 * across - 0.6 * down, near, torch.zeros_like(x)], -1)], -1)
 
 
 class _Layer(nn.Module):

@@ -1,5 +1,7 @@
 """Names boxes, found and given alike, from their looks, place, text and neighbours."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torchvision.ops import RoIPool
@@ -19,6 +21,16 @@ _IMAGE_WITHOUT_TEXT = 0.2
 _BOX_WITHOUT_TEXT = 0.05
 _BOX_ALONE = 0.1
 _NEIGHBOUR_MISSING = 0.1
+# A page's pixels are soon learnt by heart, which would leave text and layout nothing to learn from.
+_PAGE_WITHOUT_LOOKS = 0.4
+
+
+class Queries(NamedTuple):
+    """All that is known about some boxes without their image."""
+
+    boxes: Tensor  # B x N x 4, fp32
+    tokens: Tensor  # B x N x width
+    bias: Tensor  # B x heads x N x N
 
 
 def feature_regions(boxes: Tensor, stride: int, height: int, width: int) -> Tensor:
@@ -46,17 +58,23 @@ class BoxClassifier(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.predict = nn.Linear(width, classes)
 
-    def forward(self, features: dict[int, Tensor], boxes: Tensor, context: Tensor, text: Tensor | None) -> Tensor:
+    def queries(self, boxes: Tensor, context: Tensor, text: Tensor | None) -> Queries:
         boxes = boxes.float()
         visible = context[:, None, :]
         if self.training:
             boxes, visible, text = _degrade(boxes, visible, text)
         dtype = self.looks.weight.dtype
-        pooled = torch.cat([self._pool(features[stride], boxes, stride) for stride in POOLED_STRIDES], -1)
-        tokens = self.looks_norm(self.looks(pooled.to(dtype))) + self.geometry(self._describe(boxes).to(dtype))
+        tokens = self.geometry(self._describe(boxes).to(dtype))
         if self.text is not None:
             tokens = tokens + self.text(torch.zeros_like(boxes[..., :1]) if text is None else text)
-        return self.predict(self.norm(self.attention(tokens, boxes, visible)))
+        return Queries(boxes, tokens, self.attention.bias(boxes, visible, dtype))
+
+    def forward(self, features: dict[int, Tensor], queries: Queries) -> Tensor:
+        pooled = torch.cat([self._pool(features[stride], queries.boxes, stride) for stride in POOLED_STRIDES], -1)
+        looks = self.looks_norm(self.looks(pooled.to(self.looks.weight.dtype)))
+        if self.training and self.text is not None:
+            looks = looks * (torch.rand(len(looks), 1, 1, device=looks.device) > _PAGE_WITHOUT_LOOKS)
+        return self.predict(self.norm(self.attention(looks + queries.tokens, queries.bias)))
 
     def _pool(self, features: Tensor, boxes: Tensor, stride: int) -> Tensor:
         _, channels, height, width = features.shape

@@ -1,6 +1,5 @@
 """The bottom and the rising half of the U."""
 
-import torch
 from torch import Tensor, nn
 
 from unet.model.layers import conv_block
@@ -24,31 +23,38 @@ class Context(nn.Module):
         return self.leave(features)
 
 
+class Level(nn.Module):
+    """Doubles the coarser map and adds the encoder's. Concatenating them scored the same, for a third more work."""
+
+    def __init__(self, coarse: int, skip: int | None, width: int) -> None:
+        super().__init__()
+        self.coarse = _projection(coarse, width)
+        self.skip = None if skip is None else _projection(skip, width)
+        self.blend = nn.Sequential(conv_block(width, width), conv_block(width, width))
+
+    def forward(self, coarse: Tensor, skip: Tensor | None) -> Tensor:
+        # By broadcasting: autocast would run `interpolate` in fp32, and its compiled backward pass is slow.
+        cells = self.coarse(coarse).permute(0, 2, 3, 1)[:, :, None, :, None].expand(-1, -1, 2, -1, 2, -1)
+        if self.skip is not None:
+            cells = cells + self.skip(skip).to(cells.dtype).permute(0, 2, 3, 1).reshape(cells.shape)
+        return self.blend(cells.flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2))
+
+
 class Decoder(nn.Module):
     def __init__(self, encoder_channels: dict[int, int], output_stride: int) -> None:
         super().__init__()
         self.context = Context(encoder_channels[32])
         self.strides = [stride for stride in WIDTHS if output_stride <= stride < 32]
         self.levels = nn.ModuleList(
-            nn.Sequential(
-                conv_block(WIDTHS[2 * stride] + encoder_channels.get(stride, 0), WIDTHS[stride]),
-                conv_block(WIDTHS[stride], WIDTHS[stride]),
-            )
-            for stride in self.strides
+            Level(WIDTHS[2 * stride], encoder_channels.get(stride), WIDTHS[stride]) for stride in self.strides
         )
 
     def forward(self, skips: dict[int, Tensor]) -> dict[int, Tensor]:
         features = {32: self.context(skips[32])}
         for stride, level in zip(self.strides, self.levels, strict=True):
-            inputs = _doubled(features[2 * stride])
-            if stride in skips:
-                inputs = torch.cat([inputs, skips[stride].to(inputs.dtype)], 1)
-            features[stride] = level(inputs)
+            features[stride] = level(features[2 * stride], skips.get(stride))
         return features
 
 
-def _doubled(features: Tensor) -> Tensor:
-    """Nearest upsampling. Autocast would run `interpolate` in fp32, and its compiled backward pass is slow."""
-    count, channels, height, width = features.shape
-    repeated = features.permute(0, 2, 3, 1)[:, :, None, :, None].expand(-1, -1, 2, -1, 2, -1)
-    return repeated.reshape(count, 2 * height, 2 * width, channels).permute(0, 3, 1, 2)
+def _projection(inputs: int, outputs: int) -> nn.Module:
+    return nn.Identity() if inputs == outputs else conv_block(inputs, outputs, 1)

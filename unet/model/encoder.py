@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from unet.errors import InputError
-from unet.model.stem import speed_up
+from unet.model.stem import pool_before_activating, speed_up
 
 REQUIRED_STRIDES = {4, 8, 16, 32}
 
@@ -18,10 +18,12 @@ class Encoder(nn.Module):
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, name: str, channels: int, pretrained: bool | str) -> None:
+    def __init__(self, name: str, channels: int, pretrained: bool | str, finest_stride: int = 1) -> None:
         super().__init__()
         self.body = _create(name, channels, pretrained)
         speed_up(self.body)
+        if finest_stride >= 4:
+            pool_before_activating(self.body)
         self.strides: list[int] = self.body.feature_info.reduction()
         self.channels: dict[int, int] = dict(zip(self.strides, self.body.feature_info.channels(), strict=True))
         for buffer, key in (("mean", "mean"), ("deviation", "std")):

@@ -1,6 +1,5 @@
 """A class per pixel, reaching full size by pixel shuffle."""
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unet.model.decoder import WIDTHS
@@ -18,4 +17,8 @@ class MaskHead(nn.Module):
             parameter.data = parameter.data[:: stride**2].repeat_interleave(stride**2, 0)
 
     def forward(self, features: dict[int, Tensor]) -> Tensor:
-        return F.pixel_shuffle(self.predict(self.hidden(features[self.stride])), self.stride)
+        # As `pixel_shuffle`, which on a GPU makes a second copy in each direction to stay channels-last.
+        cells = self.predict(self.hidden(features[self.stride])).permute(0, 2, 3, 1)
+        count, height, width, _ = cells.shape
+        pixels = cells.reshape(count, height, width, -1, self.stride, self.stride).permute(0, 1, 4, 2, 5, 3)
+        return pixels.reshape(count, height * self.stride, width * self.stride, -1).permute(0, 3, 1, 2)

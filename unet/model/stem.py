@@ -1,5 +1,6 @@
 """Faster ways to train the two layers that many encoders start with. Results and stored weights stay the same."""
 
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -13,6 +14,17 @@ def speed_up(encoder: nn.Module) -> None:
             module.__class__ = _PackedConv
         elif type(module) is nn.MaxPool2d and not module.ceil_mode and _geometry(module) == [3, 2, 1, 1]:
             module.__class__ = _CompilablePool
+
+
+def pool_before_activating(encoder: Any) -> None:
+    """A ResNet's first ReLU then has a quarter of the work. Its map at stride 2 is left without that ReLU."""
+    names = [name for name, _ in encoder.named_children()]
+    if (
+        ("act1", "maxpool") in pairwise(names)
+        and type(encoder.act1) is nn.ReLU
+        and type(encoder.maxpool) is _CompilablePool
+    ):
+        encoder.act1, encoder.maxpool = nn.Identity(), nn.Sequential(encoder.maxpool, nn.ReLU())
 
 
 def _geometry(layer: nn.Conv2d | nn.MaxPool2d) -> list[Any]:

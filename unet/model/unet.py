@@ -20,8 +20,8 @@ class Outputs(NamedTuple):
     """Raw outputs, the same in training and in use. None where the model lacks the head."""
 
     features: dict[int, Tensor]  # what the classifier pools from, by stride
-    mask_logits: Tensor | None  # B x classes x H x W
-    finder: FinderOutputs | None
+    mask_logits: Tensor | None = None  # B x classes x H x W
+    finder: FinderOutputs | None = None
     box_logits: Tensor | None = None  # B x N x classes, for given boxes
 
 
@@ -30,8 +30,9 @@ class JointUNet(nn.Module):
         super().__init__()
         self.spec = spec
         self.colour_jitter = colour_jitter
-        self.encoder = Encoder(spec.encoder, spec.preprocessing.channels, pretrained)
-        self.decoder = Decoder(self.encoder.channels, spec.output_stride if spec.mask_classes else 4)
+        finest_stride = spec.output_stride if spec.mask_classes else 4
+        self.encoder = Encoder(spec.encoder, spec.preprocessing.channels, pretrained, finest_stride)
+        self.decoder = Decoder(self.encoder.channels, finest_stride)
         self.mask_head = MaskHead(spec.output_stride, len(spec.mask_classes)) if spec.mask_classes else None
         self.finder = BoxFinder() if spec.finds_boxes else None
         self.classifier = (
@@ -43,27 +44,30 @@ class JointUNet(nn.Module):
 
     def forward(self, images: Tensor, boxes: Tensor, valid: Tensor, text: Tensor | None = None) -> Outputs:
         """Raw B x H x W x C pixels, with H and W multiples of 32, and the given boxes, padded to B x N x 4."""
-        outputs = self.dense(images)
         if self.classifier is None:
-            return outputs
-        box_logits = self.classify(outputs.features, boxes, valid, text)
-        return Outputs(outputs.features, outputs.mask_logits, outputs.finder, box_logits)
+            return self.dense(images)
+        queries, outputs = self.classifier.queries(boxes, valid, text), self.dense(images)
+        return outputs._replace(box_logits=self.classifier(outputs.features, queries))
 
     def dense(self, images: Tensor) -> Outputs:
         """All that depends on the image alone. Given boxes and text cannot reach it, so they cannot leak into it."""
-        features = self.decoder(self.encoder(self._normalise(images)))
+        features = self.features(images)
         return Outputs(
             {stride: features[stride] for stride in POOLED_STRIDES},
             None if self.mask_head is None else self.mask_head(features),
             None if self.finder is None else self.finder(features),
         )
 
+    def features(self, images: Tensor) -> dict[int, Tensor]:
+        """The decoder's maps by stride, which the heads share."""
+        return self.decoder(self.encoder(self._normalise(images)))
+
     def classify(
         self, features: dict[int, Tensor], boxes: Tensor, context: Tensor, text: Tensor | None = None
     ) -> Tensor:
         """Class logits for B x N boxes. Each attends to itself and to the boxes marked in `context`."""
         assert self.classifier is not None
-        return self.classifier(features, boxes, context, text)
+        return self.classifier(features, self.classifier.queries(boxes, context, text))
 
     def _normalise(self, pixels: Tensor) -> Tensor:
         preprocessing = self.spec.preprocessing

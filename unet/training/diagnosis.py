@@ -57,12 +57,12 @@ def find_fault(step: TrainingStep, ids: Sequence[str], batch: Batch, index: int,
 
 def precision_report(step: TrainingStep, batch: Batch, micro_batch: int) -> list[str]:
     """The dtypes that a real forward pass shows."""
-    activations: dict[str, set[torch.dtype]] = {}
+    activations: dict[str, set[torch.dtype]] = {part: set() for part, _ in step.weights.model.named_children()}
     pooled: set[torch.dtype] = set()
 
     def look(name: str, module: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
         if isinstance(module, nn.Conv2d | nn.Linear):
-            activations.setdefault(name.partition(".")[0], set()).add(output.dtype)
+            activations[name.partition(".")[0]].add(output.dtype)
         elif isinstance(module, RoIPool):
             pooled.update(tensor.dtype for tensor in inputs)
 

@@ -7,6 +7,7 @@ import gc
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +16,12 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from unet import settings
-from unet.data.batch import PADDING, Batch
+from unet.data.batch import Batch
 from unet.devices import is_out_of_memory
 from unet.losses.criterion import TERMS, JointCriterion
 from unet.model.unet import JointUNet
 from unet.training.distributed import Ranks
+from unet.training.forward import ForwardPass
 from unet.training.graphs import CudaGraphs
 from unet.training.optimizers import GuardedOptimizer
 from unet.training.precision import LossScale, PrecisionPlan
@@ -65,7 +67,8 @@ class TrainingStep:
         self._criterion = parts.criterion.to(self.device)
         self._report = torch.zeros(len(TERMS) + 4, device=self.device)
         self.compiled = parts.compile
-        self._compiled_losses = torch.compile(self.losses, dynamic=False) if parts.compile else self.losses
+        forward = partial(ForwardPass, self.weights.model, self._criterion, partial(precision.autocast, self.device))
+        self._forwards = {compiled: forward(compiled) for compiled in {False, parts.compile}}
         self._graphs = CudaGraphs() if parts.cuda_graph and self.device.type == "cuda" else None
         self._accumulators: dict[tuple[torch.Size, ...], Callable[..., None]] = {}
         self._updater: Callable[[], None] | None = None
@@ -102,10 +105,10 @@ class TrainingStep:
             _seed(self.device, int(entropy.generate_state(1)[0]))
             yield row, part
 
-    def losses(self, batch: Batch, totals: Tensor | None = None) -> Tensor:
-        with self.precision.autocast(self.device):
-            outputs = self.weights.model(batch.images, batch.boxes, batch.labels != PADDING, batch.text)
-        return self._criterion(outputs, batch, totals)
+    def losses(self, batch: Batch, totals: Tensor | None = None, fast: bool = False) -> Tensor:
+        """The weighted TERMS. Unless `fast`, they are computed plainly, so that hooks see every layer."""
+        sums = self._forwards[fast and self.compiled](batch, side_by_side=fast and self.graphed)
+        return self._criterion.terms(sums, batch, totals)
 
     def discard(self) -> None:
         """Forget every forward and backward pass since the last update."""
@@ -136,7 +139,7 @@ class TrainingStep:
         self.updates.fill_(state["updates"])
 
     def _accumulate(self, totals: Tensor, *tensors: Tensor) -> None:
-        terms = (self._compiled_losses if self.compiled else self.losses)(Batch(*tensors), totals)
+        terms = self.losses(Batch(*tensors), totals, fast=True)
         parameters = list(self.weights.parameters.values())
         gradients = torch.autograd.grad(terms.sum() * self.scale.value, parameters, allow_unused=True)
         self.weights.add(gradients, terms.detach())
