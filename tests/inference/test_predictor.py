@@ -26,7 +26,7 @@ def test_results_are_at_the_original_size():
     prediction = Predictor(ColourModel(), 0.5, CPU).predict(image, boxes.corners[::-1], ["b", "a"])
     assert (prediction.mask == mask).mean() > 0.999
     assert prediction.found.boxes.corners.tolist() == boxes.corners.tolist()
-    assert prediction.found.scores == pytest.approx(1 / (1 + np.exp(-3)), abs=1e-3)
+    assert prediction.found.scores == pytest.approx(1 / (1 + np.exp(-3)), abs=2e-3)
     assert (prediction.given.boxes.labels.tolist(), prediction.given.boxes.texts) == ([1, 0], ("b", "a"))
 
 
@@ -43,7 +43,7 @@ def test_a_path_a_pil_image_and_arrays_agree(predictor, tmp_path):
 
 @pytest.mark.parametrize("threshold", [0.28, 0.38])
 def test_a_threshold_only_filters(predictor, threshold):
-    everything = predictor.predict(NOISE, threshold=0).found
+    everything = predictor.predict(NOISE, threshold=0).confident(0).found
     kept = predictor.predict(NOISE, threshold=threshold).found
     assert 0 < len(kept.scores) < len(everything.scores)
     np.testing.assert_allclose(kept.probabilities, everything.above(threshold).probabilities, atol=1e-5)

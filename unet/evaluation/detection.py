@@ -19,6 +19,7 @@ class _Ranked(NamedTuple):
 
     scores: NDArray[np.float32]
     labels: NDArray[np.int64]
+    runners_up: NDArray[np.bool_]
     hits: NDArray[np.bool_]  # per IoU threshold
     ignored: NDArray[np.bool_]
 
@@ -37,7 +38,8 @@ class DetectionMetric:
         if not self.classes:
             boxes, truth, crowd = (replace(part, labels=np.zeros_like(part.labels)) for part in (boxes, truth, crowd))
         self._true_counts += np.bincount(truth.labels, minlength=len(self._true_counts))
-        self._images.append((image_id, _Ranked(found.scores, boxes.labels, *match_boxes(boxes, truth, crowd))))
+        ranked = _Ranked(found.scores, boxes.labels, found.is_runner_up(), *match_boxes(boxes, truth, crowd))
+        self._images.append((image_id, ranked))
 
     def merge(self, other: "DetectionMetric") -> None:
         self._true_counts += other._true_counts
@@ -74,6 +76,7 @@ class DetectionMetric:
 
     def _best_threshold(self, ranked: _Ranked) -> float | None:
         """Halfway between the last score that the best F1 at IoU 0.5 keeps and the first that it drops."""
+        ranked = _Ranked._make(part[..., ~ranked.runners_up] for part in ranked)  # no threshold above 0 gives those
         if not ranked.hits[0].any():
             return None
         f1 = ranked.hits[0].cumsum() / ((~ranked.ignored[0]).cumsum() + self._true_counts.sum())

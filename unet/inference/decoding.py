@@ -8,13 +8,16 @@ from torch.nn.utils.rnn import pad_sequence
 from torchvision.ops import nms
 
 from unet.losses.assignment import CELLS_PER_BOX
+from unet.losses.overlap import paired_iou
 from unet.model.box_finder import FinderOutputs
 from unet.model.unet import JointUNet, Outputs
 
 MIN_SCORE = 0.001
 NMS_IOU = 0.6
 CONTEXT_SCORE = 0.3  # found boxes above it inform their neighbours' classes
-_PAIRS_AT_ONCE = 2**22  # attention's memory grows with the square of an image's boxes
+# The classifier learns from true boxes, so it is too sure of found ones. This softening fits their real odds.
+FOUND_TEMPERATURE = 1.5
+_PAIRS_AT_ONCE = 2**22  # the memory of attention and of voting grows with the square of an image's boxes
 
 
 class Found(NamedTuple):
@@ -35,7 +38,8 @@ def find_boxes(model: JointUNet, outputs: Outputs, limits: Tensor, threshold: fl
     kept = [nms(corners[i, :count], scores[i, :count], NMS_IOU)[:most] for i, count in enumerate(counts)]
     rows = pad_sequence(kept, batch_first=True, padding_value=-1)
     images = torch.arange(len(kept), device=rows.device)[:, None]
-    return name_boxes(model, outputs.features, corners[images, rows], scores[images, rows] * (rows >= 0))
+    voted = vote(corners[images, rows], corners, scores, most)
+    return name_boxes(model, outputs.features, voted, scores[images, rows] * (rows >= 0))
 
 
 def top_cells(finder: FinderOutputs, limits: Tensor, most_boxes: int) -> tuple[Tensor, Tensor]:
@@ -47,10 +51,21 @@ def top_cells(finder: FinderOutputs, limits: Tensor, most_boxes: int) -> tuple[T
     return corners.gather(1, cells[..., None].expand(-1, -1, 4)), scores
 
 
+def vote(kept: Tensor, corners: Tensor, scores: Tensor, most_boxes: int) -> Tensor:
+    """Each of B x N `kept` boxes as a weighted mean of the cells that it suppressed, whose errors partly cancel."""
+    voted = []
+    for part in kept.split(max(_PAIRS_AT_ONCE // (len(kept) * most_boxes * CELLS_PER_BOX), 1), 1):
+        overlaps = paired_iou(part[:, :, None], corners[:, None])[0]
+        weights = (overlaps * scores[:, None]).square() * (overlaps > NMS_IOU)
+        voted.append(weights @ corners / weights.sum(-1, keepdim=True).clamp(min=1e-12))
+    # Rounded, so that a side on the image's edge stays exactly there and pools the same cells on every runtime.
+    return (torch.cat(voted, 1) * 64).round() / 64
+
+
 def name_boxes(model: JointUNet, features: dict[int, Tensor], corners: Tensor, scores: Tensor) -> Found:
     if model.classifier is None or not corners.shape[1]:
         return Found(corners, scores, scores.new_zeros(*scores.shape, len(model.spec.box_classes)))
-    probabilities = classify(model, features, corners, scores > CONTEXT_SCORE).softmax(-1)
+    probabilities = (classify(model, features, corners, scores > CONTEXT_SCORE) / FOUND_TEMPERATURE).softmax(-1)
     return Found(corners, scores * probabilities.amax(-1), probabilities)
 
 

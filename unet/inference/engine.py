@@ -147,7 +147,8 @@ class _Assembly:
     def _found_boxes(self, threshold: float) -> ScoredBoxes:
         grid = self._scene.grid
         found = (merge_tiles(self._found, grid) if len(grid) > 1 else self._found[0].best_first()).above(threshold)
-        return replace(found, boxes=scale_boxes(found.boxes, grid.size, self._scene.size))
+        found = replace(found, boxes=scale_boxes(found.boxes, grid.size, self._scene.size))
+        return found if threshold else found.with_runners_up()
 
     def _given_boxes(self) -> ScoredBoxes | None:
         if self._scene.given is None or not self._spec.box_classes:

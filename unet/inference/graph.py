@@ -9,7 +9,7 @@ from torchvision.ops import nms
 
 from unet.data.canvas import padding_value
 from unet.data.preprocessing import CANVAS_MULTIPLE
-from unet.inference.decoding import MIN_SCORE, NMS_IOU, name_boxes, top_cells
+from unet.inference.decoding import MIN_SCORE, NMS_IOU, name_boxes, top_cells, vote
 from unet.model.spec import ModelSpec
 from unet.model.unet import JointUNet, Outputs
 
@@ -60,7 +60,8 @@ class Graph(nn.Module):
         (corners,), (scores,) = top_cells(outputs.finder, limits, most)
         rows = F.pad(nms(corners, scores, NMS_IOU), (0, most), value=-1).index_select(0, torch.arange(most))
         real = (rows >= 0) & (scores[rows] >= MIN_SCORE)
-        found = name_boxes(self.model, outputs.features, corners[rows][None], (scores[rows] * real)[None])
+        voted = vote(corners[rows][None], corners[None], scores[None], most)
+        found = name_boxes(self.model, outputs.features, voted, (scores[rows] * real)[None])
         scores, order = found.scores[0].topk(most)
         order = order[scores > 0]
         names = "found_boxes", "found_scores", "found_probabilities"

@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 
 from unet.data.records import Boxes, Mask
 
+RUNNERS_UP = 2
+_LEAST_RUNNER_UP_SCORE = 0.01
+
 
 @dataclass(frozen=True)
 class ScoredBoxes:
@@ -24,6 +27,21 @@ class ScoredBoxes:
     def above(self, threshold: float) -> "ScoredBoxes":
         return self.select(self.scores >= threshold)
 
+    def with_runners_up(self) -> "ScoredBoxes":
+        """Best first, with each box also under its next likeliest classes, as average precision expects."""
+        labels = np.argsort(-self.probabilities, axis=1, kind="stable")[:, 1 : 1 + RUNNERS_UP]
+        odds = np.take_along_axis(self.probabilities, labels, 1) / self.probabilities.max(1, keepdims=True, initial=0)
+        scores = self.scores[:, None] * odds
+        kept = scores >= _LEAST_RUNNER_UP_SCORE
+        listed = self.select(np.concatenate([np.arange(len(scores)), kept.nonzero()[0]]))
+        boxes = replace(listed.boxes, labels=np.concatenate([self.boxes.labels, labels[kept]]))
+        return ScoredBoxes(boxes, np.concatenate([self.scores, scores[kept]]), listed.probabilities).best_first()
+
+    def is_runner_up(self) -> NDArray[np.bool_]:
+        if not self.probabilities.size:
+            return np.zeros(len(self.scores), bool)
+        return self.boxes.labels != self.probabilities.argmax(1)
+
 
 @dataclass(frozen=True)
 class Prediction:
@@ -37,5 +55,7 @@ class Prediction:
     mask_probabilities: NDArray[np.float16] | None = None  # classes x height x width
 
     def confident(self, threshold: float) -> "Prediction":
-        """Without the found boxes that score less."""
-        return self if self.found is None else replace(self, found=self.found.above(threshold))
+        """Without the found boxes that score less, and with each of the others once."""
+        if self.found is None:
+            return self
+        return replace(self, found=self.found.select(~self.found.is_runner_up()).above(threshold))
