@@ -120,7 +120,7 @@ def test_the_default_zooms_over_its_range_uses_the_canvas_and_never_mirrors():
     run, rng = augmenter(sample, Augmentation()), np.random.default_rng(0)
     results = [run(sample, rng) for _ in range(100)]
     distances = np.array([result.boxes.corners[1] - result.boxes.corners[0] for result in results]) / 14
-    assert 0.6 < distances.min() < 0.7 and 1.3 < distances.max() < 1.45
+    assert 0.44 < distances.min() < 0.55 and 1.45 < distances.max() < 1.7  # 0.5 to 1.5, and the aspect
     assert any((result.mask[80:, 80:] != IGNORE).any() for result in results)
 
 

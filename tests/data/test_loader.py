@@ -44,9 +44,11 @@ def spawning():
     multiprocessing.set_start_method(previous, force=True)
 
 
-def make_loader(records, transforms=(), gigabytes=1, crops=False, batch_size=2, **options):
+def make_loader(records, transforms=(), gigabytes=1, crops=False, batch_size=2, splice=None, **options):
     size = {"image_size": 32, "crop_scale": 1} if crops else {"image_size": 64}
-    plan = planned(records, augmentation=Augmentation(transforms=transforms), batch_size=batch_size, **size)
+    plan = planned(
+        records, augmentation=Augmentation(splice=splice, transforms=transforms), batch_size=batch_size, **size
+    )
     cache = SampleCache(records, plan.preprocessing, records[0].image.parent / "cache", gigabytes)
     options = {"seed": 1, "device": "cpu", "workers": 0, "with_masks": True, **options}
     return TrainingLoader(records, cache, plan, **options)
@@ -83,8 +85,19 @@ def test_an_epoch_shows_every_image_and_wraps_round_to_fill_its_last_batch(recor
     assert ids[:6] != ids[6:]
 
 
+def test_pages_are_spliced_with_their_labels(records):
+    counts, plain_counts = [], []
+    for ids, batch in take(make_loader(records, splice=1), 20):
+        counts += (batch.labels >= 0).sum(1).tolist()
+        plain_counts += [int(name[-1]) % 3 for name in ids]
+        for row, column in (batch.labels >= 0).nonzero().tolist():
+            x, y = batch.boxes[row, column].view(2, 2).mean(0).int()
+            assert batch.masks[row, y, x] == batch.labels[row, column] + 1
+    assert any(spliced > plain for spliced, plain in zip(counts, plain_counts, strict=True))
+
+
 def test_rows_hold_the_samples_that_the_ids_name(records):
-    for ids, batch in take(make_loader(records, accumulate=2), 4):
+    for ids, batch in take(make_loader(records, splice=0, accumulate=2), 4):
         assert batch.images.shape == (4, 64, 64, 3) and batch.boxes.shape == (4, 8, 4)
         assert (batch.labels >= 0).sum(1).tolist() == [int(name[-1]) % 3 for name in ids]
         for row, column in (batch.labels >= 0).nonzero().tolist():

@@ -19,7 +19,7 @@ from unet.losses.criterion import JointCriterion
 from unet.losses.detection import detection_loss
 from unet.losses.overlap import paired_iou
 from unet.losses.segmentation import segmentation_loss
-from unet.model.unet import JointUNet
+from unet.model.unet import JointUNet, Outputs
 
 quick = hypothesis_settings(max_examples=40, deadline=None, derandomize=True, database=None)
 spans = st.tuples(st.floats(0, 62), st.floats(1, 64)).map(lambda span: (span[0], min(64.0, sum(span))))
@@ -59,6 +59,14 @@ def test_mask_loss_is_weighted_cross_entropy_plus_dice():
     masks = torch.tensor([[[0, 1, IGNORE]]], dtype=torch.uint8)
     loss = segmentation_loss(probabilities.log(), masks, torch.tensor([1.0, 5.0, 2.0]))
     assert loss.item() == pytest.approx(-math.log(0.75) + 0.25)
+
+
+def test_the_criterion_supplies_half_of_the_class_weights_push():
+    # Even logits become the square roots of the weights: 1 to 3 to 1 for weights of 1, 9 and 1.
+    weighted, batch = criterion(), random_batch(count=1)
+    weighted.mask_weights.copy_(torch.tensor([1.0, 9.0, 1.0]))
+    sums = weighted.sums(Outputs({}, torch.zeros(1, 3, 64, 64)), batch._replace(masks=torch.ones_like(batch.masks)))
+    assert sums[1].item() == pytest.approx(2 * (-math.log(0.6) + 1 - 2 * 0.6 / 1.6))
 
 
 def test_box_loss_is_torchs_weighted_cross_entropy(model):

@@ -1,7 +1,9 @@
 import pytest
+import timm
 import torch
 import torch.nn.functional as F
 
+from unet.model.encoder import Encoder
 from unet.model.stem import PointwiseMaxPool, packed_conv
 
 
@@ -24,3 +26,12 @@ def test_the_pointwise_pool_is_torchs_with_ties_too():
     features = torch.randint(-3, 3, (2, 3, 8, 12)).double().requires_grad_()
     expected = with_gradient(F.max_pool2d(features, 3, 2, 1), features)
     torch.testing.assert_close(with_gradient(PointwiseMaxPool.apply(features), features), expected)
+
+
+def test_the_encoder_gives_timms_maps():
+    torch.manual_seed(0)
+    encoder, images = Encoder("resnet18", 3, False, finest_stride=4).eval(), torch.rand(1, 3, 64, 96)
+    plain = timm.create_model("resnet18", features_only=True).eval()
+    plain.load_state_dict(encoder.body.state_dict())
+    expected = plain((images - encoder.mean) / encoder.deviation)[1:]
+    torch.testing.assert_close([encoder(images)[stride] for stride in (4, 8, 16, 32)], expected)

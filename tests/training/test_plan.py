@@ -17,7 +17,7 @@ def planned(*params, steps_per_epoch=40, device="cuda", preprocessing=None):
 
 @pytest.mark.parametrize(
     ("device", "steps_per_epoch", "epochs"),
-    [("cuda", 10, 150), ("cuda", 30, 75), ("cuda", 60, 50), ("cuda", 900, 30), ("cpu", 10, 30), ("cpu", 200, 15)],
+    [("cuda", 10, 150), ("cuda", 30, 75), ("cuda", 60, 67), ("cuda", 900, 30), ("cpu", 10, 30), ("cpu", 200, 15)],
 )
 def test_the_length_is_as_documented(device, steps_per_epoch, epochs):
     assert planned(steps_per_epoch=steps_per_epoch, device=device)[0].trainer.epochs == epochs

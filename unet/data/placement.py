@@ -11,7 +11,7 @@ from unet.settings import Augmentation
 
 Matrix = NDArray[np.float64]  # 2 x 3, from (x, y, 1) in the sample to (x, y) on the canvas, both on pixel edges
 
-ASPECT_JITTER = 0.6  # of Augmentation.scale
+ASPECT_JITTER = 0.5  # of Augmentation.scale
 # Interpolation smooths print and noise, so some samples only move by whole pixels and stay as sharp as at inference.
 SHARP_SHARE = 0.15
 UNIT_SQUARE = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])

@@ -32,7 +32,7 @@ CPU_RULE = SizeRule(usual=384, largest=640, page=384, crop=256, wanted_label=4, 
 CROP_LABEL = 24  # crops are shrunk only while small labels keep this size
 SHARED_ROWS_BATCH = 8  # from here on, a batch stays varied enough with two crops from each of its images
 PHOTO_STRENGTH = Augmentation(scale=0.5, shift=0.1, splice=0.0)
-PAGE_STRENGTH = Augmentation(scale=0.3, shift=0.1, splice=0.6)
+PAGE_STRENGTH = Augmentation(scale=0.3, shift=0.1, splice=0.4)
 CROP_STRENGTH = Augmentation(scale=0.2, shift=0.0, splice=0.0)
 
 

@@ -39,7 +39,8 @@ def stack_bands(top: Sample, bottom: Sample, fill: int) -> Sample:
     seam, width = len(top.image), max(top.image.shape[1], bottom.image.shape[1])
     image = np.empty((seam + len(bottom.image), width, top.image.shape[2]), top.image.dtype)
     mask = None if top.mask is None and bottom.mask is None else np.full(image.shape[:2], IGNORE, np.uint8)
-    boxes, crowds = [], []
+    boxes: list[Boxes] = []
+    crowds: list[Boxes] = []
     for band, start in ((top, 0), (bottom, seam)):
         rows, offset = slice(start, start + len(band.image)), np.array([0, start, 0, start])
         paste(band.image, image[rows], fill)

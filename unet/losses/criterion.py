@@ -16,6 +16,7 @@ from unet.losses.segmentation import segmentation_loss
 from unet.model.unet import Outputs
 
 TERMS = ("box", "segmentation", "detection")
+MASK_SCALE = 2.0  # masks are the slowest of the three to learn
 
 
 class JointCriterion(nn.Module):
@@ -71,7 +72,9 @@ class JointCriterion(nn.Module):
     def _mask_sum(self, logits: Tensor, masks: Tensor) -> Tensor:
         logits, masks = logits[..., self._sampled, self._sampled].float(), masks[:, self._sampled, self._sampled]
         if self.options.segmentation_loss is None:
-            return segmentation_loss(logits, masks, self.mask_weights).sum()
+            # Class weights swell the rare regions. Half of that push is made here, so the model need not learn it.
+            pushed = logits + self.mask_weights.log()[:, None, None] / 2
+            return MASK_SCALE * segmentation_loss(pushed, masks, self.mask_weights).sum()
         labelled = (masks != IGNORE).flatten(1).any(1)
         # An image without a mask can give 0 / 0, which must reach neither the loss nor the gradients.
         losses = self.options.segmentation_loss(logits.where(labelled[:, None, None, None], 0), masks.long())

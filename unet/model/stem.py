@@ -63,25 +63,29 @@ class PointwiseMaxPool(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, features: Tensor) -> Tensor:
         height, width = features.shape[2:]
-        padded = F.pad(features.permute(0, 2, 3, 1), (0, 0, 1, 0, 1, 0), value=-torch.inf)
-        best, *others = [padded[:, y : y + height : 2, x : x + width : 2] for y in range(3) for x in range(3)]
+        padded = F.pad(features, (1, 0, 1, 0), value=-torch.inf)
+        best, *others = [padded[..., y : y + height : 2, x : x + width : 2] for y in range(3) for x in range(3)]
         winners = torch.zeros_like(best, dtype=torch.int8)
         for place, other in enumerate(others, 1):
             best, winners = torch.maximum(best, other), torch.where(other > best, place, winners)
         ctx.save_for_backward(winners)
-        return best.permute(0, 3, 1, 2)
+        return best
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
         count, channels, height, width = gradient.shape
-        gradient, winners = (F.pad(t, (0, 0, 0, 1, 0, 1)) for t in (gradient.permute(0, 2, 3, 1), *ctx.saved_tensors))
-        within = torch.arange(2, device=gradient.device)
-        shares = []
+        gradient, winners = (F.pad(t, (0, 1, 0, 1)).permute(0, 2, 3, 1) for t in (gradient, *ctx.saved_tensors))
+
+        def share(down: int, across: int, place: int) -> Tensor:
+            windows = slice(None), slice(down, down + height), slice(across, across + width)
+            return gradient[windows] * (winners[windows] == place)
+
         # Each 2 x 2 block of inputs lies in its own window, and partly in the next ones down and across.
-        for down, across in ((0, 0), (0, 1), (1, 0), (1, 1)):
-            y, x = within[:, None, None, None] + 1 - 2 * down, within[:, None] + 1 - 2 * across
-            places = torch.where((y >= 0) & (x >= 0), 3 * y + x, -1)
-            windows = slice(None), slice(down, down + height), None, slice(across, across + width), None
-            shares.append(gradient[windows] * (winners[windows] == places))
-        total = shares[0] + shares[1] + shares[2] + shares[3]
+        block = [
+            share(0, 0, 4),
+            share(0, 0, 5) + share(0, 1, 3),
+            share(0, 0, 7) + share(1, 0, 1),
+            share(0, 0, 8) + share(0, 1, 6) + share(1, 0, 2) + share(1, 1, 0),
+        ]
+        total = torch.stack([torch.cat(block[:2], -1), torch.cat(block[2:], -1)], 2)
         return total.reshape(count, 2 * height, 2 * width, channels).permute(0, 3, 1, 2)

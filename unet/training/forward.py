@@ -39,10 +39,10 @@ class ForwardPass:
         with _branch(classifier_stream):
             queries = self._queries(batch) if self._model.classifier else None
         features, sums = self._features(batch.images), []
-        with _branch(classifier_stream, features.values()):
-            sums += [self._given(features, queries, batch)] if queries else []
         with _branch(finder_stream, features.values()):
             sums += [self._found(features, batch)] if self._model.finder else []
+        with _branch(classifier_stream, features.values()):
+            sums += [self._given(features, queries, batch)] if queries else []
         sums += [self._masks(features, batch)] if self._model.mask_head else []
         for stream in streams:
             torch.cuda.current_stream().wait_stream(stream)

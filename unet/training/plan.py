@@ -74,7 +74,7 @@ def plan_schedule(
 ) -> Schedule:
     trainer = config.trainer
     if device == "cuda":
-        steps = min(max(75 * steps_per_epoch, 1500), max(3000, 30 * steps_per_epoch))
+        steps = min(max(75 * steps_per_epoch, 1500), max(4000, 30 * steps_per_epoch))
     else:
         steps = max(300, 15 * steps_per_epoch)
     epochs = trainer.epochs or math.ceil(steps / steps_per_epoch)
