@@ -10,6 +10,7 @@ from PIL import Image
 
 from tests.builders import tiny_spec
 from unet.data.records import Boxes, Record
+from unet.data.text import encode_texts
 from unet.model.unet import JointUNet, Outputs
 
 
@@ -46,6 +47,7 @@ class ColourModel(torch.nn.Module):
     """Always right about `painted` images: red is the first class of boxes and masks, and green the second."""
 
     classifier = "by colour"
+    encode_texts = staticmethod(encode_texts)
 
     def __init__(self, **changes):
         super().__init__()

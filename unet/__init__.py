@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"  # transformers would ask a hub service to convert a model
 
 if TYPE_CHECKING:
     from unet.experiment import train

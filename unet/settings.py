@@ -73,6 +73,7 @@ class Augmentation:
 class UNet:
     encoder: str = "resnet18"
     pretrained: bool | str | None = None
+    text_encoder: Annotated[str, Field(min_length=1)] | None = None
     output_stride: Literal[1, 2, 4] = 4
     max_detections: Annotated[int, Field(ge=1, le=5000)] | None = None
 

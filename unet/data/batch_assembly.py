@@ -17,6 +17,7 @@ from unet.data.order import Order
 from unet.data.plan import DataPlan
 from unet.data.records import Record, Sample
 from unet.data.splicing import splice
+from unet.data.text import TextCoder
 
 HostBatch = tuple[np.ndarray, ...]  # the fields of a `Batch`
 Place = tuple[int, int]  # a step, and a row of its batch
@@ -32,6 +33,7 @@ class Assembler:
     order: Order
     with_masks: bool
     few_shapes: bool
+    encode: TextCoder
 
     def __post_init__(self) -> None:
         self._augment = Augmenter(self.plan)
@@ -90,11 +92,11 @@ class Assembler:
         share = self.plan.augmentation.splice
         if not share or rng.random() >= share:
             return sample
-        other = self._load(self.records[rng.integers(len(self.records))])
+        other = self._load(self.records[int(rng.integers(len(self.records)))])
         spliced = splice(sample, other, padding_value(self.plan.preprocessing), rng)
         # More boxes than planned would need another shape of batch, and so another compilation.
         return spliced if len(spliced.boxes or ()) <= box_bucket(self.plan.max_boxes) else sample
 
     def _stack(self, labels: Sequence[BoxLabels]) -> BoxArrays:
         bucket = box_bucket(most_boxes(labels), self.plan.max_boxes if self.few_shapes else None)
-        return stack_boxes(labels, self.plan.preprocessing.canvas, bucket)
+        return stack_boxes(labels, self.plan.preprocessing.canvas, bucket, self.encode)

@@ -10,7 +10,7 @@ from unet.data.batch import PADDING, SEARCH_STRIDE, Batch
 from unet.data.canvas import Size, canvas_for, padding_value, paste, round_up
 from unet.data.preprocessing import Preprocessing
 from unet.data.records import IGNORE, Boxes, Mask, Pixels, Sample
-from unet.data.text import TEXT_BYTES, encode_texts
+from unet.data.text import TextCoder, encode_texts
 
 BUCKET_MULTIPLE = 8
 FIRST_LARGE_BUCKET = 256
@@ -52,12 +52,12 @@ def write_pixels(sample: Sample, image: Pixels, mask: Mask, fill: int) -> None:
         mask[:] = IGNORE
 
 
-def stack_boxes(samples: Sequence[Sample | BoxLabels], canvas: Size, bucket: int) -> BoxArrays:
+def stack_boxes(samples: Sequence[Sample | BoxLabels], canvas: Size, bucket: int, encode: TextCoder) -> BoxArrays:
     rows = len(samples), bucket
     arrays = BoxArrays(
         np.zeros((*rows, 4), np.float32),
         np.full(rows, PADDING, np.int64),
-        np.zeros((*rows, TEXT_BYTES), np.uint8),
+        np.zeros((*rows, encode(()).shape[1]), np.uint8),
         np.zeros((len(samples), canvas[0] // SEARCH_STRIDE, canvas[1] // SEARCH_STRIDE), bool),
     )
     for index, sample in enumerate(samples):
@@ -65,7 +65,7 @@ def stack_boxes(samples: Sequence[Sample | BoxLabels], canvas: Size, bucket: int
             used = index, slice(len(sample.boxes))
             arrays.boxes[used], arrays.labels[used] = sample.boxes.corners, sample.boxes.labels
             if any(sample.boxes.texts):
-                arrays.text[used] = encode_texts(sample.boxes.texts)
+                arrays.text[used] = encode(sample.boxes.texts)
             _mark_searched(arrays.searched[index], sample.crowd)
     return arrays
 
@@ -80,7 +80,12 @@ def _mark_searched(cells: np.ndarray, crowd: Boxes) -> None:
 
 
 def collate(
-    samples: Sequence[Sample], canvas: Size, bucket: int, with_masks: bool, preprocessing: Preprocessing | None = None
+    samples: Sequence[Sample],
+    canvas: Size,
+    bucket: int,
+    with_masks: bool,
+    preprocessing: Preprocessing | None = None,
+    encode: TextCoder = encode_texts,
 ) -> Batch:
     """A batch on the CPU. The canvas and the bucket grow if a sample needs more: nothing is cut off.
 
@@ -93,5 +98,5 @@ def collate(
     masks = np.empty((len(samples), *(canvas if with_masks else (0, 0))), np.uint8)
     for sample, image, mask in zip(samples, images, masks, strict=True):
         write_pixels(sample, image, mask, fill)
-    boxes = stack_boxes(samples, canvas, max(bucket, most_boxes(samples), 1))
+    boxes = stack_boxes(samples, canvas, max(bucket, most_boxes(samples), 1), encode)
     return Batch(*map(torch.from_numpy, (images, masks, *boxes)))

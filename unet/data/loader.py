@@ -13,6 +13,7 @@ from unet.data.machine import usable_cpus
 from unet.data.order import Order
 from unet.data.plan import DataPlan
 from unet.data.records import Record
+from unet.data.text import TextCoder, encode_texts
 from unet.data.transfer import stream_to_device, to_device
 from unet.data.workers import WorkerPool
 
@@ -45,10 +46,13 @@ class TrainingLoader:
         rank: int = 0,
         world_size: int = 1,
         with_masks: bool,
+        encode: TextCoder = encode_texts,
     ) -> None:
         self._device, self._workers = torch.device(device), workers
         order = Order(seed, len(records), plan.batch_size * accumulate, plan.crops_per_visit, rank, world_size)
-        self._assembler = Assembler(records, cache, plan, order, with_masks, few_shapes=self._device.type != "cpu")
+        self._assembler = Assembler(
+            records, cache, plan, order, with_masks, few_shapes=self._device.type != "cpu", encode=encode
+        )
         self._pool: WorkerPool | None = None
         self.steps_per_epoch = order.steps_per_epoch
 

@@ -90,7 +90,9 @@ class Evaluator:
         losses = torch.zeros(2, len(TERMS), device=self._device)
         shown = {record.id for record in self._records[:: max(len(self._records) // max(examples, 1), 1)][:examples]}
         engine = Engine(model, self._device)
-        for tile_batch in self._batches(batch_size, with_masks=criterion is not None and bool(model.spec.mask_classes)):
+        for tile_batch in self._batches(
+            model, batch_size, with_masks=criterion is not None and bool(model.spec.mask_classes)
+        ):
             step = engine.step(tile_batch)
             if criterion is not None:
                 losses += torch.stack([criterion.sums(step.outputs, step.batch), criterion.totals(step.batch)])
@@ -122,15 +124,17 @@ class Evaluator:
 
     def each_image(self, model: JointUNet, batch_size: int, detail: MaskDetail) -> Iterator[tuple[Result, Metrics]]:
         """Each image's result with its own metrics. `result.scene.source` is its `Truth`."""
-        for result in Engine(model, self._device, detail=detail).results(self._batches(batch_size, with_masks=False)):
+        for result in Engine(model, self._device, detail=detail).results(
+            self._batches(model, batch_size, with_masks=False)
+        ):
             metrics = Metrics(self._spec.mask_classes, self._spec.box_classes)
             self._count(result, metrics)
             yield result, metrics
 
-    def _batches(self, batch_size: int, with_masks: bool) -> Iterator[TileBatch]:
+    def _batches(self, model: JointUNet, batch_size: int, with_masks: bool) -> Iterator[TileBatch]:
         def prepare(records: Iterable[Record]) -> Iterator[TileBatch]:
             scenes = map_ahead(self._scene, records, scenes_ahead(self._spec.preprocessing, batch_size))
-            return batch_tiles(scenes, self._spec, batch_size, with_masks)
+            return batch_tiles(scenes, model, batch_size, with_masks)
 
         if (batch_size, with_masks) not in self._kept:
             self._kept.clear()

@@ -41,7 +41,7 @@ def export_onnx(trained: Trained, path: Path) -> float:
 def _trace(trained: Trained) -> Any:
     spec = trained.model.spec
     height, width = spec.preprocessing.canvas
-    example = feed(probe(spec, (height + 37, width + 70), boxes=5), spec)
+    example = feed(probe(spec, (height + 37, width + 70), boxes=5), trained.model)
     shapes = {"image": {0: "height", 1: "width"}, "boxes": {0: "given"}, "text": {0: "given"}}
     with _quiet(), _constant_same_padding():
         program = torch.onnx.export(

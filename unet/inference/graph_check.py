@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from unet.data.canvas import Size, pixel_type
 from unet.data.records import NO_BOXES, Boxes, Sample
-from unet.data.text import encode_texts
 from unet.errors import RunError
 from unet.inference.graph import input_names, output_names
 from unet.inference.prediction import Prediction, ScoredBoxes
@@ -34,7 +33,7 @@ def check_graph(serialised: bytes, model: JointUNet) -> float:
     height, width = spec.preprocessing.canvas
     for size, boxes in ((height, width), 12), ((height // 2 + 3, width + 45), 0):
         sample = probe(spec, size, boxes)
-        exported = dict(zip(output_names(spec), session.run(None, feed(sample, spec)), strict=True))
+        exported = dict(zip(output_names(spec), session.run(None, feed(sample, model)), strict=True))
         for name, difference in _differences(exported, _in_torch(model, sample)).items():
             differences[f"{name} on {size[1]} x {size[0]} pixels with {boxes} boxes"] = difference
     for place, difference in differences.items():
@@ -59,9 +58,10 @@ def probe(spec: ModelSpec, size: Size, boxes: int) -> Sample:
     return Sample("a test image", image, boxes=Boxes.of(corners[:boxes], texts=texts))
 
 
-def feed(sample: Sample, spec: ModelSpec) -> Arrays:
+def feed(sample: Sample, model: JointUNet) -> Arrays:
     boxes = sample.boxes or NO_BOXES
-    return dict(zip(input_names(spec), (sample.image, boxes.corners, encode_texts(boxes.texts)), strict=False))
+    arrays = sample.image, boxes.corners, model.encode_texts(boxes.texts)
+    return dict(zip(input_names(model.spec), arrays, strict=False))
 
 
 def _in_torch(model: JointUNet, sample: Sample) -> Prediction:
@@ -70,7 +70,7 @@ def _in_torch(model: JointUNet, sample: Sample) -> Prediction:
     predictor = Predictor(model, 0.0, torch.device("cpu"))
     batches = predictor.batches([Scene.of(sample, size, sample.boxes, untiled)])
     [(_, prediction)] = predictor.run(batches, Options(probabilities=True))
-    return prediction
+    return prediction.confident(0)
 
 
 def _differences(exported: Arrays, expected: Prediction) -> dict[str, float]:

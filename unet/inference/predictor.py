@@ -150,7 +150,7 @@ class Predictor:
         return Scene.of(Sample(name, resize_image(pixels, preprocessing)), size, given, preprocessing, source)
 
     def batches(self, scenes: Iterable[Scene]) -> Iterator[TileBatch]:
-        return batch_tiles(scenes, self.spec, self.batch_size)
+        return batch_tiles(scenes, self.model, self.batch_size)
 
     def run(self, batches: Iterable[TileBatch], options: Options) -> Iterator[tuple[Any, Prediction]]:
         """Each scene's source with its prediction, in the order that they finish, before `drop_regions`."""

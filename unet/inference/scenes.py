@@ -15,7 +15,7 @@ from unet.data.canvas import Size, scale_boxes
 from unet.data.preprocessing import Preprocessing
 from unet.data.records import NO_BOXES, Boxes, Sample
 from unet.inference.grid import Grid, box_areas, clip_boxes
-from unet.model.spec import ModelSpec
+from unet.model.unet import JointUNet
 
 _VISIBLE_SHARE = 0.25  # a tile that shows this much of a given box uses it as context
 
@@ -58,14 +58,15 @@ class TileBatch(NamedTuple):
 
 
 def batch_tiles(
-    scenes: Iterable[Scene], spec: ModelSpec, batch_size: int, with_masks: bool = False
+    scenes: Iterable[Scene], model: JointUNet, batch_size: int, with_masks: bool = False
 ) -> Iterator[TileBatch]:
     """Only tiles of one padded size share a batch, so no image's result depends on its company."""
     waiting: defaultdict[Size, list[Tile]] = defaultdict(list)
 
     def stack(size: Size) -> TileBatch:
         tiles = waiting.pop(size)
-        return TileBatch(tiles, collate([tile.sample for tile in tiles], size, 1, with_masks, spec.preprocessing))
+        samples = [tile.sample for tile in tiles]
+        return TileBatch(tiles, collate(samples, size, 1, with_masks, model.spec.preprocessing, model.encode_texts))
 
     for scene in scenes:
         for tile in _cut(scene):

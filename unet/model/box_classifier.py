@@ -9,6 +9,7 @@ from torchvision.ops import RoIPool
 from unet.model.attention import BoxAttention
 from unet.model.decoder import WIDTHS
 from unet.model.layers import mlp
+from unet.model.spec import ModelSpec
 from unet.model.text import TextEmbedding
 
 POOLED_STRIDES = (4, 16)
@@ -22,7 +23,7 @@ _BOX_WITHOUT_TEXT = 0.05
 _BOX_ALONE = 0.1
 _NEIGHBOUR_MISSING = 0.1
 # A page's pixels are soon learnt by heart, which would leave text and layout nothing to learn from.
-_PAGE_WITHOUT_LOOKS = 0.4
+_PAGE_WITHOUT_LOOKS = 0.3
 
 
 class Queries(NamedTuple):
@@ -46,17 +47,17 @@ def feature_regions(boxes: Tensor, stride: int, height: int, width: int) -> Tens
 
 
 class BoxClassifier(nn.Module):
-    def __init__(self, classes: int, canvas_side: int, reads_text: bool, width: int = 256) -> None:
+    def __init__(self, spec: ModelSpec, width: int = 256) -> None:
         super().__init__()
-        self.canvas_side = canvas_side
+        self.canvas_side = max(spec.preprocessing.canvas)
         self.pool = RoIPool(POOLED_SIZE, spatial_scale=1.0)
         self.looks = nn.Linear(sum(WIDTHS[stride] for stride in POOLED_STRIDES) * POOLED_SIZE**2, width)
         self.looks_norm = nn.Sequential(nn.LayerNorm(width), nn.Dropout(0.1))
         self.geometry = mlp(8 + 8 * _FREQUENCIES, width, width)
-        self.text = TextEmbedding(width) if reads_text else None
+        self.text = TextEmbedding(width, spec.meaning_width) if spec.reads_text else None
         self.attention = BoxAttention(width)
         self.norm = nn.LayerNorm(width)
-        self.predict = nn.Linear(width, classes)
+        self.predict = nn.Linear(width, len(spec.box_classes))
 
     def queries(self, boxes: Tensor, context: Tensor, text: Tensor | None) -> Queries:
         boxes = boxes.float()
@@ -66,7 +67,7 @@ class BoxClassifier(nn.Module):
         dtype = self.looks.weight.dtype
         tokens = self.geometry(self._describe(boxes).to(dtype))
         if self.text is not None:
-            tokens = tokens + self.text(torch.zeros_like(boxes[..., :1]) if text is None else text)
+            tokens = tokens + self.text(boxes.new_zeros(1, 1, self.text.row_bytes) if text is None else text)
         return Queries(boxes, tokens, self.attention.bias(boxes, visible, dtype))
 
     def forward(self, features: dict[int, Tensor], queries: Queries) -> Tensor:
@@ -79,7 +80,7 @@ class BoxClassifier(nn.Module):
     def _pool(self, features: Tensor, boxes: Tensor, stride: int) -> Tensor:
         _, channels, height, width = features.shape
         # One copy gives the dtype and the layout that roi_pool needs.
-        features = features.to(torch.float32, memory_format=torch.contiguous_format)
+        features = _summable(features).to(torch.float32, memory_format=torch.contiguous_format)
         pooled = self.pool(features, feature_regions(boxes, stride, height, width))
         return pooled.reshape(*boxes.shape[:2], channels * POOLED_SIZE**2)
 
@@ -89,6 +90,12 @@ class BoxClassifier(nn.Module):
         sizes = (corners[..., 2:] - corners[..., :2]).clamp(min=1e-3)
         angles = (corners[..., None] * torch.pi * 2 ** torch.arange(_FREQUENCIES, device=boxes.device)).flatten(-2)
         return torch.cat([corners, sizes, sizes.log() / 2 + 1, angles.sin(), angles.cos()], -1)
+
+
+def _summable(features: Tensor) -> Tensor:
+    """The same map, whose gradient comes back channels-last, as the other heads' do. They then add up quickly."""
+    rows = features.permute(0, 2, 3, 1)
+    return rows.flatten(1).view_as(rows).permute(0, 3, 1, 2) if features.requires_grad else features
 
 
 def _degrade(boxes: Tensor, visible: Tensor, text: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:

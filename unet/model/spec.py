@@ -18,3 +18,4 @@ class ModelSpec:
     reads_text: bool
     text_unit: TextUnit = "entities"
     max_detections: int = 100
+    meaning_width: int = 0  # of the text encoder; 0 without one

@@ -1,10 +1,15 @@
-"""A box's text as a bag of hashed character trigrams. It needs no vocabulary, so the model takes plain bytes."""
+"""A box's text as a bag of hashed character trigrams. It needs no vocabulary, so the model takes plain bytes.
+
+Where a text encoder has added the text's meaning, that is projected and added.
+"""
 
 import string
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from unet.data.text import MEANING_SCALE, TEXT_BYTES
 
 _BUCKETS = (4093, 1021)  # primes: for the spelling, and for the shape
 _BAG_SIZE = 5120
@@ -24,14 +29,24 @@ def _alphabets() -> Tensor:
 class TextEmbedding(nn.Module):
     alphabets: Tensor
 
-    def __init__(self, width: int, hidden: int = 128) -> None:
+    def __init__(self, width: int, meaning_width: int = 0, hidden: int = 128) -> None:
         super().__init__()
         self.register_buffer("alphabets", _alphabets(), persistent=False)
         self.trigrams = nn.Linear(_BAG_SIZE, hidden)
         self.project = nn.Sequential(nn.LayerNorm(hidden), nn.GELU(), nn.Linear(hidden, width))
+        self.meaning = nn.Sequential(nn.Dropout(0.3), nn.Linear(meaning_width, width)) if meaning_width else None
+        self.row_bytes = TEXT_BYTES + meaning_width
 
     def forward(self, text: Tensor) -> Tensor:
-        """B x N x bytes, padded with zeros, to B x N x width."""
+        """B x N x `row_bytes` to B x N x width."""
+        embedded = self._spelling(text[..., :TEXT_BYTES])
+        if self.meaning is None:
+            return embedded
+        unsigned = text[..., TEXT_BYTES:].float()
+        values = (unsigned - 256 * (unsigned > 127)) / MEANING_SCALE
+        return embedded + self.meaning(values.to(self.trigrams.weight.dtype)) / 2
+
+    def _spelling(self, text: Tensor) -> Tensor:
         letters = F.pad(text.long(), (1, 1))  # the zeros at both ends mark where the text starts and stops
         spelling, shape = (_hash_trigrams(alphabet[letters]) for alphabet in self.alphabets)
         present = (text > 0).float()

@@ -1,19 +1,24 @@
 """One encoder and one decoder, feeding three heads that know nothing of each other."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from unet.data.canvas import DETAIL_WINDOW
 from unet.data.colour import jitter_colours
+from unet.data.text import encode_texts
 from unet.model.box_classifier import POOLED_STRIDES, BoxClassifier
 from unet.model.box_finder import BoxFinder, FinderOutputs
 from unet.model.decoder import Decoder
 from unet.model.encoder import Encoder
 from unet.model.mask_head import MaskHead
 from unet.model.spec import ModelSpec
+from unet.model.text_encoder import TextEncoder
 
 
 class Outputs(NamedTuple):
@@ -26,20 +31,23 @@ class Outputs(NamedTuple):
 
 
 class JointUNet(nn.Module):
-    def __init__(self, spec: ModelSpec, pretrained: bool | str = False, colour_jitter: float = 0.0) -> None:
+    def __init__(
+        self,
+        spec: ModelSpec,
+        pretrained: bool | str = False,
+        colour_jitter: float = 0.0,
+        text_encoder: TextEncoder | None = None,
+    ) -> None:
         super().__init__()
         self.spec = spec
         self.colour_jitter = colour_jitter
+        self.text_encoder = text_encoder  # frozen, and no part of the state dict
         finest_stride = spec.output_stride if spec.mask_classes else 4
         self.encoder = Encoder(spec.encoder, spec.preprocessing.channels, pretrained, finest_stride)
         self.decoder = Decoder(self.encoder.channels, finest_stride)
         self.mask_head = MaskHead(spec.output_stride, len(spec.mask_classes)) if spec.mask_classes else None
         self.finder = BoxFinder() if spec.finds_boxes else None
-        self.classifier = (
-            BoxClassifier(len(spec.box_classes), max(spec.preprocessing.canvas), spec.reads_text)
-            if spec.box_classes
-            else None
-        )
+        self.classifier = BoxClassifier(spec) if spec.box_classes else None
         self.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor, boxes: Tensor, valid: Tensor, text: Tensor | None = None) -> Outputs:
@@ -68,6 +76,12 @@ class JointUNet(nn.Module):
         """Class logits for B x N boxes. Each attends to itself and to the boxes marked in `context`."""
         assert self.classifier is not None
         return self.classifier(features, self.classifier.queries(boxes, context, text))
+
+    def encode_texts(self, texts: Sequence[str]) -> NDArray[np.uint8]:
+        """A row for each text, as `forward`, `classify` and the exported graph take it."""
+        if self.text_encoder is None:
+            return encode_texts(texts)
+        return self.text_encoder.encode(texts, self.encoder.mean.device)
 
     def _normalise(self, pixels: Tensor) -> Tensor:
         preprocessing = self.spec.preprocessing

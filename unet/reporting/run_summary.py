@@ -31,7 +31,8 @@ def log_plan(assembly: Assembly, guard: Guard, history: History) -> None:
         *_weights("Mask", spec.mask_classes, criterion.mask_weights),
         *assembly.plan.describe(),
         f"Model: {spec.encoder} from {origin}, output stride {spec.output_stride}, "
-        f"heads: {', '.join(name for name, present in heads.items() if present)}",
+        f"heads: {', '.join(name for name, present in heads.items() if present)}"
+        + (f", text encoder {config.unet.text_encoder}" if spec.meaning_width else ""),
         f"Optimizer: {'your own' if optimizer.factory else optimizer.name}, learning rate {optimizer.learning_rate:g}, "
         f"encoder {optimizer.encoder_learning_rate or optimizer.learning_rate:g}, "
         f"weight decay {optimizer.weight_decay:g}, {optimizer.schedule} decay",

@@ -1,6 +1,7 @@
 """Builds the parts of a run from its settings. It writes nothing but the demo and the image cache."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -15,17 +16,20 @@ from unet.data.plan import DataPlan, plan_data
 from unet.data.readers.entry import OWN_WORDS
 from unet.data.readers.tree import root_of
 from unet.data.records import Dataset
+from unet.data.text import TextCoder, TextTable, encode_texts
 from unet.documents.training_words import TESSERACT
 from unet.errors import InputError
 from unet.files import absolute_paths
 from unet.losses.criterion import JointCriterion
 from unet.model.spec import ModelSpec
+from unet.model.text_encoder import TextEncoder
 from unet.model.unet import JointUNet
 from unet.settings import Config
-from unet.training.checkpoints import Checkpoint, describe_run
+from unet.training.checkpoints import Checkpoint, describe_run, text_encoder_of
 from unet.training.distributed import Ranks
 from unet.training.fine_tuning import start_from
 from unet.training.plan import Schedule, plan_model, plan_schedule, resolve_settings
+from unet.training.resume import read_for_resuming
 from unet.training.run_folder import RunFolder
 from unet.training.step import StepParts
 
@@ -42,11 +46,14 @@ class Assembly:
     cache: SampleCache
     loader: TrainingLoader
     workers: int
+    text_encoder: TextEncoder | None
 
     def description(self) -> Checkpoint:
         digests = {name: {record.id: record.digest for record in self.dataset.splits[name]} for name in TRAINING_SPLITS}
         config = self.config
-        return describe_run(self.spec, config.data, config.experiment.seed, digests) | {"settings": settings_of(config)}
+        described = describe_run(self.spec, config.data, config.experiment.seed, digests)
+        frozen = {"text_encoder": self.text_encoder.stored} if self.text_encoder else {}
+        return described | frozen | {"settings": settings_of(config)}
 
 
 def assemble(config: Config, folder: RunFolder, ranks: Ranks) -> Assembly:
@@ -60,6 +67,12 @@ def assemble(config: Config, folder: RunFolder, ranks: Ranks) -> Assembly:
     train, valid = (dataset.splits[name] for name in TRAINING_SPLITS)
     plan = plan_data(dataset, config, accelerated=device.type == "cuda")
     spec = plan_model(config, dataset, plan)
+    text_encoder = _text_encoder(config.unet.text_encoder, folder) if spec.reads_text else None
+    encode: TextCoder = encode_texts
+    if text_encoder:
+        spec = replace(spec, meaning_width=text_encoder.width)
+        texts = (text for record in train if record.boxes for text in record.boxes.texts)
+        encode = TextTable(texts, partial(text_encoder.encode, device=device))
     cache_folder = Path(data.cache_dir).expanduser() if data.cache_dir else folder.cache
     cache = SampleCache([*train, *valid], plan.preprocessing, cache_folder, data.cache_gigabytes)
     workers = plan_workers(device, ranks.on_this_machine) if data.workers is None else data.workers
@@ -74,9 +87,11 @@ def assemble(config: Config, folder: RunFolder, ranks: Ranks) -> Assembly:
         rank=ranks.rank,
         world_size=ranks.size,
         with_masks=bool(spec.mask_classes),
+        encode=encode,
     )
     schedule = plan_schedule(config, plan, loader.steps_per_epoch, valid, device.type)
-    return Assembly(resolve_settings(config, plan, schedule), dataset, plan, spec, schedule, cache, loader, workers)
+    config = resolve_settings(config, plan, schedule)
+    return Assembly(config, dataset, plan, spec, schedule, cache, loader, workers, text_encoder)
 
 
 def build_step_parts(assembly: Assembly, ranks: Ranks, saved: dict[str, Tensor] | None) -> StepParts:
@@ -85,7 +100,7 @@ def build_step_parts(assembly: Assembly, ranks: Ranks, saved: dict[str, Tensor] 
     init_from = config.experiment.init_from
     pretrained = False if saved or init_from else config.unet.pretrained or False
     torch.manual_seed(config.experiment.seed)
-    model = JointUNet(assembly.spec, pretrained, config.augmentation.colour)
+    model = JointUNet(assembly.spec, pretrained, config.augmentation.colour, assembly.text_encoder)
     if saved:
         model.load_state_dict(saved)
     elif init_from:
@@ -103,6 +118,14 @@ def build_step_parts(assembly: Assembly, ranks: Ranks, saved: dict[str, Tensor] 
     )
 
 
+def _text_encoder(name: str | None, folder: RunFolder) -> TextEncoder | None:
+    """A resumed run keeps its own, whatever has become of the original."""
+    if name is None:
+        return None
+    saved = text_encoder_of(read_for_resuming(folder.last)) if folder.last.exists() else None
+    return saved or TextEncoder.fetch(name)
+
+
 def _with_absolute_paths(config: Config) -> Config:
     """So that the saved settings hold in any working directory."""
     data, pretrained = config.data, config.unet.pretrained
@@ -116,9 +139,12 @@ def _with_absolute_paths(config: Config) -> Config:
         is_path = value and not (name == "ocr" and value in (TESSERACT, OWN_WORDS))
         if is_path and Path(value).exists() and not any((root_of(Path(path)) / value).exists() for path in paths):
             resolved[name] = absolute_paths(value)
+    text_encoder = config.unet.text_encoder
+    if text_encoder and Path(text_encoder).expanduser().is_dir():
+        text_encoder = absolute_paths(text_encoder)
     return replace(
         config,
         data=replace(data, **resolved),
-        unet=replace(config.unet, pretrained=absolute_paths(pretrained)),
+        unet=replace(config.unet, pretrained=absolute_paths(pretrained), text_encoder=text_encoder),
         experiment=replace(config.experiment, init_from=absolute_paths(config.experiment.init_from)),
     )

@@ -11,10 +11,11 @@ from pydantic import TypeAdapter
 from unet.errors import InputError
 from unet.files import atomic_file
 from unet.model.spec import ModelSpec
+from unet.model.text_encoder import TextEncoder
 from unet.model.unet import JointUNet
 from unet.settings import Data
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Checkpoint = dict[str, Any]
 
 
@@ -62,7 +63,8 @@ def read_checkpoint(run: str | Path) -> Checkpoint:
         raise InputError(f"{path} was not written by joint-unet. Use a run's best.pt or last.pt.")
     if checkpoint["format_version"] != FORMAT_VERSION:
         raise InputError(
-            f"{path} has format {checkpoint['format_version']}, from a newer joint-unet. Upgrade to open it."
+            f"{path} has format {checkpoint['format_version']}, and this joint-unet reads format {FORMAT_VERSION}. "
+            "Open it with the version that wrote it."
         )
     return checkpoint
 
@@ -71,9 +73,13 @@ def spec_of(checkpoint: Checkpoint) -> ModelSpec:
     return TypeAdapter(ModelSpec).validate_python(checkpoint["spec"])
 
 
+def text_encoder_of(checkpoint: Checkpoint) -> TextEncoder | None:
+    return TextEncoder(checkpoint["text_encoder"]) if "text_encoder" in checkpoint else None
+
+
 def load_trained(run: str | Path) -> Trained:
     checkpoint = read_checkpoint(run)
-    model = JointUNet(spec_of(checkpoint))
+    model = JointUNet(spec_of(checkpoint), text_encoder=text_encoder_of(checkpoint))
     model.load_state_dict(checkpoint["model"])
     return Trained(
         model=model.eval().requires_grad_(False),

@@ -39,7 +39,9 @@ def start_from(model: JointUNet, run: str) -> None:
             _copy_classes(tensor, source, mask_rows, new.output_stride**2)
         elif source.shape == tensor.shape:
             tensor.copy_(source)
-        else:  # the first layer, for another number of channels: a grey image gives the same response as before
+        elif name.startswith(
+            "encoder."
+        ):  # the first layer, for other channels: a grey image gives the same response as before
             tensor.copy_(source.sum(1, keepdim=True) / tensor.shape[1])
     kept = {new.box_classes[row] for row in box_rows} | {new.mask_classes[row] for row in mask_rows if row}
     fresh = {*new.box_classes, *new.mask_classes[1:]} - kept

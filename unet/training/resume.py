@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 FIXED_SETTINGS = (
     "Experiment.seed",
     "UNet.encoder",
+    "UNet.text_encoder",
     "UNet.output_stride",
     "Data.image_size",
     "Optimizer.name",
@@ -35,6 +36,7 @@ _SPEC_SOURCES = {
     "finds_boxes": "Criterion.detection_weight",
     "preprocessing": "the image size, crops or intensity range",
     "reads_text": "whether boxes have text",
+    "meaning_width": "UNet.text_encoder",
     "text_unit": "whether boxes are words or entities",
 }
 

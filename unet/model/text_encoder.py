@@ -1,0 +1,94 @@
+"""A frozen, pretrained language model that says what a box's text means. It needs the `text` extra."""
+
+import json
+import os
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import Any, Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+
+from unet.data.text import MEANING_SCALE, encode_texts
+from unet.errors import InputError
+
+MOST_TOKENS = 48
+_MOST_CHARACTERS = 1000  # more than those tokens can hold
+_TEXTS_AT_ONCE = 256
+
+
+class TextEncoder:
+    """`stored` is plain data that checkpoints carry, so using a model needs no download and runs no foreign code."""
+
+    def __init__(self, stored: dict[str, Any]) -> None:
+        _require_extra()
+        from tokenizers import Tokenizer
+        from transformers import AutoConfig, AutoModel
+
+        self.stored = stored
+        config = AutoConfig.for_model(**json.loads(stored["config"]))
+        with torch.random.fork_rng(devices=[]):
+            self._network = AutoModel.from_config(
+                config, dtype=torch.float32, attn_implementation="eager", trust_remote_code=False
+            )
+        self._network.load_state_dict(stored["weights"])
+        self._network.eval().requires_grad_(False)
+        self._tokenizer = Tokenizer.from_str(stored["tokenizer"])
+        self._tokenizer.enable_truncation(MOST_TOKENS)
+        self._tokenizer.enable_padding(pad_id=config.pad_token_id or 0)
+        self.width: int = config.hidden_size
+
+    @classmethod
+    def fetch(cls, name: str) -> Self:
+        """From the Hugging Face hub, or from a folder."""
+        _require_extra()
+        from transformers import AutoModel, AutoTokenizer
+
+        try:
+            network: Any = AutoModel.from_pretrained(name, dtype=torch.float16, trust_remote_code=False)
+            tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            encoder = cls(
+                {
+                    "config": network.config.to_json_string(),
+                    "tokenizer": tokenizer.backend_tokenizer.to_str(),
+                    "weights": dict(network.state_dict()),
+                }
+            )
+            encoder.encode(["Total"], torch.device("cpu"))
+        except Exception as error:  # the hub, safetensors and transformers each raise their own types
+            reason = str(error).strip().partition("\n")[0] or type(error).__name__
+            raise InputError(
+                f"Cannot use UNet.text_encoder = {name!r}: {reason}\nName a BERT-like model on the Hugging Face hub, "
+                "such as 'sentence-transformers/all-MiniLM-L6-v2', or a folder that holds one, or set it to None."
+            ) from error
+        return encoder
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # frozen, so the copies of a model share it
+
+    def encode(self, texts: Sequence[str], device: torch.device) -> NDArray[np.uint8]:
+        """Each text's bytes, then its meaning as `width` signed bytes. An empty text is all zeros."""
+        cleaned = [text.strip()[:_MOST_CHARACTERS].encode(errors="replace").decode() for text in texts]
+        meanings = np.zeros((len(texts), self.width), np.int8)
+        rows = sorted((row for row, text in enumerate(cleaned) if text), key=lambda row: len(cleaned[row]))
+        for start in range(0, len(rows), _TEXTS_AT_ONCE):
+            part = rows[start : start + _TEXTS_AT_ONCE]
+            meanings[part] = self._meanings([cleaned[row] for row in part], device)
+        return np.hstack([encode_texts(texts), meanings.view(np.uint8)])
+
+    @torch.inference_mode()
+    def _meanings(self, texts: list[str], device: torch.device) -> NDArray[np.int8]:
+        """The direction of the tokens' mean."""
+        rows = [(row.ids, row.attention_mask) for row in self._tokenizer.encode_batch(texts)]
+        tokens, present = torch.tensor(rows, device=device).unbind(1)
+        states = self._network.to(device)(input_ids=tokens, attention_mask=present).last_hidden_state
+        meanings = F.normalize((states * present[..., None]).sum(1)) * self.width**0.5
+        return (meanings * MEANING_SCALE).round().clamp(-127, 127).to(torch.int8).cpu().numpy()
+
+
+def _require_extra() -> None:
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # its threads do not survive a loader worker's fork
+    if find_spec("transformers") is None:
+        raise InputError("UNet.text_encoder needs transformers. Install the extra: pip install 'joint-unet[text]'")
