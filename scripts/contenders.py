@@ -24,6 +24,7 @@ from unet.model.unet import JointUNet
 from unet.training.distributed import Ranks
 from unet.training.graphs import CudaGraphs
 from unet.training.guard import REVIEW_INTERVAL, Adjustments, Guard
+from unet.training.plan import LONG_RUN_DROPOUT
 from unet.training.step import StepParts, TrainingStep
 
 BOX_CLASSES, MASK_CLASSES = 14, 9
@@ -120,7 +121,7 @@ def our_guard(
     spec = ModelSpec("resnet18", 4, preprocessing, names[:MASK_CLASSES], names, (), finder, reads_text=True)
     counts = np.ones(BOX_CLASSES, np.int64)
     parts = StepParts(
-        JointUNet(spec, colour_jitter=settings.Augmentation().colour),
+        JointUNet(spec, colour_jitter=settings.Augmentation().colour, dropout=LONG_RUN_DROPOUT),
         JointCriterion(settings.Criterion(mask_sample_stride=3), counts, counts[:MASK_CLASSES]),
         settings.Optimizer(learning_rate=1e-3, weight_decay=0.05),
         Ranks(device),

@@ -68,7 +68,7 @@ def random_batch(count=2, boxes=3, seed=0, bucket=8, device="cpu"):
 def tiny_parts(device="cpu", spec=None, criterion=None, cuda_graph=True, **optimizer):
     torch.manual_seed(0)
     return StepParts(
-        JointUNet(spec or tiny_spec(), colour_jitter=0.1),
+        JointUNet(spec or tiny_spec(), colour_jitter=0.1, dropout=0.1),
         JointCriterion(criterion or settings.Criterion(), np.array([3, 1]), np.array([8, 1, 1])),
         settings.Optimizer(**{"learning_rate": 1e-3, "weight_decay": 0.01} | optimizer),
         Ranks(torch.device(device)),

@@ -75,6 +75,7 @@ class UNet:
     pretrained: bool | str | None = None
     text_encoder: Annotated[str, Field(min_length=1)] | None = None
     output_stride: Literal[1, 2, 4] = 4
+    dropout: Annotated[float, Field(ge=0, lt=0.5)] | None = None
     max_detections: Annotated[int, Field(ge=1, le=5000)] | None = None
 
 

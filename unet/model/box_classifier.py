@@ -22,8 +22,6 @@ _IMAGE_WITHOUT_TEXT = 0.2
 _BOX_WITHOUT_TEXT = 0.05
 _BOX_ALONE = 0.1
 _NEIGHBOUR_MISSING = 0.1
-# A page's pixels are soon learnt by heart, which would leave text and layout nothing to learn from.
-_PAGE_WITHOUT_LOOKS = 0.3
 
 
 class Queries(NamedTuple):
@@ -47,9 +45,11 @@ def feature_regions(boxes: Tensor, stride: int, height: int, width: int) -> Tens
 
 
 class BoxClassifier(nn.Module):
-    def __init__(self, spec: ModelSpec, width: int = 256) -> None:
+    def __init__(self, spec: ModelSpec, dropout: float, width: int = 256) -> None:
         super().__init__()
         self.canvas_side = max(spec.preprocessing.canvas)
+        # A page's pixels are soon learnt by heart, which would leave text and layout nothing to learn from.
+        self.pages_without_looks = 2 * dropout if spec.reads_text else 0.0
         self.pool = RoIPool(POOLED_SIZE, spatial_scale=1.0)
         self.looks = nn.Linear(sum(WIDTHS[stride] for stride in POOLED_STRIDES) * POOLED_SIZE**2, width)
         self.looks_norm = nn.Sequential(nn.LayerNorm(width), nn.Dropout(0.1))
@@ -73,8 +73,8 @@ class BoxClassifier(nn.Module):
     def forward(self, features: dict[int, Tensor], queries: Queries) -> Tensor:
         pooled = torch.cat([self._pool(features[stride], queries.boxes, stride) for stride in POOLED_STRIDES], -1)
         looks = self.looks_norm(self.looks(pooled.to(self.looks.weight.dtype)))
-        if self.training and self.text is not None:
-            looks = looks * (torch.rand(len(looks), 1, 1, device=looks.device) > _PAGE_WITHOUT_LOOKS)
+        if self.training and self.pages_without_looks:
+            looks = looks * (torch.rand(len(looks), 1, 1, device=looks.device) > self.pages_without_looks)
         return self.predict(self.norm(self.attention(looks + queries.tokens, queries.bias)))
 
     def _pool(self, features: Tensor, boxes: Tensor, stride: int) -> Tensor:

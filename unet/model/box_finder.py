@@ -12,7 +12,6 @@ STRIDES = (8, 16, 32)
 # Each side is a distribution over these distances from the cell's centre, in strides. They are dense near zero for
 # lines of text, and one is negative because a thin box need not contain any cell's centre.
 DISTANCES = (-0.5, 0.0, 0.3, 0.6, 1.0, 1.5, 2.0, 2.75, 3.5, 4.5, 6.0, 8.0, 10.5, 14.0, 18.0, 24.0)
-_DROPOUT = 0.15  # the finder is the first head to learn its training images by heart
 _RARE_LOGIT = -4.6  # 1%: most cells hold no box
 
 
@@ -34,11 +33,11 @@ class FinderOutputs(NamedTuple):
 class BoxFinder(nn.Module):
     distances: Tensor
 
-    def __init__(self, width: int = 96) -> None:
+    def __init__(self, dropout: float, width: int = 96) -> None:
         super().__init__()
         self.descents = nn.ModuleList(conv_block(WIDTHS[s // 2], WIDTHS[s], stride=2) for s in STRIDES[1:])
         self.towers = nn.ModuleList(
-            nn.Sequential(conv_block(WIDTHS[stride], width), nn.Dropout2d(_DROPOUT), conv_block(width, width))
+            nn.Sequential(conv_block(WIDTHS[stride], width), nn.Dropout2d(dropout), conv_block(width, width))
             for stride in STRIDES
         )
         self.scores = nn.Linear(width, 1)

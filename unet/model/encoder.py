@@ -13,18 +13,20 @@ from unet.errors import InputError
 from unet.model.stem import pool_before_activating, speed_up
 
 REQUIRED_STRIDES = {4, 8, 16, 32}
-_MOST_SKIPPED = 0.15  # the share of training images that skip the last block
 
 
 class Encoder(nn.Module):
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, name: str, channels: int, pretrained: bool | str, finest_stride: int = 1) -> None:
+    def __init__(
+        self, name: str, channels: int, pretrained: bool | str, finest_stride: int = 1, dropout: float = 0.0
+    ) -> None:
         super().__init__()
         self.body = _create(name, channels, pretrained)
         speed_up(self.body)
-        _skip_blocks_at_random(self.body)
+        if dropout:
+            _skip_blocks_at_random(self.body, dropout)
         if finest_stride >= 4:
             pool_before_activating(self.body)
         self.strides: list[int] = self.body.feature_info.reduction()
@@ -71,11 +73,11 @@ def uses_batchnorm(name: str) -> bool:
     return any(isinstance(module, _BatchNorm) for module in _create(name, 3, pretrained=False).modules())
 
 
-def _skip_blocks_at_random(body: nn.Module) -> None:
+def _skip_blocks_at_random(body: nn.Module, last_share: float) -> None:
     """Stochastic depth (Huang et al., 2016), in the place that timm's residual blocks keep for it."""
     blocks = [module for module in body.modules() if isinstance(getattr(module, "drop_path", 0), nn.Identity | None)]
     for depth, block in enumerate(blocks, 1):
-        block.drop_path = DropPath(_MOST_SKIPPED * depth / len(blocks))
+        block.drop_path = DropPath(last_share * depth / len(blocks))
 
 
 def _create(name: str, channels: int, pretrained: bool | str) -> Any:

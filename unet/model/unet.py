@@ -36,6 +36,7 @@ class JointUNet(nn.Module):
         spec: ModelSpec,
         pretrained: bool | str = False,
         colour_jitter: float = 0.0,
+        dropout: float = 0.0,
         text_encoder: TextEncoder | None = None,
     ) -> None:
         super().__init__()
@@ -43,11 +44,11 @@ class JointUNet(nn.Module):
         self.colour_jitter = colour_jitter
         self.text_encoder = text_encoder  # frozen, and no part of the state dict
         finest_stride = spec.output_stride if spec.mask_classes else 4
-        self.encoder = Encoder(spec.encoder, spec.preprocessing.channels, pretrained, finest_stride)
+        self.encoder = Encoder(spec.encoder, spec.preprocessing.channels, pretrained, finest_stride, dropout)
         self.decoder = Decoder(self.encoder.channels, finest_stride)
         self.mask_head = MaskHead(spec.output_stride, len(spec.mask_classes)) if spec.mask_classes else None
-        self.finder = BoxFinder() if spec.finds_boxes else None
-        self.classifier = BoxClassifier(spec) if spec.box_classes else None
+        self.finder = BoxFinder(dropout) if spec.finds_boxes else None
+        self.classifier = BoxClassifier(spec, dropout) if spec.box_classes else None
         self.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor, boxes: Tensor, valid: Tensor, text: Tensor | None = None) -> Outputs:

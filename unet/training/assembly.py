@@ -100,7 +100,9 @@ def build_step_parts(assembly: Assembly, ranks: Ranks, saved: dict[str, Tensor] 
     init_from = config.experiment.init_from
     pretrained = False if saved or init_from else config.unet.pretrained or False
     torch.manual_seed(config.experiment.seed)
-    model = JointUNet(assembly.spec, pretrained, config.augmentation.colour, assembly.text_encoder)
+    model = JointUNet(
+        assembly.spec, pretrained, config.augmentation.colour, config.unet.dropout or 0.0, assembly.text_encoder
+    )
     if saved:
         model.load_state_dict(saved)
     elif init_from:

@@ -17,6 +17,7 @@ Value = TypeVar("Value")
 
 LEARNING_RATES = {"adamw": 2e-3, "adam": 2e-3, "sgd": 2e-2}
 WEIGHT_DECAYS = {"adamw": 0.05, "adam": 0.0, "sgd": 1e-4}
+LONG_RUN_DROPOUT = 0.15
 PLANNED_PATIENCE = 10
 PATIENCE_STARTS = 0.6  # of the schedule, when planned: scores level off at a high rate, then rise as it decays
 # Compiling costs up to 100 s and saves over a third of each step, which repays it from about this many pixels.
@@ -103,11 +104,14 @@ def resolve_settings(config: Config, plan: DataPlan, schedule: Schedule) -> Conf
         encoder_rate = rate / 10
     # Every third pixel is plenty for our own loss, except where the labels are only a few pixels wide.
     fine_masks = plan.preprocessing.tiled or config.unet.output_stride < 4 or config.criterion.segmentation_loss
+    # Only a long run has the time to learn its images by heart. In a short one, dropout just slows the learning.
+    is_long = schedule.epochs >= 30 and schedule.epochs * schedule.steps_per_epoch >= 1000
+    dropout = _or(config.unet.dropout, LONG_RUN_DROPOUT if is_long else 0.0)
     return replace(
         config,
         data=plan.resolved_data(config.data),
         augmentation=plan.augmentation,
-        unet=replace(config.unet, pretrained=pretrained, max_detections=plan.max_detections),
+        unet=replace(config.unet, pretrained=pretrained, dropout=dropout, max_detections=plan.max_detections),
         criterion=replace(
             config.criterion, mask_sample_stride=config.criterion.mask_sample_stride or (1 if fine_masks else 3)
         ),
