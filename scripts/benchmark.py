@@ -1,4 +1,4 @@
-"""Times our training step beside the usual loop and the tuned peer, in one run, with inputs already on the device.
+"""Times our training beside the usual loop and the tuned peer, in one run: the step alone, and from files.
 
     python scripts/benchmark.py [--workload pages] [--contender ours-graph] [--device cpu] [--json FILE]
 
@@ -17,7 +17,8 @@ from threading import Barrier
 
 import click
 import torch
-from contenders import CONTENDERS, DEFAULT_CONTENDERS, WORKLOADS, Runner
+from contenders import CONTENDERS, DEFAULT_CONTENDERS, FROM_FILES, Runner
+from workloads import WORKLOADS
 
 from unet.devices import pick_device
 from unet.reporting.environment import environment_report
@@ -43,6 +44,7 @@ def images_per_second(run: Runner, batch_size: int, device: torch.device, steps:
 def measure(
     name: str, workload: str, device: torch.device, steps: int, ready: Barrier, turn: AbstractContextManager[object]
 ) -> list[dict[str, object]]:
+    multiprocessing.set_start_method(None, force=True)  # loaders start their workers as they would in a script
     try:
         runners = CONTENDERS[name](WORKLOADS[workload], device)
         variant, run = next(runners)
@@ -85,7 +87,8 @@ def main(
     speeds = {(row["workload"], row["contender"]): row["images_per_second"] for row in rows}
     click.echo(f"{'workload':<12}{'contender':<34}{'images/s':>10}{'x usual':>9}{'x tuned':>9}{'GiB':>7}")
     for row, ((workload, name), speed) in zip(rows, speeds.items(), strict=True):
-        ratios = (speed / speeds.get((workload, peer), float("nan")) for peer in ("usual", "tuned"))
+        usual = "usual" + FROM_FILES * name.endswith(FROM_FILES)
+        ratios = (speed / speeds.get((workload, peer), float("nan")) for peer in (usual, "tuned"))
         columns = "".join(f"{ratio:>9.2f}" for ratio in ratios)
         click.echo(f"{workload:<12}{name:<34}{speed:>10.1f}{columns}{row['gib']:>7.2f}")
     if json_path:

@@ -7,58 +7,27 @@ import multiprocessing
 import os
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 import click
 import cv2
-import numpy as np
 import torch
+from loaders import our_loader
+from workloads import WORKLOADS, Workload
 
-from unet.data.cache import SampleCache
-from unet.data.loader import TrainingLoader, plan_workers
-from unet.data.plan import plan_data
-from unet.data.records import Boxes, Dataset, Record
-from unet.settings import Config, Data
+from unet.data.loader import plan_workers
+from unet.settings import Data
 
 ROUNDS = 3
 
 
-@dataclass(frozen=True)
-class Workload:
-    size: tuple[int, int]
-    images: int
-    boxes: int
-    text: str
-    settings: Data
-
-
-WORKLOADS = {
-    "photos": Workload((512, 512), 64, 50, "", Data(image_size=512, batch_size=16)),
-    "pages": Workload((1024, 768), 32, 200, "Total 12.50", Data(image_size=1024, batch_size=2)),
-    "crops": Workload((4000, 4000), 4, 200, "", Data(image_size=512, batch_size=8, crop_scale=1)),
+CASES = {
+    "photos": (WORKLOADS["photos"], 64, Data(image_size=512, batch_size=16)),
+    "pages": (WORKLOADS["pages"], 32, Data(image_size=1024, batch_size=2)),
+    "crops": (Workload(8, (4000, 4000), 200, has_text=False), 4, Data(image_size=512, batch_size=8, crop_scale=1)),
 }
-
-
-@dataclass(frozen=True)
-class BoxMask:
-    boxes: Boxes
-
-    def render(self, height: int, width: int) -> np.ndarray:
-        mask = np.zeros((height, width), np.uint8)
-        for (left, top, right, bottom), label in zip(self.boxes.corners.astype(int), self.boxes.labels, strict=True):
-            mask[top:bottom, left:right] = label + 1
-        return mask
-
-
-def make_record(workload: Workload, path: Path, rng: np.random.Generator) -> Record:
-    height, width = workload.size
-    cv2.imwrite(str(path), cv2.resize(rng.integers(0, 256, (height // 8, width // 8, 3), np.uint8), (width, height)))
-    starts = rng.uniform(0, (width - 112, height - 42), (workload.boxes, 2))
-    corners = np.hstack([starts, starts + rng.uniform(12, (112, 42), starts.shape)])
-    boxes = Boxes.of(corners, rng.integers(0, 8, workload.boxes), [workload.text] * workload.boxes)
-    return Record(path.name, path, height, width, 3, 8, path.name, boxes, mask=BoxMask(boxes))
 
 
 def private_megabytes() -> float:
@@ -70,11 +39,9 @@ def private_megabytes() -> float:
 
 
 def measure(name: str, folder: Path, device: torch.device, workers: int, gigabytes: float, seconds: float) -> None:
-    workload, rng = WORKLOADS[name], np.random.default_rng(0)
-    records = [make_record(workload, folder / f"{name}{index}.jpg", rng) for index in range(workload.images)]
-    plan = plan_data(Dataset("generated", {"train": records}, (), (), ()), Config(data=workload.settings), True)
-    cache = SampleCache(records, plan.preprocessing, folder, gigabytes)
-    with TrainingLoader(records, cache, plan, seed=0, device=device, workers=workers, with_masks=True) as loader:
+    workload, images, settings = CASES[name]
+    records = workload.write(folder, images)
+    with our_loader(records, replace(settings, cache_gigabytes=gigabytes), folder, device, workers) as loader:
         stream = loader.batches(0)
         for _ in islice(stream, 32 * (workers + 1)):  # past what the workers had ready
             pass
@@ -90,7 +57,7 @@ def measure(name: str, folder: Path, device: torch.device, workers: int, gigabyt
 
 
 @click.command(help=__doc__)
-@click.option("--workload", "names", type=click.Choice(list(WORKLOADS)), multiple=True, default=list(WORKLOADS))
+@click.option("--workload", "names", type=click.Choice(list(CASES)), multiple=True, default=list(CASES))
 @click.option("--workers", type=click.IntRange(0), help="Planned by default.")
 @click.option("--cache-gigabytes", default=4.0, show_default=True, help="0 streams every image.")
 @click.option("--seconds", default=6.0, show_default=True, help="For each workload.")
@@ -99,8 +66,8 @@ def main(names: tuple[str, ...], workers: int | None, cache_gigabytes: float, se
     workers = plan_workers(device) if workers is None else workers
     click.echo(f"{device}, {workers} workers, OpenCV {cv2.__version__}")
     cv2.setNumThreads(0)  # as in a worker
-    with tempfile.TemporaryDirectory() as folder:
-        for name in names:
+    for name in names:
+        with tempfile.TemporaryDirectory() as folder:
             measure(name, Path(folder), device, workers, cache_gigabytes, seconds)
 
 

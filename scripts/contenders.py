@@ -1,23 +1,26 @@
-"""The workloads and trainers that scripts/benchmark.py times."""
+"""The trainers that scripts/benchmark.py times."""
 
 import copy
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from loaders import our_loader, usual_batches
 from peers import UNetWithBoxes
 from torch import Tensor
+from workloads import BOX_CLASSES, MASK_CLASSES, Workload
 
 from unet import settings
-from unet.data.batch import Batch
-from unet.data.batching import collate
+from unet.data.batch import PADDING, Batch
+from unet.data.batching import box_bucket
+from unet.data.loader import plan_workers
 from unet.data.preprocessing import Preprocessing
-from unet.data.records import Boxes, Sample
 from unet.losses.criterion import JointCriterion
 from unet.model.spec import ModelSpec
 from unet.model.unet import JointUNet
@@ -27,81 +30,59 @@ from unet.training.guard import REVIEW_INTERVAL, Adjustments, Guard
 from unet.training.plan import LONG_RUN_DROPOUT
 from unet.training.step import StepParts, TrainingStep
 
-BOX_CLASSES, MASK_CLASSES = 14, 9
+FROM_FILES = " from files"
+Loss = Callable[..., Tensor]
 Runner = Callable[[], object]
 Runners = Iterator[tuple[str, Runner]]  # a contender's variants, each with a suffix for its name
 
 
-@dataclass(frozen=True)
-class Workload:
-    batch_size: int
-    canvas: tuple[int, int]
-    boxes: int
-    largest_box: tuple[int, int] = (112, 42)  # width, height
-
-    def batch(self, device: torch.device) -> Batch:
-        random = np.random.default_rng(0)
-        samples = []
-        for _ in range(self.batch_size):
-            sizes = random.uniform(12, self.largest_box, (self.boxes, 2))
-            starts = random.uniform(0, self.canvas[::-1] - sizes)
-            texts = [f"Item {number}" for number in random.integers(10**6, size=self.boxes)]
-            boxes = Boxes.of(np.hstack([starts, starts + sizes]), random.integers(BOX_CLASSES, size=self.boxes), texts)
-            image = random.integers(256, size=(*self.canvas, 3), dtype=np.uint8)
-            samples.append(Sample("", image, random.integers(MASK_CLASSES, size=self.canvas, dtype=np.uint8), boxes))
-        return Batch(*(tensor.to(device) for tensor in collate(samples, self.canvas, self.boxes, with_masks=True)))
-
-
-WORKLOADS = {
-    "pages": Workload(2, (1024, 768), 200),
-    "photos": Workload(16, (512, 512), 50),
-    "large-boxes": Workload(6, (640, 832), 24, (500, 400)),
-    "small": Workload(2, (384, 288), 64),
-}
-
-
-def _peer_loss(workload: Workload, device: torch.device, tuned: bool) -> tuple[UNetWithBoxes, Callable[[], Tensor]]:
+def _peer(workload: Workload, device: torch.device, tuned: bool) -> tuple[UNetWithBoxes, Loss, list[Tensor]]:
+    """The model, its loss, and a batch for that."""
     torch.backends.cudnn.benchmark = True
     layout = torch.channels_last if tuned else torch.contiguous_format
-    model = UNetWithBoxes(MASK_CLASSES, BOX_CLASSES).to(device, memory_format=layout)
-    batch = workload.batch(device)
-    images = (batch.images.permute(0, 3, 1, 2) / 255).contiguous(memory_format=layout)
-    masks, labels = batch.masks.long(), batch.labels.flatten()
+    model = UNetWithBoxes(MASK_CLASSES, BOX_CLASSES, workload.encoder).to(device, memory_format=layout)
 
-    def loss() -> Tensor:
+    def loss(images: Tensor, masks: Tensor, boxes: Tensor, labels: Tensor) -> Tensor:
         dtype = torch.bfloat16 if tuned else torch.float16
         with torch.autocast(device.type, dtype, enabled=tuned or device.type == "cuda", cache_enabled=not tuned):
-            mask_logits, box_logits = model(images, batch.boxes)
-            return F.cross_entropy(mask_logits, masks) + F.cross_entropy(box_logits, labels)
+            mask_logits, box_logits = model(images, boxes)
+            box_loss = F.cross_entropy(box_logits, labels.flatten(), ignore_index=PADDING)
+            return F.cross_entropy(mask_logits, masks) + box_loss
 
-    return model, loss
+    batch = workload.batch(device, workload.boxes)
+    images = (batch.images.permute(0, 3, 1, 2) / 255).contiguous(memory_format=layout)
+    return model, loss, [images, batch.masks.long(), batch.boxes, batch.labels]
 
 
 def usual_loop(workload: Workload, device: torch.device) -> Runners:
     """Eager, with fp16 autocast and a GradScaler on a GPU, and in fp32 on a CPU."""
-    model, loss = _peer_loss(workload, device, tuned=False)
+    model, loss, batch = _peer(workload, device, tuned=False)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
     scaler = torch.amp.GradScaler(device.type, enabled=device.type == "cuda")
 
-    def step() -> None:
+    def step(tensors: list[Tensor]) -> None:
         optimizer.zero_grad()
-        scaler.scale(loss()).backward()
+        scaler.scale(loss(*tensors)).backward()
         scaler.step(optimizer)
         scaler.update()
 
-    yield "", step
+    yield "", partial(step, batch)
+    with TemporaryDirectory() as folder:
+        batches = usual_batches(workload.write(Path(folder)), workload.batch_size, device)
+        yield FROM_FILES, lambda: step(next(batches))
+        batches.close()
 
 
 def tuned_peer(workload: Workload, device: torch.device) -> Runners:
     """bf16, channels-last and fused AdamW; on a GPU also torch.compile and a CUDA graph."""
-    model, loss = _peer_loss(workload, device, tuned=True)
+    model, loss, batch = _peer(workload, device, tuned=True)
     on_gpu = device.type == "cuda"
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=True, capturable=on_gpu)
     loss = torch.compile(loss, dynamic=False) if on_gpu else loss
 
     def step() -> None:
         optimizer.zero_grad()
-        loss().backward()
+        loss(*batch).backward()
         optimizer.step()
 
     yield "", CudaGraphs().capture(step, ()) if on_gpu else step
@@ -118,7 +99,7 @@ def our_guard(
     torch.backends.cudnn.benchmark = compiled  # as in a run
     names = tuple(map(str, range(BOX_CLASSES)))
     preprocessing = Preprocessing(workload.canvas, workload.canvas)
-    spec = ModelSpec("resnet18", 4, preprocessing, names[:MASK_CLASSES], names, (), finder, reads_text=True)
+    spec = ModelSpec(workload.encoder, 4, preprocessing, names[:MASK_CLASSES], names, (), finder, workload.has_text)
     counts = np.ones(BOX_CLASSES, np.int64)
     parts = StepParts(
         JointUNet(spec, colour_jitter=settings.Augmentation().colour, dropout=LONG_RUN_DROPOUT),
@@ -127,7 +108,7 @@ def our_guard(
         Ranks(device),
         compile=compiled,
     )
-    delivery = ("",) * workload.batch_size, workload.batch(device)
+    delivery = ("",) * workload.batch_size, workload.batch(device, box_bucket(workload.boxes))
     loader = SimpleNamespace(batches=lambda start: itertools.repeat(delivery), batch_at=lambda step: delivery)
     adjustments = Adjustments(workload.batch_size, workload.batch_size, settings.Precision(level, dtype))
     return Guard(parts, loader, adjustments, recover=False)
@@ -166,7 +147,18 @@ def unguarded(step: TrainingStep, batch: Batch) -> Runner:
 
 
 def ours(workload: Workload, device: torch.device, compiled: bool, finder: bool = True) -> Runners:
-    yield "", guarded(our_guard(workload, device, compiled, finder))
+    guard = our_guard(workload, device, compiled, finder)
+    step = guarded(guard)
+    yield "", step
+    if not finder:
+        return
+    data = settings.Data(image_size=workload.canvas, batch_size=workload.batch_size)
+    with (
+        TemporaryDirectory() as folder,
+        our_loader(workload.write(Path(folder)), data, Path(folder), device, plan_workers(device)) as guard.loader,
+    ):
+        guard._batches = None  # the same compiled step goes on, from the real loader
+        yield FROM_FILES, step
 
 
 def guard_cost(workload: Workload, device: torch.device) -> Runners:
@@ -174,7 +166,7 @@ def guard_cost(workload: Workload, device: torch.device) -> Runners:
     guard = our_guard(workload, device, compiled=False)
     with_guard = guarded(guard)
     yield " on", with_guard
-    without = unguarded(guard.step, workload.batch(device))
+    without = unguarded(guard.step, guard.loader.batch_at(0)[1])
     yield from ((" off", without), (" on again", with_guard), (" off again", without))
 
 

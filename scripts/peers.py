@@ -8,24 +8,24 @@ from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 from torchvision.ops import roi_pool
 
 
-def build_unet_peer(mask_classes: int) -> nn.Module:
-    return smp.Unet("resnet18", encoder_weights=None, classes=mask_classes)
+def build_unet_peer(mask_classes: int, encoder: str = "resnet18") -> nn.Module:
+    return smp.Unet(encoder, encoder_weights=None, classes=mask_classes)
 
 
-def build_faster_rcnn(box_classes: int, size: int) -> FasterRCNN:
+def build_faster_rcnn(box_classes: int, size: int, **options: object) -> FasterRCNN:
     """Takes images whose longest side is `size` as they are."""
     backbone = resnet_fpn_backbone(
         backbone_name="resnet18", weights=None, trainable_layers=5, norm_layer=nn.BatchNorm2d
     )
-    return FasterRCNN(backbone, num_classes=box_classes + 1, min_size=size, max_size=size)
+    return FasterRCNN(backbone, num_classes=box_classes + 1, min_size=size, max_size=size, **options)
 
 
 class UNetWithBoxes(nn.Module):
     """The usual way to classify given boxes with a U-Net: a 7 x 7 `roi_pool` on its last map, and a small MLP."""
 
-    def __init__(self, mask_classes: int, box_classes: int) -> None:
+    def __init__(self, mask_classes: int, box_classes: int, encoder: str = "resnet18") -> None:
         super().__init__()
-        self.unet = build_unet_peer(mask_classes)
+        self.unet = build_unet_peer(mask_classes, encoder)
         self.box_head = nn.Sequential(nn.Flatten(), nn.Linear(16 * 7 * 7, 256), nn.ReLU(), nn.Linear(256, box_classes))
 
     def forward(self, images: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:

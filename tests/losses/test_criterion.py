@@ -58,7 +58,7 @@ def test_mask_loss_is_weighted_cross_entropy_plus_dice():
     probabilities = torch.tensor([[0.75, 0.25, 0.1], [0.25, 0.75, 0.1], [1e-9, 1e-9, 0.8]]).view(1, 3, 1, 3)
     masks = torch.tensor([[[0, 1, IGNORE]]], dtype=torch.uint8)
     loss = segmentation_loss(probabilities.log(), masks, torch.tensor([1.0, 5.0, 2.0]))
-    assert loss.item() == pytest.approx(-math.log(0.75) + 0.25)
+    assert loss.item() == pytest.approx(-math.log(0.75) + 2 * 0.25)
 
 
 def test_the_criterion_supplies_half_of_the_class_weights_push():
@@ -66,7 +66,7 @@ def test_the_criterion_supplies_half_of_the_class_weights_push():
     weighted, batch = criterion(), random_batch(count=1)
     weighted.mask_weights.copy_(torch.tensor([1.0, 9.0, 1.0]))
     sums = weighted.sums(Outputs({}, torch.zeros(1, 3, 64, 64)), batch._replace(masks=torch.ones_like(batch.masks)))
-    assert sums[1].item() == pytest.approx(2 * (-math.log(0.6) + 1 - 2 * 0.6 / 1.6))
+    assert sums[1].item() == pytest.approx(-math.log(0.6) + 2 * (1 - 2 * 0.6 / 1.6))
 
 
 def test_box_loss_is_torchs_weighted_cross_entropy(model):

@@ -16,7 +16,6 @@ from unet.losses.segmentation import segmentation_loss
 from unet.model.unet import Outputs
 
 TERMS = ("box", "segmentation", "detection")
-MASK_SCALE = 2.0  # masks are the slowest of the three to learn
 
 
 class JointCriterion(nn.Module):
@@ -74,7 +73,7 @@ class JointCriterion(nn.Module):
         if self.options.segmentation_loss is None:
             # Class weights swell the rare regions. Half of that push is made here, so the model need not learn it.
             pushed = logits + self.mask_weights.log()[:, None, None] / 2
-            return MASK_SCALE * segmentation_loss(pushed, masks, self.mask_weights).sum()
+            return segmentation_loss(pushed, masks, self.mask_weights).sum()
         labelled = (masks != IGNORE).flatten(1).any(1)
         # An image without a mask can give 0 / 0, which must reach neither the loss nor the gradients.
         losses = self.options.segmentation_loss(logits.where(labelled[:, None, None, None], 0), masks.long())

@@ -5,6 +5,8 @@ from torch import Tensor
 
 from unet.data.records import IGNORE
 
+_DICE_WEIGHT = 2.0  # masks still improve when the other heads have stopped, and by then this is most of their loss
+
 
 def segmentation_loss(logits: Tensor, masks: Tensor, weights: Tensor) -> Tensor:
     """One value per image, so that a batch can be split without changing its loss. Zero where all is ignored."""
@@ -20,4 +22,4 @@ def segmentation_loss(logits: Tensor, masks: Tensor, weights: Tensor) -> Tensor:
     predicted = (probabilities * (masks != IGNORE)[:, None]).sum((2, 3))
     present = areas > 0
     dice = (1 - 2 * overlaps / (predicted + areas).clamp(min=1)) * present
-    return cross_entropy + dice.sum(1) / present.sum(1).clamp(min=1)
+    return cross_entropy + _DICE_WEIGHT * dice.sum(1) / present.sum(1).clamp(min=1)

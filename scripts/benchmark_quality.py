@@ -1,0 +1,86 @@
+"""Trains us or the peers on one dataset, chooses the weights on its validation split, and scores its test split.
+
+    python scripts/benchmark_quality.py --data data/carparts --run-dir runs/carparts [--trainer faster-rcnn]...
+
+It takes the config options of train.py. The peers get the batches, the steps and the starting weights that we would.
+"""
+
+import json
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+
+from unet.cli.common import Command, config_options
+
+PEERS = ("u-net", "faster-rcnn")
+TRAIN = Path(__file__).parent.parent / "train.py"
+
+
+def ours(data: str, run_dir: Path, files: tuple[str, ...], params: tuple[str, ...]) -> dict[str, object]:
+    """Through the commands, as a user would."""
+    options = [*(f"--config-file={file}" for file in files), *(f"--gin-param={param}" for param in params)]
+    started = time.perf_counter()
+    subprocess.run([sys.executable, TRAIN, "--data", data, "--run-dir", run_dir, *options], check=True)
+    seconds = time.perf_counter() - started
+    evaluate = [sys.executable, "-m", "unet", "evaluate", run_dir, "--split", "test", "--json"]
+    scores = json.loads(subprocess.run(evaluate, check=True, stdout=subprocess.PIPE).stdout)
+    run = json.loads((run_dir / "metrics.json").read_bytes())
+    return {
+        "steps": run["steps"],
+        "command_seconds": seconds,
+        "images_per_second": run["images_per_second"],
+        "share_outside_steps": 1 - run["seconds_in_steps"] / run["seconds"],
+        **{name: value for name, value in scores.items() if isinstance(value, float)},
+    }
+
+
+def peers(names: list[str], data: str, files: tuple[str, ...], params: tuple[str, ...]) -> list[dict[str, object]]:
+    import torch
+    from peer_training import DetectorPeer, UNetPeer, train_peers
+
+    from unet.config import load_config
+    from unet.data.dataset import load_dataset
+    from unet.devices import pick_device
+    from unet.evaluation.classes import align_classes
+    from unet.training.assembly import assemble
+    from unet.training.distributed import Ranks
+    from unet.training.run_folder import RunFolder
+
+    config = load_config(files, params, data)
+    device, seed = pick_device(config.experiment.device), config.experiment.seed
+    torch.manual_seed(seed)
+    torch.set_float32_matmul_precision("high")
+    with TemporaryDirectory() as scratch:
+        run = assemble(config, RunFolder(Path(scratch)), Ranks(device))
+        trained = [(UNetPeer if name == "u-net" else DetectorPeer)(run, device) for name in names]
+        held_out = load_dataset(replace(config.data, ignore_value=run.dataset.ignore_value), seed, ["test"])
+        train_peers(trained, run)
+    records = align_classes(held_out, held_out.splits["test"], run.spec).records
+    return [{"steps": run.schedule.epochs * run.schedule.steps_per_epoch, **peer.test(records)} for peer in trained]
+
+
+@click.command(cls=Command, help=__doc__)
+@config_options
+@click.option("--data", required=True)
+@click.option("--run-dir", type=click.Path(path_type=Path), default="runs/quality", show_default=True)
+@click.option("--trainer", "trainers", multiple=True, type=click.Choice(["ours", *PEERS]), default=["ours", *PEERS])
+def main(
+    config_files: tuple[str, ...], gin_params: tuple[str, ...], data: str, run_dir: Path, trainers: tuple[str, ...]
+) -> None:
+    def report(trainer: str, row: dict[str, object]) -> None:
+        click.echo(json.dumps({"data": data, "trainer": trainer} | {name: round(row[name], 4) for name in row}))
+
+    if "ours" in trainers:
+        report("ours", ours(data, run_dir, config_files, gin_params))
+    if names := [name for name in PEERS if name in trainers]:
+        for name, row in zip(names, peers(names, data, config_files, gin_params), strict=True):
+            report(name, row)
+
+
+if __name__ == "__main__":
+    main()
