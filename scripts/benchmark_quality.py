@@ -54,7 +54,6 @@ def peers(names: list[str], data: str, files: tuple[str, ...], params: tuple[str
     config = load_config(files, params, data)
     device, seed = pick_device(config.experiment.device), config.experiment.seed
     torch.manual_seed(seed)
-    torch.set_float32_matmul_precision("high")
     with TemporaryDirectory() as scratch:
         run = assemble(config, RunFolder(Path(scratch)), Ranks(device))
         trained = [(UNetPeer if name == "u-net" else DetectorPeer)(run, device) for name in names]

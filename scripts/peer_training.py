@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from peers import UNetWithBoxes, build_faster_rcnn
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.image_list import ImageList
 
@@ -29,7 +30,7 @@ from unet.training.graphs import CudaGraphs
 from unet.training.history import overall_score
 from unet.training.optimizers import rate_factor
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("unet.peers")
 
 LEARNING_RATE, WEIGHT_DECAY, CLIP_NORM = 1e-3, 0.05, 10.0
 VALIDATE_AT = (0.4, 0.7, 1.0)  # shares of the schedule
@@ -78,7 +79,7 @@ class Peer(ABC):
         return (batch.images.permute(0, 3, 1, 2) - self._mean) / self._deviation
 
     def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, self.device.type == "cuda", cache_enabled=False)
+        return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
 
     @torch.no_grad()
     def _score(self, records: Sequence[Record]) -> dict[str, float]:
@@ -117,9 +118,8 @@ class UNetPeer(Peer):
         outputs, (height, width), mask = self._outputs(batch), sample.image.shape[:2], None
         if outputs.mask_logits is not None:
             logits = outputs.mask_logits[..., :height, :width].float()
-            mask = (
-                F.interpolate(logits, (record.height, record.width), mode="bilinear")[0].argmax(0).byte().cpu().numpy()
-            )
+            logits = F.interpolate(logits, (record.height, record.width), mode="bilinear")
+            mask = logits[0].argmax(0).byte().cpu().numpy()
         scores, labels = outputs.box_logits[0, : len(record.boxes)].float().softmax(-1).cpu().max(-1)
         return Prediction((), (), mask, given=_scored(Boxes.of(record.boxes.corners, labels), scores))
 
@@ -142,6 +142,9 @@ class DetectorPeer(Peer):
             box_detections_per_img=3 * run.spec.max_detections,
         )
         super().__init__(run, model, model.backbone.body, device)
+        # Anchors and boxes take the type of these outputs, and bfloat16 would move them by whole pixels.
+        for part in (model.backbone, model.rpn.head, model.roi_heads.box_predictor):
+            part.register_forward_hook(lambda module, inputs, outputs: tree_map(Tensor.float, outputs))
 
     def loss(self, batch: Batch) -> Tensor:
         counts = (batch.labels != PADDING).sum(1).tolist()
@@ -156,13 +159,12 @@ class DetectorPeer(Peer):
         return Prediction((), (), found=_scored(boxes, found["scores"].cpu()))
 
     def _detect(self, batch: Batch, size: Sequence[int], targets: list | None) -> tuple[list, dict[str, Tensor]]:
-        """The model's own forward pass, less its scaling. Boxes are decoded in fp32, as bf16 would shift them."""
+        """The model's own forward pass, less its scaling and normalising."""
         images = ImageList(self._images(batch), [tuple(size)] * len(batch.images))
         with self._autocast():
             features = self.model.backbone(images.tensors)
-        features = {name: level.float() for name, level in features.items()}
-        proposals, proposal_losses = self.model.rpn(images, features, targets)
-        found, losses = self.model.roi_heads(features, proposals, images.image_sizes, targets)
+            proposals, proposal_losses = self.model.rpn(images, features, targets)
+            found, losses = self.model.roi_heads(features, proposals, images.image_sizes, targets)
         return found, proposal_losses | losses
 
 
