@@ -22,7 +22,7 @@ class BoxAttention(nn.Module):
         relations = _relations(boxes)
         learnt = self.affinity(relations.to(dtype)) * 4  # sharp enough to single out a neighbour
         bias = learnt + _nearness(relations).to(learnt.dtype)
-        return bias.masked_fill(hidden[..., None], -torch.inf).permute(0, 3, 1, 2)
+        return bias.masked_fill(hidden[..., None], -torch.inf).permute(0, 3, 1, 2).contiguous()
 
     def forward(self, tokens: Tensor, bias: Tensor) -> Tensor:
         for layer in self.layers:

@@ -58,7 +58,7 @@ class _CompilablePool(nn.MaxPool2d):
 
 
 class PointwiseMaxPool(torch.autograd.Function):
-    """3 x 3 max pooling of stride 2, on even sizes. It compiles to kernels three times as fast as torch's own."""
+    """3 x 3 max pooling of stride 2, on even sizes. It compiles to kernels about twice as fast as torch's own."""
 
     @staticmethod
     def forward(ctx: Any, features: Tensor) -> Tensor:
@@ -87,5 +87,5 @@ class PointwiseMaxPool(torch.autograd.Function):
             share(0, 0, 7) + share(1, 0, 1),
             share(0, 0, 8) + share(0, 1, 6) + share(1, 0, 2) + share(1, 1, 0),
         ]
-        total = torch.stack([torch.cat(block[:2], -1), torch.cat(block[2:], -1)], 2)
+        total = torch.stack(block).unflatten(0, (2, 2)).permute(2, 3, 0, 4, 1, 5)
         return total.reshape(count, 2 * height, 2 * width, channels).permute(0, 3, 1, 2)
