@@ -2,7 +2,7 @@
 
     python scripts/benchmark_quality.py --data data/carparts --run-dir runs/carparts [--trainer faster-rcnn]...
 
-It takes the config options of train.py. The peers get the batches, the steps and the starting weights that we would.
+It takes the config options of train.py. The peers get our batches, steps and starting weights, and a ResNet-18.
 """
 
 import json
@@ -58,6 +58,8 @@ def peers(names: list[str], data: str, files: tuple[str, ...], params: tuple[str
         run = assemble(config, RunFolder(Path(scratch)), Ranks(device))
         trained = [(UNetPeer if name == "u-net" else DetectorPeer)(run, device) for name in names]
         held_out = load_dataset(replace(config.data, ignore_value=run.dataset.ignore_value), seed, ["test"])
+        if not held_out.splits.get("test"):
+            raise click.UsageError(f"{data} has no test split. Name one with Data.test_path.")
         train_peers(trained, run)
     records = align_classes(held_out, held_out.splits["test"], run.spec).records
     return [{"steps": run.schedule.epochs * run.schedule.steps_per_epoch, **peer.test(records)} for peer in trained]

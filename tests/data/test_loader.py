@@ -77,7 +77,7 @@ def fail_on_boxes(image, **params):
 
 
 def test_an_epoch_shows_every_image_and_wraps_round_to_fill_its_last_batch(records):
-    loader = make_loader(records)
+    loader = make_loader(records, splice=0)
     ids = [name for names, _ in take(loader, 6) for name in names]
     assert loader.steps_per_epoch == 3
     for epoch in ids[:6], ids[6:]:
@@ -89,7 +89,9 @@ def test_pages_are_spliced_with_their_labels(records):
     counts, plain_counts = [], []
     for ids, batch in take(make_loader(records, splice=1), 20):
         counts += (batch.labels >= 0).sum(1).tolist()
-        plain_counts += [int(name[-1]) % 3 for name in ids]
+        owned = [[int(part[-1]) % 3 for part in name.split(" + ")] for name in ids]
+        assert all(count <= upper + lower for count, (upper, lower) in zip(counts[-2:], owned, strict=True))
+        plain_counts += [upper for upper, _ in owned]
         for row, column in (batch.labels >= 0).nonzero().tolist():
             x, y = batch.boxes[row, column].view(2, 2).mean(0).int()
             assert batch.masks[row, y, x] == batch.labels[row, column] + 1

@@ -16,15 +16,18 @@ from unet.errors import InputError
 from unet.model import text_encoder
 from unet.model.text_encoder import TextEncoder
 from unet.model.unet import JointUNet
+from unet.settings import Data
+from unet.training.checkpoints import describe_run, write_checkpoint
+from unet.training.fine_tuning import start_from
 
 CPU, WIDTH = torch.device("cpu"), 16
 TEXTS = ["total", "", "date of the invoice", "  ", "12"]
 
 
-def write_language_model(folder):
+def write_language_model(folder, seed=0):
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "total", "date", "of", "the", "invoice", "12"]
     BertTokenizer({word: index for index, word in enumerate(words)}).save_pretrained(folder)
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     sizes = {"hidden_size": WIDTH, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
     BertModel(BertConfig(vocab_size=len(words), max_position_embeddings=64, **sizes)).save_pretrained(folder)
     return folder
@@ -90,6 +93,18 @@ def test_a_run_resumes_predicts_and_exports_without_the_original(invoices, tmp_p
     )
     text[:, TEXT_BYTES:] = 0
     assert abs(session.run(None, {"image": image, "boxes": boxes, "text": text})[-1] - expected).max() > 1e-3
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_fine_tuning_keeps_meanings_for_the_same_encoder_alone(encoder, tmp_path, seed):
+    spec = tiny_spec(meaning_width=WIDTH)
+    old = JointUNet(spec, text_encoder=encoder)
+    stored = {"model": old.state_dict(), "text_encoder": encoder.stored, "settings": {"UNet.text_encoder": "old"}}
+    write_checkpoint(tmp_path / "best.pt", describe_run(spec, Data(), 0, {}) | stored)
+    new = JointUNet(spec, text_encoder=TextEncoder.fetch(str(write_language_model(tmp_path / "language", seed))))
+    start_from(new, str(tmp_path))
+    assert torch.equal(new.classifier.text.trigrams.weight, old.classifier.text.trigrams.weight)
+    assert torch.equal(new.classifier.text.meaning[1].weight, old.classifier.text.meaning[1].weight) == (seed == 0)
 
 
 def test_what_is_no_language_model_is_refused(tmp_path):

@@ -35,7 +35,7 @@ def test_two_ranks_agree_on_everything(tmp_path):
     ranks = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1)]
     split = json.loads((tmp_path / "run/split.json").read_text())
     for own, other in zip(*(rank["samples"] for rank in ranks), strict=True):
-        assert sorted(own + other) == sorted(split["train"])
+        assert sorted(name.partition(" + ")[0] for name in own + other) == sorted(split["train"])
     for rank in ranks:
         assert "SIGTERM after step 2" in rank["stopped"]
         assert [recovery["kind"] for recovery in rank["metrics"]["recoveries"]] == ["out_of_memory", "precision"]

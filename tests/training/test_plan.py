@@ -24,6 +24,14 @@ def test_the_length_is_as_documented(device, steps_per_epoch, epochs):
 
 
 @pytest.mark.parametrize(
+    ("params", "steps_per_epoch", "dropout"),
+    [([], 40, 0.15), (["Trainer.epochs = 29"], 40, 0), (["Trainer.epochs = 99"], 10, 0), (["UNet.dropout = 0"], 40, 0)],
+)
+def test_only_a_long_run_gets_dropout(params, steps_per_epoch, dropout):
+    assert planned(*params, steps_per_epoch=steps_per_epoch)[0].unet.dropout == dropout
+
+
+@pytest.mark.parametrize(
     ("params", "device", "compiles"),
     [((), "cuda", False), (["Trainer.epochs = 800"], "cuda", True), (["Trainer.epochs = 800"], "cpu", False)],
 )

@@ -31,3 +31,5 @@ def export(run: str, out: str, overwrite: bool) -> None:
     click.echo(
         f"Wrote {path} ({size:.0f} MiB). In ONNX Runtime, its probabilities are within {difference:.1g} of torch's."
     )
+    if trained.model.spec.meaning_width:
+        click.echo("The text encoder is not in it. Get the `text` input from unet.load(RUN).model.encode_texts(texts).")

@@ -29,7 +29,11 @@ class _Probability(click.FloatRange):
 )
 @click.option("--ocr-language", metavar="NAME", help="Tesseract's, such as deu+eng. Default: the run's.")
 @click.option("--dpi", type=int, help="The resolution of PDF pages. Default: 200.")
-@click.option("--threshold", type=_Probability(0, 1), help="The lowest score to keep. Default: the best on validation.")
+@click.option(
+    "--threshold",
+    type=_Probability(0, 1),
+    help="The lowest score to keep. Default: the best on validation. 0 also lists runner-up classes, for AP.",
+)
 @click.option("--min-confidence", type=_Probability(0, 1), default=0.0, help="Drop less probable mask regions.")
 @click.option("--min-area", type=click.IntRange(0), default=0, help="Drop mask regions with fewer pixels.")
 @click.option("--probabilities", is_flag=True, help="Also write each mask class's probabilities.")

@@ -44,7 +44,12 @@ class Assembler:
         self.step_bytes = self._images_bytes + math.prod(self._masks_shape)
 
     def ids(self, step: int) -> tuple[str, ...]:
-        return tuple(self.records[index].id for index in self.order.images_at(step))
+        """A sample that may be spliced is named after both of its images."""
+        names = []
+        for row, index in enumerate(self.order.images_at(step)):
+            partner = self._partner(self.order.rng(step, row)) if self.plan.augmentation.splice else None
+            names.append(self.records[index].id + (f" + {partner.id}" if partner else ""))
+        return tuple(names)
 
     def fill(self, steps: range, memory: np.ndarray) -> list[BoxArrays]:
         """`memory` has a row of `step_bytes` for each step."""
@@ -88,12 +93,15 @@ class Assembler:
         sample = self.cache.get(record)
         return sample if self.with_masks else replace(sample, mask=None)
 
-    def _spliced(self, sample: Sample, rng: np.random.Generator) -> Sample:
+    def _partner(self, rng: np.random.Generator) -> Record | None:
+        """The image to splice in, if any. These must be the sample's first draws, which `ids` repeats."""
         share = self.plan.augmentation.splice
-        if not share or rng.random() >= share:
+        return self.records[int(rng.integers(len(self.records)))] if share and rng.random() < share else None
+
+    def _spliced(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        if (partner := self._partner(rng)) is None:
             return sample
-        other = self._load(self.records[int(rng.integers(len(self.records)))])
-        spliced = splice(sample, other, padding_value(self.plan.preprocessing), rng)
+        spliced = splice(sample, self._load(partner), padding_value(self.plan.preprocessing), rng)
         # More boxes than planned would need another shape of batch, and so another compilation.
         return spliced if len(spliced.boxes or ()) <= box_bucket(self.plan.max_boxes) else sample
 

@@ -184,12 +184,16 @@ def _plan_pixels(records: Sequence[Record], settings: Data, geometry: Preprocess
 
 
 def _plan_augmentation(settings: Augmentation, crops: bool, has_text: bool) -> Augmentation:
+    if crops and settings.splice:
+        raise InputError(
+            "Augmentation.splice joins whole images, but this run uses crops. Remove it, or set Data.crops = False."
+        )
     usual = CROP_STRENGTH if crops else PAGE_STRENGTH if has_text else PHOTO_STRENGTH
     return replace(
         settings,
         scale=usual.scale if settings.scale is None else settings.scale,
         shift=usual.shift if settings.shift is None else settings.shift,
-        splice=usual.splice if settings.splice is None or crops else settings.splice,
+        splice=usual.splice if settings.splice is None else settings.splice,
     )
 
 

@@ -72,6 +72,7 @@ def _describe(exported: Any, trained: Trained) -> None:
         "mask_classes": spec.mask_classes,
         "box_classes": spec.box_classes,
         "category_ids": spec.category_ids,
+        "meaning_width": spec.meaning_width,
         "score_threshold": trained.score_threshold,
         **{key: value for key, value in asdict(spec.preprocessing).items() if key in _NEEDED_OUTSIDE},
     }

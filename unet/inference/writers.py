@@ -56,7 +56,7 @@ class ImageWriter:
         picture.save(self._folder / mask_file(page), compress_level=1)
 
     def _write_overlay(self, page: Page, prediction: Prediction) -> None:
-        boxes = reported_boxes(prediction)
+        boxes = reported_boxes(prediction.confident(0))
         if boxes is not None and self._spec.text_unit == "words":  # the words of no field would hide the fields
             boxes = boxes.select(
                 np.array([is_field(name) for name in self._spec.box_classes or [""]])[boxes.boxes.labels]

@@ -6,6 +6,7 @@ from typing import Any
 import timm
 import torch
 from timm.layers import DropPath
+from timm.models import convnext, resnet
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
@@ -13,6 +14,7 @@ from unet.errors import InputError
 from unet.model.stem import pool_before_activating, speed_up
 
 REQUIRED_STRIDES = {4, 8, 16, 32}
+_RESIDUAL_BLOCKS = (resnet.BasicBlock, resnet.Bottleneck, convnext.ConvNeXtBlock)
 
 
 class Encoder(nn.Module):
@@ -74,8 +76,12 @@ def uses_batchnorm(name: str) -> bool:
 
 
 def _skip_blocks_at_random(body: nn.Module, last_share: float) -> None:
-    """Stochastic depth (Huang et al., 2016), in the place that timm's residual blocks keep for it."""
-    blocks = [module for module in body.modules() if isinstance(getattr(module, "drop_path", 0), nn.Identity | None)]
+    """Stochastic depth (Huang et al., 2016), in the place that timm's blocks keep for it.
+
+    Some blocks have that place but no shortcut, and skipping one of those would blank the image.
+    """
+    slots = [module for module in body.modules() if hasattr(module, "drop_path")]
+    blocks = [block for block in slots if isinstance(block, _RESIDUAL_BLOCKS) or getattr(block, "has_skip", False)]
     for depth, block in enumerate(blocks, 1):
         block.drop_path = DropPath(last_share * depth / len(blocks))
 

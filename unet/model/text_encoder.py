@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Sequence
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -44,8 +45,11 @@ class TextEncoder:
     def fetch(cls, name: str) -> Self:
         """From the Hugging Face hub, or from a folder."""
         _require_extra()
-        from transformers import AutoModel, AutoTokenizer
+        from transformers import AutoModel, AutoTokenizer, logging
 
+        if name.startswith((".", "/", "~")) and not Path(name).is_dir():
+            raise InputError(f"UNet.text_encoder = {name!r}: no such folder. Name a folder, or a model on the hub.")
+        logging.disable_progress_bar()
         try:
             network: Any = AutoModel.from_pretrained(name, dtype=torch.float16, trust_remote_code=False)
             tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from unet.errors import InputError
 from unet.model.unet import JointUNet
-from unet.training.checkpoints import read_checkpoint, spec_of
+from unet.training.checkpoints import Checkpoint, read_checkpoint, spec_of
 
 logger = logging.getLogger(__name__)
 
@@ -29,9 +29,16 @@ def start_from(model: JointUNet, run: str) -> None:
     box_rows = _shared(old.box_classes, new.box_classes)
     # Mask class 0 is the background, whatever each dataset calls it.
     mask_rows = _shared(old.mask_classes, new.mask_classes) | {0: 0}
+    kept_fresh = ["encoder.mean", "encoder.deviation"]
+    if new.reads_text and old.meaning_width and not _same_text_encoder(checkpoint, model):
+        kept_fresh.append("classifier.text.meaning.")
+        logger.warning(
+            "%s was trained with UNet.text_encoder = %r. What it learnt of that encoder's meanings is left behind.",
+            *(run, checkpoint["settings"]["UNet.text_encoder"]),
+        )
     for name, tensor in model.state_dict().items():
         source = checkpoint["model"].get(name)
-        if source is None or name in ("encoder.mean", "encoder.deviation"):
+        if source is None or name.startswith(tuple(kept_fresh)):
             continue
         if name.startswith("classifier.predict."):
             _copy_classes(tensor, source, box_rows, 1)
@@ -39,13 +46,16 @@ def start_from(model: JointUNet, run: str) -> None:
             _copy_classes(tensor, source, mask_rows, new.output_stride**2)
         elif source.shape == tensor.shape:
             tensor.copy_(source)
-        elif name.startswith(
-            "encoder."
-        ):  # the first layer, for other channels: a grey image gives the same response as before
+        else:  # the first layer, for another number of channels: a grey image gives the same response as before
             tensor.copy_(source.sum(1, keepdim=True) / tensor.shape[1])
     kept = {new.box_classes[row] for row in box_rows} | {new.mask_classes[row] for row in mask_rows if row}
     fresh = {*new.box_classes, *new.mask_classes[1:]} - kept
     logger.info("From %s, %d classes keep their weights. New: %s.", run, len(kept), ", ".join(sorted(fresh)) or "none")
+
+
+def _same_text_encoder(checkpoint: Checkpoint, model: JointUNet) -> bool:
+    old, new = checkpoint["text_encoder"]["weights"], model.text_encoder.stored["weights"] if model.text_encoder else {}
+    return old.keys() == new.keys() and all(torch.equal(old[name], new[name]) for name in old)
 
 
 def _shared(old: Sequence[str], new: Sequence[str]) -> dict[int, int]:

@@ -67,7 +67,8 @@ def read_for_resuming(path: Path) -> Checkpoint:
         return read_checkpoint(path)
     except InputError as error:
         raise InputError(
-            f"Cannot resume: {error} Restore the file, or start a new run with the other one as Experiment.init_from."
+            f"Cannot resume: {error} If it is damaged, restore it, or start anew with the other checkpoint as "
+            "Experiment.init_from."
         ) from error
 
 
