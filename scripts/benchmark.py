@@ -2,7 +2,8 @@
 
     python scripts/benchmark.py [--workload pages] [--contender ours-graph] [--device cpu] [--json FILE]
 
-Each contender has a process of its own. They compile side by side, then are timed one at a time.
+Each contender has a process of its own. They compile side by side, then are timed one at a time. That takes
+minutes, so each figure goes to standard error as soon as it is known.
 """
 
 import gc
@@ -49,6 +50,7 @@ def measure(
         runners = CONTENDERS[name](WORKLOADS[workload], device)
         variant, run = next(runners)
         run()
+        click.echo(f"{workload}, {name}: ready", err=True)
     finally:
         ready.wait()
     rows = []
@@ -57,6 +59,7 @@ def measure(
             speed = images_per_second(run, WORKLOADS[workload].batch_size, device, steps)
             row = {"workload": workload, "contender": name + variant, "images_per_second": speed}
             rows.append(row | {"gib": held_gib(device)})
+            click.echo(f"{workload}, {name}{variant}: {speed:.1f} images/s, {rows[-1]['gib']:.2f} GiB", err=True)
             del run
             variant, run = next(runners, ("", None))
     return rows

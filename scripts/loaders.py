@@ -54,7 +54,8 @@ def usual_batches(records: Sequence[Record], batch_size: int, device: torch.devi
         num_workers=max(os.cpu_count() - 2, 0),
         pin_memory=device.type == "cuda",
     )
-    return ([tensor.to(device, non_blocking=True) for tensor in batch] for batch in loader)
+    for batch in loader:  # closing this generator stops the workers
+        yield [tensor.to(device, non_blocking=True) for tensor in batch]
 
 
 def our_loader(
