@@ -78,6 +78,25 @@ def test_a_trial_is_taken_over_only_when_its_worker_is_gone(join, monkeypatch):
     assert not owner.still_owns(claim) and remote.still_owns(taken)
 
 
+def test_trials_that_end_while_a_worker_looks_for_one_are_passed_over(join):
+    neighbour, remote = join("a"), join("b")
+    running = [(worker, worker.take([])) for worker in (neighbour, remote)]
+    late = join("a")  # which sees both unfinished
+    for worker, claim in running:
+        worker.settle(claim, DONE)
+    assert late.take([]).trial.number == 2
+
+
+def test_a_released_trial_that_another_worker_has_since_taken_is_left_to_it(join):
+    first, second = join("a"), join("b")
+    claims = [first.take([]), second.take([])]
+    second.settle(claims[1], None)
+    late = join("a")  # which sees trial 1 released
+    first.settle(claims[0], DONE)
+    assert join("c").take([]).trial.number == 1
+    assert late.take([]).trial.number == 2
+
+
 def test_the_time_budget_is_shared(join):
     assert work_off(join("a", "Sweep.hours = 1e-12")) == [1]
     assert work_off(join("b", "Sweep.hours = 1e-12")) == []

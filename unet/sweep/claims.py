@@ -51,8 +51,8 @@ class Claims:
         return len(self.trials) < self._brief.max_trials and hours_spent(self.trials) < hours
 
     def take(self, running: Collection[int]) -> Claim | None:
-        for trial in self.unfinished():
-            if trial.number not in running and self._may_be_abandoned(trial) and (claim := self._take(trial.number)):
+        for number in [trial.number for trial in self.unfinished()]:  # a failed attempt reads the trials again
+            if number not in running and self._may_be_abandoned(number) and (claim := self._take(number)):
                 return claim
         if not self.within_budget():
             return None
@@ -83,10 +83,13 @@ class Claims:
             self._study.set_owner(claim.trial.number, replace(self._owner, released=True))
         claim.lock.release()
 
-    def _may_be_abandoned(self, trial: Trial) -> bool:
+    def _may_be_abandoned(self, number: int) -> bool:
+        trial = self.trials[number]
+        if number not in self._heard:  # it has ended, or the last reading failed
+            return False
         if trial.owner.released or (trial.owner.host, trial.owner.folder) == (self._owner.host, self._owner.folder):
             return True  # its lock will tell
-        return time.monotonic() - self._heard[trial.number][1] > SILENCE_SECONDS
+        return time.monotonic() - self._heard[number][1] > SILENCE_SECONDS
 
     def _take(self, number: int) -> Claim | None:
         lock = self._folder.hold(number)
