@@ -36,6 +36,7 @@ class Data:
     class_file: str | None = None
     format: Literal["coco", "voc", "yolo", "labelme", "funsd", "masks"] | None = None
     reader: Callable[..., Any] | None = None
+    split_names: dict[str, Literal["train", "valid", "test"] | None] | None = None
     group_by: str | None = None
     missing_labels: Literal["empty", "unlabelled"] | None = None
     labels_follow_exif: bool | None = None

@@ -15,8 +15,8 @@ from unet.data.problems import DatasetError, Fault, Report, counted, some
 from unet.data.readers import Entry, Source
 from unet.data.readers.entry import OWN_WORDS
 from unet.data.readers.gather import gather
-from unet.data.readers.layout import SPLITS, is_split_name, split_named
-from unet.data.readers.source import absolute
+from unet.data.readers.layout import SPLITS
+from unet.data.readers.source import absolute, given_paths
 from unet.data.records import Dataset, Problem, TextUnit
 from unet.documents.fields import is_field
 from unet.documents.training_words import warn_of_uncovered, with_other_class, word_source
@@ -122,23 +122,17 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 def _paths(settings: Data, wanted: Collection[str]) -> list[tuple[Path, str | None]]:
-    """Each path to read, with the split that it is as a whole, if it is one."""
-    own = [settings.path] if isinstance(settings.path, str | Path) else list(settings.path or ())
-    if not own:
+    """Those of the given paths that need reading."""
+    if settings.path in (None, []):
         raise InputError("No dataset is named. Give --data, or set Data.path.")
-    # In a list, 'cars/train' and 'cars/test' are splits. Alone, either is simply the data that the user named.
-    names = [Path(path).stem for path in own]
-    splits = [split_named(name) if len(own) > 1 and is_split_name(name.rpartition("_")[2]) else None for name in names]
-    given = [(path, split, "--data or Data.path") for path, split in zip(own, splits, strict=True)]
-    apart = (("valid", settings.valid_path), ("test", settings.test_path))
-    given += [(path, split, f"Data.{split}_path") for split, path in apart if path]
-    paths: dict[tuple[Path, str | None], None] = {}
-    for path, split, setting in given:
-        if split is None or split in wanted:
-            if not path or not absolute(path).exists():
-                raise InputError(f"{path}: does not exist. Check {setting}.")
-            paths[absolute(path), split] = None
-    return list(paths) or [(absolute(own[0]), splits[0])]
+    given = given_paths(settings)
+    paths = [(path, split) for path, split in given if split is None or split in wanted]
+    for path, split in paths:
+        if not path or not absolute(path).exists():
+            is_apart = path and path in (settings.valid_path, settings.test_path)
+            setting = f"Data.{split}_path" if is_apart and split else "--data or Data.path"
+            raise InputError(f"{path}: does not exist. Check {setting}.")
+    return list(dict.fromkeys((absolute(path), split) for path, split in paths or given[:1]))
 
 
 def _read_part(path: Path, whole: str | None, settings: Data, report: Report, wanted: set[str], unnamed: str) -> Part:

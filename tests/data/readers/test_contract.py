@@ -92,6 +92,17 @@ def test_training_opens_nothing_of_the_test_split(tmp_path, writer, monkeypatch)
     assert w.stems(w.load(tmp_path, ("valid",))) == {"valid": w.stems(training)["valid"]}
 
 
+def test_a_name_that_may_not_mean_a_split_is_asked_about(tmp_path, writer):
+    writer(tmp_path / "beakers", "abc")
+    writer(tmp_path / "test_tubes", "de")
+    for splits in (None, ("train", "valid")):
+        with pytest.raises(InputError, match=r"test_tubes: .* Data\.split_names = .* \{'test_tubes': None\}"):
+            w.load(tmp_path, splits)
+    plain = w.load(tmp_path, ("train", "valid"), split_names={"test_tubes": None})
+    assert [record.image.stem for record in w.records(plain)] == list("abcde")
+    assert w.stems(w.load(tmp_path, split_names={"test_tubes": "test"}))["test"] == ["d", "e"]
+
+
 def test_lists_all_bad_images_at_once_or_skips_them(tmp_path, writer):
     writer(tmp_path / "train", ["good1", "good2", "gone", "broken"])
     writer(tmp_path / "val", ["gone"])  # another split's image of that name is no substitute

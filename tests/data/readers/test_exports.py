@@ -45,6 +45,84 @@ def test_splits_cut_from_a_coco_file_of_everything_are_not_trained_on(tmp_path, 
     assert w.stems(w.load(tmp_path, TRAINING)) == {"train": ["a", "b"], "valid": ["c"]}
 
 
+def test_images_in_a_coco_test_file_leave_the_training_and_validation_files(tmp_path):
+    w.write_coco(tmp_path, "abcdef")[0].unlink()
+    train, valid, test = (
+        w.write(tmp_path / f"{split}.json", w.coco_document(names))
+        for split, names in {"train": "abe", "val": "cdf", "test": "ef"}.items()
+    )
+    for dataset in (
+        w.load(tmp_path, TRAINING),
+        w.load([train, valid, test], TRAINING),
+        w.load(train, TRAINING, valid_path=str(valid), test_path=str(test)),
+    ):
+        assert w.stems(dataset) == {"train": ["a", "b"], "valid": ["c", "d"]}
+    assert w.stems(w.load([train, valid, test], ["test"])) == {"test": ["e", "f"]}
+    w.write(test, train.read_text())
+    with pytest.raises(InputError, match=r"train\.json: lists only images that are also test images"):
+        w.load(tmp_path, TRAINING)
+
+
+@pytest.mark.parametrize(
+    ("folders", "tested"),
+    [
+        (["cars_train", "cars_test"], "cd"),
+        (["train", "final_test"], "cd"),
+        (["photos", "test_images_v2"], "cd"),
+        (["training_data/train", "training_data/test"], "cd"),
+        (["train/bus", "test/train"], "cd"),
+        (["train/train_station", "test/train_station"], "cd"),
+        (["my_training_forms/a", "my_training_forms/b"], ""),
+    ],
+)
+def test_names_that_their_neighbours_make_clear(tmp_path, folders, tested):
+    for folder, names in zip(folders, ("ab", "cd"), strict=True):
+        w.write_labelme(tmp_path / folder, names)
+    assert w.stems(w.load(tmp_path)).get("test", []) == list(tested)
+    assert trained_on(w.load(tmp_path, TRAINING)) == "abcd".removesuffix(tested)
+
+
+@pytest.mark.parametrize("doubted", ["train_station", "train/test_tubes", "blood_test"])
+def test_names_that_nothing_makes_clear(tmp_path, doubted):
+    w.write_labelme(tmp_path / doubted, "ab")
+    w.write_labelme((tmp_path / doubted).with_name("other"), "cd")
+    name = doubted.rpartition("/")[2]
+    with pytest.raises(InputError, match=f"{name}: its name may or may not mean"):
+        w.load(tmp_path, TRAINING)
+    assert sorted(trained_on(w.load(tmp_path, TRAINING, split_names={name: None}))) == list("abcd")
+
+
+def test_doubtful_names_of_coco_files_and_of_the_folders_that_they_list(tmp_path):
+    w.write_coco(tmp_path, ["a", "b", "test_tubes/c"])[0].rename(tmp_path / "lab.json")
+    with pytest.raises(InputError, match="test_tubes: its name may"):
+        w.load(tmp_path, TRAINING)
+    (tmp_path / "lab.json").rename(tmp_path / "blood_test.json")
+    with pytest.raises(InputError, match=r"\{'blood_test': None\}"):
+        w.load(tmp_path, TRAINING)
+    (tmp_path / "blood_test.json").rename(tmp_path / "train.json")
+    assert trained_on(w.load(tmp_path, TRAINING)) == "abc"
+
+
+def test_a_name_of_your_own_can_mean_a_split(tmp_path):
+    w.write_yolo(tmp_path / "main", "ab")
+    w.write_yolo(tmp_path / "holdout", "c")
+    for path in (tmp_path, [tmp_path / "main", tmp_path / "holdout"]):
+        assert w.stems(w.load(path, split_names={"holdout": "test"}))["test"] == ["c"]
+
+
+@pytest.mark.parametrize(
+    ("keypoints", "description"),
+    [("0.3 0.3 0.6 0.7", "kpt_shape: [2, 2]"), ("0.3 0.3 2 0 0 0", ""), ("0.3 0.3 1", "")],
+)
+def test_yolo_keypoints_are_no_polygon(tmp_path, keypoints, description):
+    for file in w.write_yolo(tmp_path / "train", "ab"):
+        w.write(file, f"0 0.5 0.5 0.5 0.5 {keypoints}")
+    w.write(tmp_path / "data.yaml", f"names: [cat, dog]\n{description}")
+    dataset = w.load(tmp_path / "train")
+    assert [record.boxes.corners.tolist() for record in w.records(dataset)] == [[[10, 6, 30, 18]]] * 2
+    assert not dataset.mask_classes
+
+
 def test_namesakes_in_a_test_file_elsewhere_cost_no_training_image(tmp_path):
     w.write_coco(tmp_path / "one", "abc")
     (test,) = w.write_coco(tmp_path / "two", "ab")

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from unet.data.documents import read_json
 from unet.data.problems import READING_ERRORS, Report, counted, describe, some
 from unet.data.readers.entry import UNNAMED, Bitmap, Entry, Shape, class_name, stated_size, text_of
 from unet.data.readers.layout import split_named, words
-from unet.data.readers.source import Source
+from unet.data.readers.source import Source, absolute, given_paths
 from unet.data.shapes import rotated
 from unet.errors import InputError
 
@@ -30,14 +31,22 @@ def recognise(source: Source) -> list[Path]:
 def read(source: Source) -> Iterator[Entry]:
     files = recognise(source)
     wholes = _may_hold_everything(source, files)
-    held_out = _held_out_images(source) if wholes else set()
+    held_out = cache(partial(_held_out_images, source))
+    is_all_test = any(absolute(path) == source.path and split == "test" for path, split in given_paths(source.settings))
     for file in files:
+        split = source.splits_of(None, file)[0]
+        taken = set() if is_all_test or split == "test" else held_out(file in wholes)
+        kept = left = 0
         with source.reading(file, skippable=False):
             for entry in _read_file(source, file):
-                if file in wholes and entry.image in held_out:
+                if entry.image in taken:
+                    left += 1
                     source.report.count(file, "Images left to the validation or test file that also lists them")
                 else:
+                    kept += 1
                     yield entry
+            if left and not kept and split == "train":
+                raise InputError("lists only images that are also test images. Remove them from one of the two files.")
 
 
 def annotations_by_image(document: Json) -> list[tuple[Json, list[Json]]]:
@@ -83,10 +92,17 @@ def _may_hold_everything(source: Source, files: list[Path]) -> list[Path]:
     return [file for file in files if splits.get(file) is None]
 
 
-def _held_out_images(source: Source) -> set[Path]:
+def _held_out_images(source: Source, from_whole: bool) -> set[Path]:
+    """Test images leave every other file. Validation images leave only a file that may hold everything."""
+    splits = ("valid", "test") if from_whole else ("test",)
     inside = source.files(".json") if source.path.is_dir() else []
-    files = [(source, file) for file in inside if source.splits_of(None, file)[0] in ("valid", "test")]
-    files += [(Source(path, source.settings, Report()), path) for path in source.paths_apart() if path.is_file()]
+    # Beside a training split, a test folder has images of its own, and stays shut.
+    inside = [file for file in inside if from_whole or source.split_of_folder(file.parent) != "test"]
+    files = [(source, file) for file in inside if source.splits_of(None, file)[0] in splits]
+    apart = [absolute(path) for path, split in given_paths(source.settings) if split in splits]
+    files += [
+        (Source(path, source.settings, Report()), path) for path in apart if path.is_file() and path != source.path
+    ]
     images = set()
     for owner, file in files:
         with suppress(*READING_ERRORS):  # faults are reported when that split is read

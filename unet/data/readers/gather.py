@@ -11,6 +11,7 @@ from unet.data.readers.layout import SPLITS
 from unet.data.readers.lists import apply_lists
 from unet.data.readers.masks import pair_masks
 from unet.data.readers.source import Source, absolute
+from unet.data.readers.split_names import Named, ask_about_doubts
 from unet.errors import InputError
 
 
@@ -18,6 +19,7 @@ def gather(source: Source) -> tuple[str, list[Entry]]:
     """The format's name, and one entry for each image in each split. A split of None has no name."""
     if source.settings.reader is None:
         apply_lists(source)
+    ask_about_doubts(_held_out_by_name(source))
     chosen = choose_format(source)
     entries = list(chosen.read(source))
     if chosen.name == "custom":
@@ -26,10 +28,32 @@ def gather(source: Source) -> tuple[str, list[Entry]]:
         _attach_masks(source, chosen, entries)
     if chosen.without_labels != "outside" and not (source.path.is_file() and source.path.suffix == chosen.suffix):
         entries += _entries_without_labels(source, chosen, entries)
+    by_name = {
+        source.named_split(each.image, each.file or each.mask) for each in entries if _goes_by_name(source, each)
+    }
     placed = [each for entry in entries for each in _in_each_split(source, entry)]
     if source.path.is_file() and len({entry.split for entry in placed}) == 1 and chosen.name != "custom":
         placed = [replace(entry, split=None) if entry.split else entry for entry in placed]  # named outright
+    else:
+        has_others = any(entry.split is None for entry in placed)  # which a training split would leave out
+        ask_about_doubts(sorted(each for each in by_name if each.doubt and (has_others or each.split != "train")))
     return chosen.name, _once_each(source, _with_usable_test(source, placed))
+
+
+def _held_out_by_name(source: Source) -> Iterator[Named]:
+    """From the label files, because those of a test split are not read."""
+    if source.path.is_file() or "train" in source.listed_splits:
+        return
+    masks = set(source.masks)
+    for file in [*source.files(".json", ".txt", ".xml"), *source.masks]:
+        named = source.named_split(None, file)
+        is_doubted = named.doubt and named.split != "train" and file.is_relative_to(source.path)
+        if is_doubted and (file in masks or source.image_of(file) or "images" in source.json_keys(file)):
+            yield named
+
+
+def _goes_by_name(source: Source, entry: Entry) -> bool:
+    return not entry.split and "train" not in source.listed_splits and entry.image not in source.listed
 
 
 def _with_usable_test(source: Source, entries: list[Entry]) -> list[Entry]:

@@ -16,6 +16,8 @@ _SPLIT_WORD = re.compile(
 _IMAGE_WORDS = {"images", "image", "imgs", "img", "jpegimages", "pngimages", "photos", "scans"}
 _LABEL_WORDS = {"annotations", "annotation", "ann", "anns", "labels", "label"}
 _MASK_WORDS = {"masks", "mask", "gt", "groundtruth", "truth", "seg", "segmentation", "segmentations", "trimaps"}
+_FILLER_WORDS = {"data", "dataset", "set", "split", "files", "obj", "instances", "coco", "dev", "eval", "jpeg", "png"}
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 # Pictures of labels, instance masks, and what archivers and tools leave behind.
 _NOT_DATA = re.compile(
     r"\..*|__macosx|__pycache__|@eadir|overlays|segmentationobject.*|segmentationclassnpy|.*visuali[sz]ations?",
@@ -25,7 +27,7 @@ _NOT_DATA = re.compile(
 
 def words(name: str) -> set[str]:
     """'trainMasks_2017' has the words train and masks, and also trainmasks."""
-    parts = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name) + re.findall(r"[A-Za-z]+", name)
+    parts = _WORD.findall(name) + re.findall(r"[A-Za-z]+", name)
     return {part.lower() for part in parts}
 
 
@@ -41,6 +43,13 @@ def split_named(name: str) -> str | None:
 def is_split_name(name: str) -> bool:
     """Whether the name says a split and nothing else."""
     return bool(_SPLIT_WORD.fullmatch(re.sub(r"[\W\d_]", "", name.lower())))
+
+
+def subject_of(name: str) -> frozenset[str]:
+    """The words that are not about datasets: 'tubes' in 'test_tubes', and none in 'test_images_v2'."""
+    found = {word.lower() for word in _WORD.findall(name) if len(word) > 1}
+    found -= _IMAGE_WORDS | _LABEL_WORDS | _MASK_WORDS | _FILLER_WORDS
+    return frozenset(word for word in found if not _SPLIT_WORD.fullmatch(word))
 
 
 def is_image_folder(name: str) -> bool:

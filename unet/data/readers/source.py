@@ -13,6 +13,7 @@ from unet.data.problems import Report
 from unet.data.readers import layout, tree
 from unet.data.readers.entry import Entry, class_name
 from unet.data.readers.image_index import ImageIndex, suffix_of
+from unet.data.readers.split_names import Named, SplitNames
 from unet.errors import InputError
 from unet.settings import Data
 
@@ -31,7 +32,7 @@ class Source:
         self.listed: dict[Path, list[str]] = {}  # the splits that lists put each image in
         self.listed_splits: set[str] = set()
         self.declared: list[tuple[str | None, dict[str, int | None]]] = []
-        self.split_of_folder: Callable[[Path], str | None] = cache(self._split_of_folder)
+        self._split_names = SplitNames(self.root, settings.split_names or {})
         self.image_of: Callable[[Path], Path | None] = cache(self._image_of)
         self.json_keys: Callable[[Path], set[str]] = cache(self._json_keys)
         self.images = ImageIndex(self.split_of_folder)
@@ -84,8 +85,18 @@ class Source:
         """Lists decide first, then the label file's name and folders, then the image's folders."""
         if image in self.listed:
             return list(self.listed[image])
-        split = (file and self._split_of_file(file)) or (image and self.split_of_folder(image.parent)) or None
+        split = self.named_split(image, file).split
         return [None if image and split in self.listed_splits else split]
+
+    def named_split(self, image: Path | None, file: Path | None) -> Named:
+        named = Named()
+        if file and file != self.path:
+            is_collection = suffix_of(file.name) == ".json" and self.image_of(file) is None
+            named = self._split_names.of_file(file) if is_collection else self._split_names.of_folder(file.parent)
+        return self._split_names.of_folder(image.parent) if image and not named.split else named
+
+    def split_of_folder(self, folder: Path) -> str | None:
+        return self._split_names.of_folder(folder).split
 
     def is_wanted(self, image: Path | None, file: Path | None = None) -> bool:
         return self.with_test or self.splits_of(image, file) != ["test"]
@@ -136,17 +147,6 @@ class Source:
         if self._further_folders and not self.images.all() and self._further_folders[0] != self.root:
             self.images.add(tree.images_under(self._further_folders.pop(0)))
 
-    def _split_of_folder(self, folder: Path) -> str | None:
-        """The innermost name wins: 'training_data/test' is the test split."""
-        parts = folder.relative_to(self.root).parts if folder.is_relative_to(self.root) else ()
-        return next(filter(None, map(layout.split_named, reversed(parts))), None)
-
-    def _split_of_file(self, file: Path) -> str | None:
-        if file == self.path:
-            return None
-        is_collection = suffix_of(file.name) == ".json" and self.image_of(file) is None
-        return (layout.split_named(file.stem) if is_collection else None) or self.split_of_folder(file.parent)
-
     def _image_of(self, file: Path) -> Path | None:
         """The image that has a label file's name."""
         with suppress(InputError):  # its reader reports that several have
@@ -158,6 +158,19 @@ class Source:
         with suppress(InputError):
             return set(_JSON_KEY.findall(read_text(file, MAX_JSON_BYTES)))
         return set()
+
+
+def given_paths(settings: Data) -> list[tuple[str, str | None]]:
+    """Each path that the settings name, with the split that it is as a whole, if it is one."""
+    own = [settings.path] if isinstance(settings.path, str | Path) else list(settings.path or ())
+    paths = []
+    for path in own:
+        # In a list, 'cars/train' and 'cars/test' are splits. Alone, either is simply the data that the user named.
+        name = Path(path).stem
+        split = layout.split_named(name) if layout.is_split_name(name.rpartition("_")[2]) else None
+        paths.append((path, (settings.split_names or {}).get(name, split) if len(own) > 1 else None))
+    apart = ((settings.valid_path, "valid"), (settings.test_path, "test"))
+    return [*paths, *((path, split) for path, split in apart if path)]
 
 
 def absolute(path: Path | str) -> Path:

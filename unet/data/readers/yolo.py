@@ -12,6 +12,7 @@ from unet.data.readers.source import Source
 from unet.errors import InputError
 
 _NAME_LISTS = ("classes.txt", "labels.txt", "class_names.txt")
+_YAML = (".yaml", ".yml")
 _PROSE = ("readme", "license", "licence", "notes", "requirements")
 
 
@@ -33,7 +34,7 @@ def recognise(source: Source) -> list[Path]:
 def read(source: Source) -> Iterator[Entry]:
     names = _read_names(source)
     source.declare_classes(names.values())
-    has_keypoints = any("kpt_shape" in document for _, document in descriptions(source))
+    has_keypoints = _declares_keypoints(source)
 
     def read_file(file: Path) -> Entry:
         shapes = []
@@ -47,7 +48,7 @@ def read(source: Source) -> Iterator[Entry]:
 
 def descriptions(source: Source) -> list[tuple[Path, dict[str, Any]]]:
     """The YAML files that describe a YOLO dataset, data.yaml first."""
-    files = source.files(".yaml", ".yml")
+    files = source.files(*_YAML)
     found = []
     for file in [source.path] if source.path in files else sorted(files, key=lambda file: file.stem != "data"):
         try:
@@ -61,6 +62,14 @@ def descriptions(source: Source) -> list[tuple[Path, dict[str, Any]]]:
         elif file.stem == "data" and not document:
             raise InputError(f"{file}: is empty. Export it again, or remove it.")
     return found
+
+
+def _declares_keypoints(source: Source) -> bool:
+    """When one split is named, its description lies above it."""
+    documents = [document for _, document in descriptions(source)]
+    above = [source.outermost / "data.yaml", source.named_path("class_file")]
+    documents += [read_yaml(file) for file in above if file and file.suffix.lower() in _YAML and file.is_file()]
+    return any(isinstance(document, dict) and "kpt_shape" in document for document in documents)
 
 
 def _has_other_job(file: Path) -> bool:
@@ -104,7 +113,7 @@ def _name_tables(source: Source) -> dict[Path, dict[int, str]]:
 
 def _table(file: Path) -> dict[int, str]:
     try:
-        is_yaml = file.suffix.lower() in (".yaml", ".yml")
+        is_yaml = file.suffix.lower() in _YAML
         names = read_yaml(file)["names"] if is_yaml else [line for line in read_lines(file) if line]
         if isinstance(names, str) or not names:
             raise TypeError("it has no such list")
@@ -122,9 +131,19 @@ def _shape(fields: list[str], names: dict[int, str], line: int) -> Shape:
     if not index.is_integer() or index < 0 or (names and index not in names):
         raise InputError(f"line {line} has the class {fields[0]}, which the class list lacks. Fix either.")
     label = names.get(int(index), f"class_{int(index)}")
-    if len(values) in (4, 5):  # a fifth is a detector's confidence
+    if len(values) in (4, 5) or _ends_in_keypoints(values):  # a fifth is a detector's confidence
         x, y, width, height = values[:4]
         return Shape(label, (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
     if len(values) < 6 or len(values) % 2:
-        raise InputError(f"line {line} has {len(values)} coordinates. A box has 4, and a polygon 6 or more in pairs.")
+        raise InputError(
+            f"line {line} has {len(values)} coordinates. A box has 4, and a polygon 6 or more in pairs. "
+            "If keypoints follow the box, state `kpt_shape` in data.yaml."
+        )
     return Shape(label, polygons=[values])
+
+
+def _ends_in_keypoints(values: list[float]) -> bool:
+    """Each has x, y and a visibility of 0, 1 or 2. No polygon has a coordinate of 2, or an odd number of them."""
+    flags = set(values[6::3])
+    is_no_polygon = 2 in flags or len(values) % 2 == 1
+    return len(values) % 3 == 1 and flags <= {0, 1, 2} and is_no_polygon
