@@ -21,6 +21,7 @@ from unet.data.batch import PADDING, Batch
 from unet.data.batching import box_bucket
 from unet.data.loader import plan_workers
 from unet.data.preprocessing import Preprocessing
+from unet.devices import reuse_freed_memory
 from unet.losses.criterion import JointCriterion
 from unet.model.spec import ModelSpec
 from unet.model.unet import JointUNet
@@ -74,7 +75,8 @@ def usual_loop(workload: Workload, device: torch.device) -> Runners:
 
 
 def tuned_peer(workload: Workload, device: torch.device) -> Runners:
-    """bf16, channels-last and fused AdamW; on a GPU also torch.compile and a CUDA graph."""
+    """bf16, channels-last and fused AdamW; on a GPU torch.compile and a CUDA graph, and on a CPU our malloc setting."""
+    reuse_freed_memory(device)
     model, loss, batch = _peer(workload, device, tuned=True)
     on_gpu = device.type == "cuda"
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=True, capturable=on_gpu)
@@ -97,6 +99,7 @@ def our_guard(
     dtype: str | None = None,
 ) -> Guard:
     torch.backends.cudnn.benchmark = compiled  # as in a run
+    reuse_freed_memory(device)
     names = tuple(map(str, range(BOX_CLASSES)))
     preprocessing = Preprocessing(workload.canvas, workload.canvas)
     spec = ModelSpec(workload.encoder, 4, preprocessing, names[:MASK_CLASSES], names, (), finder, workload.has_text)

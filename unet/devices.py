@@ -1,8 +1,13 @@
 """Choosing a device, and knowing what it can do."""
 
+import ctypes
+import platform
+
 import torch
 
 from unet.errors import InputError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def available_devices() -> list[torch.device]:
@@ -36,6 +41,14 @@ def native_half_types(device: torch.device) -> tuple[torch.dtype, ...]:
     if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
         return (torch.bfloat16,)
     return ()
+
+
+def reuse_freed_memory(device: torch.device) -> None:
+    """For the rest of the process. glibc would return each freed feature map, and the next step fault it in again."""
+    if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        if mallopt(_M_MMAP_THRESHOLD, 2**28):  # where that is refused, the second setting alone does harm
+            mallopt(_M_TRIM_THRESHOLD, 2**30)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from unet.config import format_config, load_config, settings_of
+from unet.devices import reuse_freed_memory
 from unet.errors import InputError, UnetError
 from unet.evaluation.evaluator import Evaluation, Evaluator
 from unet.files import write_text
@@ -75,6 +76,7 @@ def run_experiment(
         if ranks.device.type == "cuda":
             torch.cuda.reset_peak_memory_stats()
         assembly = assemble(config, folder, ranks)
+        reuse_freed_memory(ranks.device)
         stack.enter_context(assembly.loader)
         guard, history, archive = _start_or_resume(assembly, folder, ranks)
         ranks.gather([])  # every rank has read the folder before the leader writes to it

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from unet.data.canvas import load_sample
 from unet.data.problems import counted, some
-from unet.devices import pick_device
+from unet.devices import pick_device, reuse_freed_memory
 from unet.documents.metrics import FieldMetrics
 from unet.errors import InputError
 from unet.evaluation.classes import Aligned, align_classes
@@ -54,6 +54,7 @@ def assess(
     with tempfile.TemporaryDirectory() as scratch:
         config = reading_config(trained, config_files, gin_params, data, Path(scratch))
         chosen = pick_device(device or config.experiment.device)
+        reuse_freed_memory(chosen)
         selection = select_images(trained, config.data, split)
         aligned = align_classes(selection.dataset, selection.records, trained.model.spec)
         notes = list(selection.notes)

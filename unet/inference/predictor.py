@@ -16,7 +16,7 @@ from unet.data.canvas import resize_image
 from unet.data.images import pixels_from_pil
 from unet.data.machine import usable_cpus
 from unet.data.records import MAX_BOXES_PER_IMAGE, Boxes, Pixels, Sample, TextUnit
-from unet.devices import pick_device
+from unet.devices import pick_device, reuse_freed_memory
 from unet.documents.fields import Document, fields_of
 from unet.documents.pdf import DEFAULT_DPI
 from unet.documents.sources import choose_words, read_words
@@ -59,6 +59,7 @@ class Options:
 def load(run: str | Path, device: str | None = None) -> "Predictor":
     """`run` is a run folder or a checkpoint file. Without a `device`: CUDA, then MPS, then the CPU."""
     chosen, trained = pick_device(device), load_trained(run)
+    reuse_freed_memory(chosen)
     return Predictor(trained.model, trained.score_threshold, chosen, trained.data)
 
 
