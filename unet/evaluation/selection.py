@@ -18,8 +18,7 @@ from unet.training.checkpoints import Trained
 
 logger = logging.getLogger(__name__)
 
-_PATHS = ("valid_path", "test_path", "images_dir", "masks_dir", "class_file")
-_OF_ONE_DATASET = (*_PATHS, "format", "split_names", "group_by")
+_OF_ONE_DATASET = ("valid_path", "test_path", "images_dir", "masks_dir", "class_file", "format", "group_by")
 _MOST_PROBLEMS_SHOWN = 10
 
 

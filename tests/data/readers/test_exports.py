@@ -1,5 +1,7 @@
 """What labelling tools and public datasets really write, beyond each format's plain form."""
 
+import re
+
 import pytest
 
 from tests import dataset_writers as w
@@ -87,27 +89,98 @@ def test_names_that_nothing_makes_clear(tmp_path, doubted):
     w.write_labelme(tmp_path / doubted, "ab")
     w.write_labelme((tmp_path / doubted).with_name("other"), "cd")
     name = doubted.rpartition("/")[2]
-    with pytest.raises(InputError, match=f"{name}: its name may or may not mean"):
+    with pytest.raises(InputError, match=f"{name}: such a name may or may not mean"):
         w.load(tmp_path, TRAINING)
     assert sorted(trained_on(w.load(tmp_path, TRAINING, split_names={name: None}))) == list("abcd")
 
 
 def test_doubtful_names_of_coco_files_and_of_the_folders_that_they_list(tmp_path):
     w.write_coco(tmp_path, ["a", "b", "test_tubes/c"])[0].rename(tmp_path / "lab.json")
-    with pytest.raises(InputError, match="test_tubes: its name may"):
+    with pytest.raises(InputError, match="test_tubes: such a name may"):
         w.load(tmp_path, TRAINING)
     (tmp_path / "lab.json").rename(tmp_path / "blood_test.json")
-    with pytest.raises(InputError, match=r"\{'blood_test': None\}"):
+    with pytest.raises(InputError, match=r"\{'blood_test.json': None\}"):
         w.load(tmp_path, TRAINING)
     (tmp_path / "blood_test.json").rename(tmp_path / "train.json")
     assert trained_on(w.load(tmp_path, TRAINING)) == "abc"
 
 
-def test_a_name_of_your_own_can_mean_a_split(tmp_path):
+@pytest.mark.parametrize(
+    ("folders", "answer"),
+    [
+        (["bus_station", "train_station", "test"], {"train_station": None}),
+        (["beakers", "test_tubes", "val"], {"test_tubes": None}),
+        (["photos", "final_test/train"], {"final_test": None}),
+        (["beakers", "blood_test", "test_tubes"], {"blood_test": None, "test_tubes": None}),
+    ],
+)
+def test_one_question_covers_every_doubt(tmp_path, folders, answer):
+    for folder, names in zip(folders, ("ab", "cd", "ef"), strict=False):
+        w.write_labelme(tmp_path / folder, names)
+    with pytest.raises(InputError, match=re.escape(str({folders[0]: None} | answer))):
+        w.load(tmp_path, TRAINING, split_names={folders[0]: None})
+
+
+def test_names_in_a_list_of_paths(tmp_path):
+    for folder, names in {"train": "ab", "beakers": "cd", "test_images": "e", "blood_test": "f"}.items():
+        w.write_labelme(tmp_path / folder, names)
+    assert trained_on(w.load([tmp_path / "train", tmp_path / "test_images"], TRAINING)) == "ab"
+    with pytest.raises(InputError, match="blood_test: such a name"):
+        w.load([tmp_path / "beakers", tmp_path / "blood_test"], TRAINING)
+
+
+def test_listed_coco_files_take_the_split_of_their_folders(tmp_path):
+    files = [*w.write_coco(tmp_path / "train", "ab"), *w.write_coco(tmp_path / "test", "c")]
+    assert trained_on(w.load(files, TRAINING)) == "ab"
+
+
+def test_a_stated_test_folder_overrules_a_list(tmp_path):
+    w.write_yolo(tmp_path / "all" / "main", "ab")
+    w.write_yolo(tmp_path / "all" / "holdout", "c")
+    w.write(tmp_path / "data.yaml", "names: [cat, dog]\ntrain: all")
+    assert trained_on(w.load(tmp_path, TRAINING, split_names={"holdout": "test"})) == "ab"
+
+
+def test_a_development_folder_holds_its_own_splits(tmp_path):
+    for folder, name in {"dev/train": "a", "dev/val": "b", "test/train": "c", "test/val": "d"}.items():
+        w.write_labelme(tmp_path / folder, name)
+    assert w.stems(w.load(tmp_path)) == {"train": ["a"], "valid": ["b"], "test": ["c", "d"]}
+
+
+@pytest.mark.parametrize("name", ["holdout.v2", "Holdout.V2/"])
+def test_a_name_of_your_own_can_mean_a_split(tmp_path, name):
     w.write_yolo(tmp_path / "main", "ab")
-    w.write_yolo(tmp_path / "holdout", "c")
-    for path in (tmp_path, [tmp_path / "main", tmp_path / "holdout"]):
-        assert w.stems(w.load(path, split_names={"holdout": "test"}))["test"] == ["c"]
+    w.write_yolo(tmp_path / "holdout.v2" / "train", "c")
+    for path in (tmp_path, [tmp_path / "main", tmp_path / "holdout.v2"]):
+        assert w.stems(w.load(path, split_names={name: "test"}))["test"] == ["c"]
+        with pytest.raises(InputError, match="has 'holdout', but the data has no folder"):
+            w.load(path, TRAINING, split_names={"holdout": "test"})
+
+
+@pytest.mark.parametrize("name", ["holdout", "holdout.json"])
+def test_a_coco_file_is_named_with_or_without_its_suffix(tmp_path, name):
+    w.write_coco(tmp_path, "abc")
+    w.write(tmp_path / "holdout.json", w.coco_document("c"))
+    assert trained_on(w.load(tmp_path, TRAINING, split_names={name: "test"})) == "ab"
+
+
+def test_a_coco_test_file_in_its_own_folder_takes_shared_images_if_it_labels_them(tmp_path):
+    w.write_coco(tmp_path, "abc")[0].unlink()
+    train = w.write(tmp_path / "train" / "annotations.json", w.coco_document("abc"))
+    test = w.write(tmp_path / "test" / "annotations.json", w.coco_document("c"))
+    assert trained_on(w.load(tmp_path, TRAINING)) == "ab"
+    assert trained_on(w.load(train, TRAINING, test_path=str(test.parent))) == "ab"
+    w.write(test, w.coco_document("abc", []))
+    assert trained_on(w.load(tmp_path, TRAINING)) == "abc"
+
+
+def test_a_yolo_description_above_a_folder_of_labels(tmp_path):
+    for name in "ab":
+        w.write_image(tmp_path / "images" / "train" / f"{name}.png")
+        w.write(tmp_path / "labels" / "train" / f"{name}.txt", "0 0.5 0.5 0.5 0.5 0.3 0.3 0.6 0.7")
+    w.write(tmp_path / "tiger-pose.yaml", "names: [tiger]\nkpt_shape: [2, 2]")
+    dataset = w.load(tmp_path / "labels" / "train")
+    assert w.named_boxes(dataset, w.records(dataset)[0]) == (("tiger", (10, 6, 30, 18)),)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,9 @@ from unet.data.documents import read_json
 from unet.data.problems import READING_ERRORS, Report, counted, describe, some
 from unet.data.readers.entry import UNNAMED, Bitmap, Entry, Shape, class_name, stated_size, text_of
 from unet.data.readers.layout import split_named, words
-from unet.data.readers.source import Source, absolute, given_paths
+from unet.data.readers.source import Source, absolute
+from unet.data.readers.split_names import given_paths
+from unet.data.readers.tree import images_under
 from unet.data.shapes import rotated
 from unet.errors import InputError
 
@@ -32,10 +34,9 @@ def read(source: Source) -> Iterator[Entry]:
     files = recognise(source)
     wholes = _may_hold_everything(source, files)
     held_out = cache(partial(_held_out_images, source))
-    is_all_test = any(absolute(path) == source.path and split == "test" for path, split in given_paths(source.settings))
     for file in files:
         split = source.splits_of(None, file)[0]
-        taken = set() if is_all_test or split == "test" else held_out(file in wholes)
+        taken = set() if source.is_all_test or split == "test" else held_out(file in wholes)
         kept = left = 0
         with source.reading(file, skippable=False):
             for entry in _read_file(source, file):
@@ -47,6 +48,8 @@ def read(source: Source) -> Iterator[Entry]:
                     yield entry
             if left and not kept and split == "train":
                 raise InputError("lists only images that are also test images. Remove them from one of the two files.")
+            if left and not kept and split == "valid":
+                source.report.warn(file, "All its images are test images too, so it is not used for validation.")
 
 
 def annotations_by_image(document: Json) -> list[tuple[Json, list[Json]]]:
@@ -93,23 +96,29 @@ def _may_hold_everything(source: Source, files: list[Path]) -> list[Path]:
 
 
 def _held_out_images(source: Source, from_whole: bool) -> set[Path]:
-    """Test images leave every other file. Validation images leave only a file that may hold everything."""
-    splits = ("valid", "test") if from_whole else ("test",)
-    inside = source.files(".json") if source.path.is_dir() else []
-    # Beside a training split, a test folder has images of its own, and stays shut.
-    inside = [file for file in inside if from_whole or source.split_of_folder(file.parent) != "test"]
-    files = [(source, file) for file in inside if source.splits_of(None, file)[0] in splits]
-    apart = [absolute(path) for path, split in given_paths(source.settings) if split in splits]
-    files += [
-        (Source(path, source.settings, Report()), path) for path in apart if path.is_file() and path != source.path
-    ]
+    """Labelled test images leave every other file. A file that may hold everything leaves all that others list."""
     images = set()
-    for owner, file in files:
+    for owner, file in _held_out_files(source, ("valid", "test") if from_whole else ("test",)):
+        # Beside a training split, a test folder with images of its own stays shut.
+        has_own_folder = owner.split_of_folder(file.parent) == "test" or (owner.is_all_test and owner.path.is_dir())
+        if not from_whole and has_own_folder and any(images_under(file.parent)):
+            continue
         with suppress(*READING_ERRORS):  # faults are reported when that split is read
-            for image in read_json(file)["images"]:
+            document = read_json(file)
+            for image in document["images"]:
                 with suppress(*READING_ERRORS):
-                    images.add(_find_image(owner, image["file_name"], file))
+                    if from_whole or document.get("annotations") or image.get("mask_file"):
+                        images.add(_find_image(owner, image["file_name"], file))
     return images
+
+
+def _held_out_files(source: Source, splits: tuple[str, ...]) -> Iterator[tuple[Source, Path]]:
+    inside = source.files(".json") if source.path.is_dir() else []
+    yield from ((source, file) for file in inside if source.splits_of(None, file)[0] in splits)
+    for path in (absolute(path) for path, split in given_paths(source.settings) if split in splits):
+        if path.exists() and path != source.path:
+            owner = Source(path, source.settings, Report())
+            yield from ((owner, file) for file in owner.label_files(".json"))
 
 
 def _read_file(source: Source, file: Path) -> Iterator[Entry]:

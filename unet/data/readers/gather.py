@@ -19,7 +19,7 @@ def gather(source: Source) -> tuple[str, list[Entry]]:
     """The format's name, and one entry for each image in each split. A split of None has no name."""
     if source.settings.reader is None:
         apply_lists(source)
-    ask_about_doubts(_held_out_by_name(source))
+    ask_about_doubts(_held_out_by_name(source), source.settings)
     chosen = choose_format(source)
     entries = list(chosen.read(source))
     if chosen.name == "custom":
@@ -36,24 +36,28 @@ def gather(source: Source) -> tuple[str, list[Entry]]:
         placed = [replace(entry, split=None) if entry.split else entry for entry in placed]  # named outright
     else:
         has_others = any(entry.split is None for entry in placed)  # which a training split would leave out
-        ask_about_doubts(sorted(each for each in by_name if each.doubt and (has_others or each.split != "train")))
+        ask_about_doubts((each for each in by_name if has_others or each.split != "train"), source.settings)
     return chosen.name, _once_each(source, _with_usable_test(source, placed))
 
 
 def _held_out_by_name(source: Source) -> Iterator[Named]:
     """From the label files, because those of a test split are not read."""
-    if source.path.is_file() or "train" in source.listed_splits:
+    if source.path.is_file() or not _names_decide(source):
         return
     masks = set(source.masks)
     for file in [*source.files(".json", ".txt", ".xml"), *source.masks]:
         named = source.named_split(None, file)
         is_doubted = named.doubt and named.split != "train" and file.is_relative_to(source.path)
-        if is_doubted and (file in masks or source.image_of(file) or "images" in source.json_keys(file)):
+        if is_doubted and (file in masks or source.image_of(file) or source.json_keys(file)):
             yield named
 
 
+def _names_decide(source: Source) -> bool:
+    return not source.is_all_test and "train" not in source.listed_splits
+
+
 def _goes_by_name(source: Source, entry: Entry) -> bool:
-    return not entry.split and "train" not in source.listed_splits and entry.image not in source.listed
+    return not entry.split and _names_decide(source) and entry.image not in source.listed
 
 
 def _with_usable_test(source: Source, entries: list[Entry]) -> list[Entry]:

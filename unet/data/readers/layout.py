@@ -16,7 +16,8 @@ _SPLIT_WORD = re.compile(
 _IMAGE_WORDS = {"images", "image", "imgs", "img", "jpegimages", "pngimages", "photos", "scans"}
 _LABEL_WORDS = {"annotations", "annotation", "ann", "anns", "labels", "label"}
 _MASK_WORDS = {"masks", "mask", "gt", "groundtruth", "truth", "seg", "segmentation", "segmentations", "trimaps"}
-_FILLER_WORDS = {"data", "dataset", "set", "split", "files", "obj", "instances", "coco", "dev", "eval", "jpeg", "png"}
+_FILLER_WORDS = {"data", "dataset", "set", "split", "files", "obj", "dev", "eval", "jpeg", "png"}
+_COCO_WORDS = {"coco", "instances", "captions", "person", "keypoints", "panoptic", "stuff", "info"}
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 # Pictures of labels, instance masks, and what archivers and tools leave behind.
 _NOT_DATA = re.compile(
@@ -48,7 +49,7 @@ def is_split_name(name: str) -> bool:
 def subject_of(name: str) -> frozenset[str]:
     """The words that are not about datasets: 'tubes' in 'test_tubes', and none in 'test_images_v2'."""
     found = {word.lower() for word in _WORD.findall(name) if len(word) > 1}
-    found -= _IMAGE_WORDS | _LABEL_WORDS | _MASK_WORDS | _FILLER_WORDS
+    found -= _IMAGE_WORDS | _LABEL_WORDS | _MASK_WORDS | _FILLER_WORDS | _COCO_WORDS
     return frozenset(word for word in found if not _SPLIT_WORD.fullmatch(word))
 
 

@@ -13,7 +13,7 @@ from unet.data.problems import Report
 from unet.data.readers import layout, tree
 from unet.data.readers.entry import Entry, class_name
 from unet.data.readers.image_index import ImageIndex, suffix_of
-from unet.data.readers.split_names import Named, SplitNames
+from unet.data.readers.split_names import Named, SplitNames, given_paths
 from unet.errors import InputError
 from unet.settings import Data
 
@@ -29,10 +29,11 @@ class Source:
         # When `path` is one split of a dataset, the class names lie above it.
         is_one_split = layout.split_named(self.root.name) or path in self.paths_apart()
         self.outermost = self.root.parent if is_one_split else self.root
+        self.is_all_test = any(absolute(each) == path and split == "test" for each, split in given_paths(settings))
         self.listed: dict[Path, list[str]] = {}  # the splits that lists put each image in
         self.listed_splits: set[str] = set()
         self.declared: list[tuple[str | None, dict[str, int | None]]] = []
-        self._split_names = SplitNames(self.root, settings.split_names or {})
+        self._split_names = SplitNames(self.root, settings)
         self.image_of: Callable[[Path], Path | None] = cache(self._image_of)
         self.json_keys: Callable[[Path], set[str]] = cache(self._json_keys)
         self.images = ImageIndex(self.split_of_folder)
@@ -82,7 +83,9 @@ class Source:
         self.declared.append((split, {class_name(name): ids.get(name) for name in classes}))
 
     def splits_of(self, image: Path | None, file: Path | None = None) -> list[str | None]:
-        """Lists decide first, then the label file's name and folders, then the image's folders."""
+        """A stated test folder decides first, then lists, then the label file's path, then the image's."""
+        if image and self._split_names.is_stated_test(image):
+            return ["test"]
         if image in self.listed:
             return list(self.listed[image])
         split = self.named_split(image, file).split
@@ -158,19 +161,6 @@ class Source:
         with suppress(InputError):
             return set(_JSON_KEY.findall(read_text(file, MAX_JSON_BYTES)))
         return set()
-
-
-def given_paths(settings: Data) -> list[tuple[str, str | None]]:
-    """Each path that the settings name, with the split that it is as a whole, if it is one."""
-    own = [settings.path] if isinstance(settings.path, str | Path) else list(settings.path or ())
-    paths = []
-    for path in own:
-        # In a list, 'cars/train' and 'cars/test' are splits. Alone, either is simply the data that the user named.
-        name = Path(path).stem
-        split = layout.split_named(name) if layout.is_split_name(name.rpartition("_")[2]) else None
-        paths.append((path, (settings.split_names or {}).get(name, split) if len(own) > 1 else None))
-    apart = ((settings.valid_path, "valid"), (settings.test_path, "test"))
-    return [*paths, *((path, split) for path, split in apart if path)]
 
 
 def absolute(path: Path | str) -> Path:

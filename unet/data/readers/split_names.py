@@ -1,67 +1,138 @@
 """The split that the names in a path stand for, and the names that may mean something else, such as test_tubes."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from unet.data.readers.layout import SPLITS, split_named, subject_of
+from unet.data.problems import some
+from unet.data.readers.image_index import plain
+from unet.data.readers.layout import SPLITS, is_split_name, split_named, subject_of, walk
+from unet.data.readers.tree import root_of
 from unet.errors import InputError
+from unet.settings import Data
+
+Neighbours = dict[frozenset[str], set[str]]  # the splits that lie side by side, by the subject of their names
 
 
 class Named(NamedTuple):
     split: str | None = None
     doubt: Path | None = None  # the file or folder whose name gave the split, if it may not mean one
-    has_counterpart: bool = False
+    is_firm: bool = False  # stated, or beside another split
 
 
 class SplitNames:
-    def __init__(self, root: Path, stated: Mapping[str, str | None]) -> None:
-        self._root, self._stated = root, stated
+    def __init__(self, root: Path, settings: Data) -> None:
+        self._root = root
+        self._stated = {_key(name): split for name, split in (settings.split_names or {}).items()}
         self.of_folder = cache(self._of_folder)
         self.of_file = cache(self._of_file)
-        self._splits_in = cache(self._find_splits_in)
+        self._beside = cache(self._find_beside)
+
+    def among(self, paths: list[Path]) -> list[Named]:
+        neighbours = self._neighbours(paths)
+        return [self._named(path, neighbours) for path in paths]
+
+    def telling_part(self, path: Path) -> Path:
+        """In 'test/annotations.json', the folder."""
+        is_mute = _is_json(path.name) and not self._split(path)
+        return path.parent if is_mute and is_split_name(path.parent.name) else path
+
+    def is_stated_test(self, image: Path) -> bool:
+        folders = image.relative_to(self._root).parts[:-1] if self._stated and image.is_relative_to(self._root) else ()
+        return any(self._stated.get(_key(name)) == "test" for name in folders)
 
     def _of_folder(self, folder: Path) -> Named:
         if folder == self._root or not folder.is_relative_to(self._root):
             return Named()
-        return self._within(self.of_folder(folder.parent), folder, folder.name)
+        return self._within(folder, is_file=False)
 
     def _of_file(self, file: Path) -> Named:
         """For a file that labels many images."""
-        return self._within(self.of_folder(file.parent), file, file.stem)
+        return self._within(file, is_file=True)
 
-    def _within(self, outer: Named, path: Path, name: str) -> Named:
+    def _within(self, path: Path, is_file: bool) -> Named:
         """The inner name wins: 'training_data/test' is the test split. But 'test/train' holds photos of trains."""
-        split = self._split(name)
+        outer, split = self.of_folder(path.parent), self._split(path)
         if split is None or split == outer.split:
             return outer
-        if outer.has_counterpart and SPLITS.index(split) < SPLITS.index(outer.split):
-            return outer
-        subject, others = subject_of(name), self._splits_in(path.parent)
-        has_counterpart = any(other != split and theirs in (subject, frozenset()) for other, theirs in others)
-        is_clear = name in self._stated or not subject or has_counterpart
-        return Named(split, None if is_clear else path, has_counterpart)
+        inner = self._named(path, self._beside(path.parent, is_file))
+        if outer.split and SPLITS.index(split) < SPLITS.index(outer.split) and _key(path.name) not in self._stated:
+            is_sealed = outer.is_firm and outer.split == "test"
+            if is_sealed or ((outer.is_firm or outer.doubt) and not inner.is_firm):
+                return outer
+        return inner
 
-    def _split(self, name: str) -> str | None:
-        return self._stated.get(name, split_named(name))
+    def _named(self, path: Path, neighbours: Neighbours) -> Named:
+        split, subject = self._split(path), subject_of(_key(path.name, fold=False))
+        if split is None or _key(path.name) in self._stated:
+            return Named(split, is_firm=split is not None)
+        others = [neighbours[subject], neighbours[frozenset()] & {"train"}] if subject else neighbours.values()
+        is_firm = any(splits - {split} for splits in others)
+        return Named(split, path if subject and not is_firm else None, is_firm)
 
-    def _find_splits_in(self, folder: Path) -> set[tuple[str, frozenset[str]]]:
+    def _split(self, path: Path) -> str | None:
+        return self._stated.get(_key(path.name), split_named(_key(path.name, fold=False)))
+
+    def _find_beside(self, folder: Path, is_file: bool) -> Neighbours:
         children = folder.iterdir() if folder.is_dir() else ()
-        names = (child.stem if child.is_file() else child.name for child in children if _may_be_a_split(child))
-        return {(split, subject_of(name)) for name in names if (split := self._split(name))}
+        return self._neighbours(each for each in children if each.is_dir() or (is_file and _is_json(each.name)))
+
+    def _neighbours(self, paths: Iterable[Path]) -> Neighbours:
+        found: Neighbours = defaultdict(set)
+        for path in paths:
+            if split := self._split(path):
+                found[subject_of(_key(path.name, fold=False))].add(split)
+        return found
 
 
-def ask_about_doubts(found: Iterable[Named]) -> None:
+def given_paths(settings: Data) -> list[tuple[str, str | None]]:
+    """Each path that the settings name, with the split that it is as a whole, if it is one."""
+    own = [settings.path] if isinstance(settings.path, str | Path) else list(settings.path or ())
+    # In a list, 'cars/train' and 'cars/test' are splits. Alone, either is simply the data that the user named.
+    names = SplitNames(Path(), settings)
+    telling = [names.telling_part(Path(path)) for path in own]
+    found = names.among(telling) if len(own) > 1 else [Named()] * len(own)
+    ask_about_doubts((each for each in found if each.split != "train"), settings)
+    # A name such as 'training_data' often holds splits of its own.
+    paths = [
+        (path, None if split == "train" and not is_split_name(part.stem.rpartition("_")[2]) else split)
+        for path, part, (split, _, _) in zip(own, telling, found, strict=True)
+    ]
+    apart = ((settings.valid_path, "valid"), (settings.test_path, "test"))
+    return [*paths, *((path, split) for path, split in apart if path)]
+
+
+def ask_about_doubts(found: Iterable[Named], settings: Data) -> None:
     """A wrong guess would either train on test images or leave a part of the data out."""
-    for split, path, _ in found:
-        if path:
-            name = path.stem if path.is_file() else path.name
-            raise InputError(
-                f"{path}: its name may or may not mean the {split} split. "
-                f"Set Data.split_names = { {name: split} } if it does, or { {name: None} } if it does not."
-            )
+    if doubts := dict(sorted({each.doubt: each.split for each in found if each.doubt}.items())):
+        splits, stated = {path.name: split for path, split in doubts.items()}, settings.split_names or {}
+        raise InputError(
+            f"{some(list(doubts))}: such a name may or may not mean a split. Set Data.split_names = {stated | splits} "
+            f"if it does, or {stated | dict.fromkeys(splits)} if it does not."
+        )
 
 
-def _may_be_a_split(path: Path) -> bool:
-    return path.suffix.lower() == ".json" or path.is_dir()
+def refuse_unused_names(settings: Data) -> None:
+    """A mistyped name would let its test images train."""
+    unused = {_key(name): name for name in settings.split_names or ()}
+    for path in (Path(path).expanduser() for path, _ in given_paths(settings)) if unused else ():
+        unused.pop(_key(path.name), None)
+        for folder, files in walk(root_of(path)) if path.exists() else ():
+            for name in (folder.name, *filter(_is_json, files)):
+                unused.pop(_key(name), None)
+    if unused:
+        raise InputError(
+            f"Data.split_names has {some(list(map(repr, unused.values())))}, but the data has no folder or JSON file "
+            "of that name. Give the name alone, without the folders above it."
+        )
+
+
+def _is_json(name: str) -> bool:
+    return name.lower().endswith(".json")
+
+
+def _key(name: str, fold: bool = True) -> str:
+    stem = name[: -len(".json")] if _is_json(name) else name.rstrip("/")
+    return plain(stem) if fold else stem

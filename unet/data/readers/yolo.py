@@ -11,6 +11,8 @@ from unet.data.readers.layout import is_label_folder, is_split_name
 from unet.data.readers.source import Source
 from unet.errors import InputError
 
+Description = tuple[Path, dict[str, Any]]
+
 _NAME_LISTS = ("classes.txt", "labels.txt", "class_names.txt")
 _YAML = (".yaml", ".yml")
 _PROSE = ("readme", "license", "licence", "notes", "requirements")
@@ -46,15 +48,18 @@ def read(source: Source) -> Iterator[Entry]:
     return source.read_each(recognise(source), read_file)
 
 
-def descriptions(source: Source) -> list[tuple[Path, dict[str, Any]]]:
+def descriptions(source: Source) -> list[Description]:
     """The YAML files that describe a YOLO dataset, data.yaml first."""
-    files = source.files(*_YAML)
+    return _descriptions_among(source, source.files(*_YAML))
+
+
+def _descriptions_among(source: Source, files: list[Path]) -> list[Description]:
     found = []
     for file in [source.path] if source.path in files else sorted(files, key=lambda file: file.stem != "data"):
         try:
             document = read_yaml(file)
         except InputError:
-            if file.stem in ("data", "dataset") or file == source.path or len(files) == 1:
+            if file.stem in ("data", "dataset") or file == source.path or source.files(*_YAML) == [file]:
                 raise
             continue
         if isinstance(document, dict) and ("names" in document or {"train", "val"} <= document.keys()):
@@ -65,11 +70,18 @@ def descriptions(source: Source) -> list[tuple[Path, dict[str, Any]]]:
 
 
 def _declares_keypoints(source: Source) -> bool:
-    """When one split is named, its description lies above it."""
-    documents = [document for _, document in descriptions(source)]
-    above = [source.outermost / "data.yaml", source.named_path("class_file")]
-    documents += [read_yaml(file) for file in above if file and file.suffix.lower() in _YAML and file.is_file()]
-    return any(isinstance(document, dict) and "kpt_shape" in document for document in documents)
+    named = source.named_path("class_file")
+    files = [named] if named and named.suffix.lower() in _YAML else []
+    found = [*_descriptions_among(source, files), *(descriptions(source) or _descriptions_above(source))]
+    return any("kpt_shape" in document for _, document in found)
+
+
+def _descriptions_above(source: Source) -> list[Description]:
+    """For a path that is one split, such as `train` or `labels/train`."""
+    folder = source.outermost.parent if is_label_folder(source.outermost.name) else source.outermost
+    if folder == source.root:
+        return []
+    return _descriptions_among(source, sorted(file for file in folder.iterdir() if file.suffix.lower() in _YAML))
 
 
 def _has_other_job(file: Path) -> bool:
@@ -107,8 +119,11 @@ def _name_tables(source: Source) -> dict[Path, dict[int, str]]:
         and file.parent.name.lower() != "masks"
         and source.is_wanted(None, file)
     ]
-    above = [source.outermost / name for name in ("data.yaml", "obj.names", "classes.txt")]
-    return {file: _table(file) for file in files or [file for file in above if file.is_file()][:1]}
+    if not files:
+        described = [file for file, document in _descriptions_above(source) if "names" in document]
+        listed = [file for name in ("obj.names", "classes.txt") if (file := source.outermost / name).is_file()]
+        files = [file for file in described if file.stem == "data"] or listed[:1] or described
+    return {file: _table(file) for file in files}
 
 
 def _table(file: Path) -> dict[int, str]:
