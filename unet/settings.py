@@ -9,12 +9,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+LEAST_SIDE = 64
+
 Count = Annotated[int, Field(ge=1)]
 Whole = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
-Side = Annotated[int, Field(ge=64, le=8192)]
+Side = Annotated[int, Field(ge=LEAST_SIDE, le=8192)]
 WeightConstant = Annotated[float, Field(gt=1, allow_inf_nan=False)]
 Monitor = Literal["score", "loss", "miou", "foreground_miou", "box_accuracy", "box_macro_f1", "ap", "ap50"]
 

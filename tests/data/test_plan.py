@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.pipeline_samples import described, numbered_boxes, planned, stored
+from unet.config import format_config, load_config, settings_of
 from unet.data.plan import plan_data
 from unet.data.records import Boxes, Dataset
 from unet.errors import InputError
@@ -46,6 +47,15 @@ def test_labels_that_shrinking_would_destroy_get_crops(records, scale):
     assert (plan.preprocessing.fit, plan.preprocessing.canvas) == (None, (512, 512))
     assert plan.preprocessing.tile_scale == scale and plan.batch_size == 8
     assert plan.samples_per_epoch >= 8 * len(records) and "Crops" in plan.describe()[0]
+
+
+@pytest.mark.parametrize("accelerated", [True, False])
+@pytest.mark.parametrize("size", [(1, 1), (24, 40), (63, 63), (64, 64), (8, 9000), (15000, 15000)])
+def test_a_planned_run_can_read_its_own_settings_back(tmp_path, size, accelerated):
+    plan = planned(images(size, np.minimum(size, 20)), accelerated)
+    written = Config(data=plan.resolved_data(Data()), augmentation=plan.augmentation)
+    (tmp_path / "config.gin").write_text(format_config(written, {}))
+    assert settings_of(load_config([tmp_path / "config.gin"])) == settings_of(written)
 
 
 def test_a_rare_class_of_small_things_counts_but_a_stray_speck_does_not():

@@ -12,7 +12,7 @@ from unet.data.preprocessing import CANVAS_MULTIPLE, Preprocessing
 from unet.data.records import MAX_BOXES_PER_IMAGE, Dataset, Record
 from unet.data.survey import LabelSize, intensities, label_size
 from unet.errors import InputError
-from unet.settings import Augmentation, Config, Data
+from unet.settings import LEAST_SIDE, Augmentation, Config, Data
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ def _longest_side(label: LabelSize | None, native: float, rule: SizeRule, has_te
     needed = round_up(rule.wanted_label / label.share, CANVAS_MULTIPLE) if label else 0
     affordable = min(max(needed, rule.page if has_text else rule.usual), rule.largest)
     useful = max(native, min(needed, 2 * native))  # only labels that are thin to begin with gain from enlarging
-    return int(max(min(affordable, useful), CANVAS_MULTIPLE))
+    return int(max(min(affordable, useful), LEAST_SIDE))
 
 
 def _destroyed_by_shrinking(label: LabelSize | None, native: float, rule: SizeRule) -> bool:
