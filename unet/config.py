@@ -17,6 +17,7 @@ import gin
 from pydantic import TypeAdapter, ValidationError
 
 from unet.errors import InputError
+from unet.files import path_list
 from unet.settings import Config, Sweep
 
 SECTIONS: dict[str, Any] = {field.name: field.type for field in fields(Config) if is_dataclass(field.type)}
@@ -84,7 +85,7 @@ def _bind(files: Sequence[str | Path], params: Sequence[str], data: str | Path |
     for name, text in sources:
         _parse(name, text)
     if data:
-        paths = [str(path) for path in ([data] if isinstance(data, str | Path) else data)]
+        paths = [str(path) for path in path_list(data)]
         gin.bind_parameter("unet.Data.path", paths if len(paths) > 1 else paths[0])
     _refuse_unused()
 

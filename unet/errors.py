@@ -23,3 +23,8 @@ class StoppedError(UnetError):
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
         self.exit_status = 128 + signal_number
+
+
+def brief_reason(error: Exception) -> str:
+    """A library's error in one line, for a message of ours."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -32,6 +32,11 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode())
 
 
+def path_list(value: Any) -> list[Any]:
+    """A setting that takes one path, several or None, as a list."""
+    return [value] if isinstance(value, str | Path) else list(value or ())
+
+
 def absolute_paths(value: Any) -> Any:
     """A setting's path, or list of paths, as it holds in any working directory. Other values stay as they are."""
     if isinstance(value, list):

@@ -22,6 +22,7 @@ from unet.data.records import Dataset, Problem, TextUnit
 from unet.documents.fields import is_field
 from unet.documents.training_words import warn_of_uncovered, with_other_class, word_source
 from unet.errors import InputError
+from unet.files import path_list
 from unet.settings import Data
 
 logger = logging.getLogger(__name__)
@@ -125,7 +126,7 @@ def _without_garbage_collection() -> Iterator[None]:
 
 def _paths(settings: Data, wanted: Collection[str]) -> list[tuple[Path, str | None]]:
     """Those of the given paths that need reading."""
-    if settings.path in (None, []):
+    if not path_list(settings.path):
         raise InputError("No dataset is named. Give --data, or set Data.path.")
     given = given_paths(settings)
     paths = [(path, split) for path, split in given if split is None or split in wanted]
@@ -151,7 +152,7 @@ def _read_part(path: Path, whole: str | None, settings: Data, report: Report, wa
     else:
         entries = _name_splits(source, entries, "train" if settings.valid_path or settings.test_path else unnamed)
     entries = sorted((entry for entry in entries if entry.split in wanted), key=lambda entry: str(entry.image))
-    is_alone = whole is None and (isinstance(settings.path, str | Path) or len(settings.path or ()) == 1)
+    is_alone = whole is None and len(path_list(settings.path)) == 1
     prefix = "" if is_alone else f"{source.root.name}/"
     if settings.ocr == OWN_WORDS and any(entry.shapes and entry.words is None for entry in entries):
         raise InputError(

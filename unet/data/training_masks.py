@@ -12,6 +12,7 @@ from unet.data.readers.layout import split_named
 from unet.data.readers.lists import apply_lists
 from unet.data.readers.source import absolute
 from unet.errors import InputError
+from unet.files import path_list
 
 
 def survey_training_masks(source: Source, items: Sequence[Inspected]) -> list[tuple[Source, Path, MaskSurvey]]:
@@ -29,8 +30,7 @@ def survey_training_masks(source: Source, items: Sequence[Inspected]) -> list[tu
 
 
 def _other_sources(source: Source) -> Iterator[Source]:
-    paths = source.settings.path or ()
-    for path in map(absolute, [paths] if isinstance(paths, str | Path) else paths):
+    for path in map(absolute, path_list(source.settings.path)):
         if path != source.path and path.exists() and split_named(path.stem) not in ("valid", "test"):
             other = Source(path, source.settings, Report(), with_test=False)
             apply_lists(other)

@@ -13,6 +13,7 @@ from unet.data.readers.entry import OWN_WORDS
 from unet.data.records import Dataset, Record
 from unet.documents.training_words import TESSERACT
 from unet.errors import InputError
+from unet.files import path_list
 from unet.settings import Config, Data
 from unet.training.checkpoints import Trained
 
@@ -119,4 +120,4 @@ def _as_in_training(selection: Selection, ids: Set[str]) -> Selection:
 
 
 def _places(paths: str | list[str] | None) -> list[Path]:
-    return [Path(path).expanduser().resolve() for path in ([paths] if isinstance(paths, str) else paths or ())]
+    return [Path(path).expanduser().resolve() for path in path_list(paths)]

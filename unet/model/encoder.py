@@ -10,7 +10,7 @@ from timm.models import convnext, resnet
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from unet.errors import InputError
+from unet.errors import InputError, brief_reason
 from unet.model.stem import pool_before_activating, speed_up
 
 REQUIRED_STRIDES = {4, 8, 16, 32}
@@ -104,7 +104,7 @@ def _create(name: str, channels: int, pretrained: bool | str) -> Any:
             pretrained_cfg_overlay={"file": pretrained} if isinstance(pretrained, str) else None,
         )
     except Exception as error:  # the hub, safetensors, pickle and timm each raise their own types
-        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        reason = brief_reason(error)
         if not pretrained:
             raise InputError(f"{unsupported} ({reason})") from error
         raise InputError(

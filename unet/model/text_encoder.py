@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 
 from unet.data.text import MEANING_SCALE, encode_texts
-from unet.errors import InputError
+from unet.errors import InputError, brief_reason
 
 MOST_TOKENS = 48
 _MOST_CHARACTERS = 1000  # more than those tokens can hold
@@ -62,7 +62,7 @@ class TextEncoder:
             )
             encoder.encode(["Total"], torch.device("cpu"))
         except Exception as error:  # the hub, safetensors and transformers each raise their own types
-            reason = str(error).strip().partition("\n")[0] or type(error).__name__
+            reason = brief_reason(error)
             raise InputError(
                 f"Cannot use UNet.text_encoder = {name!r}: {reason}\nName a BERT-like model on the Hugging Face hub, "
                 "such as 'sentence-transformers/all-MiniLM-L6-v2', or a folder that holds one, or set it to None."

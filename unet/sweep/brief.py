@@ -9,7 +9,7 @@ from typing import Any
 
 from unet.config import load_sweep_config, load_trial_config, settings_of
 from unet.errors import InputError
-from unet.files import absolute_paths
+from unet.files import absolute_paths, path_list
 from unet.settings import Config, Sweep
 from unet.sweep.fairness import refuse_unfair
 from unet.sweep.space import Space, cell_count, corners, parse_space
@@ -76,7 +76,7 @@ def read_brief(files: Sequence[str | Path], params: Sequence[str], data: Sequenc
         kept = {name: written for name, written in sweep.space.items() if name not in pinned}
         params = [*params, f"Sweep.space = {kept!r}"]
     paths = absolute_paths(load_trial_config(text, {}).data.path)  # so that it resumes from any working directory
-    sweep, text = load_sweep_config(files, params, [paths] if isinstance(paths, str) else paths or [])
+    sweep, text = load_sweep_config(files, params, path_list(paths))
     space = parse_space(sweep.space)
     _refuse_unsearchable(space, sweep, text)
     variants = [load_trial_config(text, values) for values in corners(space)]

@@ -19,7 +19,7 @@ from unet.data.records import Dataset
 from unet.data.text import TextCoder, TextTable, encode_texts
 from unet.documents.training_words import TESSERACT
 from unet.errors import InputError
-from unet.files import absolute_paths
+from unet.files import absolute_paths, path_list
 from unet.losses.criterion import JointCriterion
 from unet.model.spec import ModelSpec
 from unet.model.text_encoder import TextEncoder
@@ -131,7 +131,7 @@ def _text_encoder(name: str | None, folder: RunFolder) -> TextEncoder | None:
 def _with_absolute_paths(config: Config) -> Config:
     """So that the saved settings hold in any working directory."""
     data, pretrained = config.data, config.unet.pretrained
-    paths = [data.path] if isinstance(data.path, str) else data.path or []
+    paths = path_list(data.path)
     if data.path is not None and not (paths and all(paths)):
         raise InputError("Data.path is empty. Name a dataset, or set it to None for the demo.")
     resolved = {name: absolute_paths(getattr(data, name)) for name in ("path", "valid_path", "test_path", "cache_dir")}

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from unet.data.problems import some
-from unet.data.readers.image_index import plain
+from unet.data.readers.image_index import plain, suffix_of
 from unet.data.readers.layout import SPLITS, is_split_name, split_named, subject_of, walk
 from unet.data.readers.tree import root_of
 from unet.errors import InputError
+from unet.files import path_list
 from unet.settings import Data
 
 Neighbours = dict[frozenset[str], set[str]]  # the splits that lie side by side, by the subject of their names
@@ -65,7 +66,7 @@ class SplitNames:
         return inner
 
     def _named(self, path: Path, neighbours: Neighbours) -> Named:
-        split, subject = self._split(path), subject_of(_key(path.name, fold=False))
+        split, subject = self._split(path), subject_of(_stem(path.name))
         if split is None or _key(path.name) in self._stated:
             return Named(split, is_firm=split is not None)
         others = [neighbours[subject], neighbours[frozenset()] & {"train"}] if subject else neighbours.values()
@@ -73,7 +74,7 @@ class SplitNames:
         return Named(split, path if subject and not is_firm else None, is_firm)
 
     def _split(self, path: Path) -> str | None:
-        return self._stated.get(_key(path.name), split_named(_key(path.name, fold=False)))
+        return self._stated.get(_key(path.name), split_named(_stem(path.name)))
 
     def _find_beside(self, folder: Path, is_file: bool) -> Neighbours:
         children = folder.iterdir() if folder.is_dir() else ()
@@ -83,13 +84,13 @@ class SplitNames:
         found: Neighbours = defaultdict(set)
         for path in paths:
             if split := self._split(path):
-                found[subject_of(_key(path.name, fold=False))].add(split)
+                found[subject_of(_stem(path.name))].add(split)
         return found
 
 
 def given_paths(settings: Data) -> list[tuple[str, str | None]]:
     """Each path that the settings name, with the split that it is as a whole, if it is one."""
-    own = [settings.path] if isinstance(settings.path, str | Path) else list(settings.path or ())
+    own = path_list(settings.path)
     # In a list, 'cars/train' and 'cars/test' are splits. Alone, either is simply the data that the user named.
     names = SplitNames(Path(), settings)
     telling = [names.telling_part(Path(path)) for path in own]
@@ -130,9 +131,12 @@ def refuse_unused_names(settings: Data) -> None:
 
 
 def _is_json(name: str) -> bool:
-    return name.lower().endswith(".json")
+    return suffix_of(name) == ".json"
 
 
-def _key(name: str, fold: bool = True) -> str:
-    stem = name[: -len(".json")] if _is_json(name) else name.rstrip("/")
-    return plain(stem) if fold else stem
+def _stem(name: str) -> str:
+    return name[: -len(".json")] if _is_json(name) else name.rstrip("/")
+
+
+def _key(name: str) -> str:
+    return plain(_stem(name))
