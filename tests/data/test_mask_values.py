@@ -112,6 +112,14 @@ def test_held_out_masks_are_read_as_the_training_masks_are(tmp_path, naming, tra
         assert (w.mask_of(dataset.splits[split][0]) == w.stripes(0, value)).all()
 
 
+def test_masks_of_a_stated_test_path_do_not_settle_what_values_mean(tmp_path):
+    for name, values in (("first", (0, 255)), ("second", (0, 1, 255)), ("checks", (0, 255))):
+        w.write_masks(tmp_path / name, {"a": w.stripes(*values)})
+    paths = [tmp_path / "first", tmp_path / "second"]
+    dataset = w.load(paths, ["valid"], valid_path=str(tmp_path / "checks"), split_names={"second": "test"})
+    assert (w.mask_of(dataset.splits["valid"][0]) == w.stripes(0, 1)).all()
+
+
 def test_minus_one_is_not_a_class(tmp_path):
     w.write_image(tmp_path / "images" / "a.png")
     w.write_image(tmp_path / "masks" / "a.tif", w.stripes(0, 1, -1, dtype=np.int32))

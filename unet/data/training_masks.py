@@ -8,11 +8,10 @@ from unet.data.inspection import Inspected, on_threads
 from unet.data.masks import MaskSurvey, survey_mask
 from unet.data.problems import Report
 from unet.data.readers import Source
-from unet.data.readers.layout import split_named
 from unet.data.readers.lists import apply_lists
 from unet.data.readers.source import absolute
+from unet.data.readers.split_names import given_paths
 from unet.errors import InputError
-from unet.files import path_list
 
 
 def survey_training_masks(source: Source, items: Sequence[Inspected]) -> list[tuple[Source, Path, MaskSurvey]]:
@@ -30,8 +29,8 @@ def survey_training_masks(source: Source, items: Sequence[Inspected]) -> list[tu
 
 
 def _other_sources(source: Source) -> Iterator[Source]:
-    for path in map(absolute, path_list(source.settings.path)):
-        if path != source.path and path.exists() and split_named(path.stem) not in ("valid", "test"):
+    for path in (absolute(path) for path, split in given_paths(source.settings) if split in (None, "train")):
+        if path != source.path and path.exists():
             other = Source(path, source.settings, Report(), with_test=False)
             apply_lists(other)
             yield other
