@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from tests.builders import tiny_spec
@@ -8,10 +10,10 @@ from unet.settings import Augmentation
 from unet.training.plan import plan_schedule, resolve_settings
 
 
-def planned(*params, steps_per_epoch=40, device="cuda", preprocessing=None):
+def planned(*params, steps_per_epoch=40, device="cuda", preprocessing=None, mask_classes=()):
     config = load_config(params=params)
     plan = DataPlan(preprocessing or tiny_spec().preprocessing, 8, Augmentation(), 8 * steps_per_epoch, 10, 100, False)
-    schedule = plan_schedule(config, plan, steps_per_epoch, [], device)
+    schedule = plan_schedule(config, plan, replace(tiny_spec(), mask_classes=mask_classes), steps_per_epoch, [], device)
     return resolve_settings(config, plan, schedule), schedule
 
 
@@ -21,6 +23,15 @@ def planned(*params, steps_per_epoch=40, device="cuda", preprocessing=None):
 )
 def test_the_length_is_as_documented(device, steps_per_epoch, epochs):
     assert planned(steps_per_epoch=steps_per_epoch, device=device)[0].trainer.epochs == epochs
+
+
+@pytest.mark.parametrize(
+    ("device", "steps_per_epoch", "epochs"),
+    [("cuda", 5, 300), ("cuda", 30, 150), ("cuda", 100, 80), ("cuda", 900, 30), ("cpu", 200, 15)],
+)
+def test_masks_get_a_longer_run_on_a_gpu(device, steps_per_epoch, epochs):
+    schedule = planned(steps_per_epoch=steps_per_epoch, device=device, mask_classes=("background", "logo"))[1]
+    assert schedule.epochs == epochs
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,7 @@ def assemble(config: Config, folder: RunFolder, ranks: Ranks) -> Assembly:
         with_masks=bool(spec.mask_classes),
         encode=encode,
     )
-    schedule = plan_schedule(config, plan, loader.steps_per_epoch, valid, device.type)
+    schedule = plan_schedule(config, plan, spec, loader.steps_per_epoch, valid, device.type)
     config = resolve_settings(config, plan, schedule)
     return Assembly(config, dataset, plan, spec, schedule, cache, loader, workers, text_encoder)
 

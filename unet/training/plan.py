@@ -71,11 +71,13 @@ def plan_model(config: Config, dataset: Dataset, plan: DataPlan) -> ModelSpec:
 
 
 def plan_schedule(
-    config: Config, plan: DataPlan, steps_per_epoch: int, valid: Sequence[Record], device: str
+    config: Config, plan: DataPlan, spec: ModelSpec, steps_per_epoch: int, valid: Sequence[Record], device: str
 ) -> Schedule:
     trainer = config.trainer
     if device == "cuda":
-        steps = min(max(75 * steps_per_epoch, 1500), max(4000, 30 * steps_per_epoch))
+        # Masks teach more per image than boxes do, and take longer to learn.
+        wanted_epochs, most_steps = (150, 8000) if spec.mask_classes else (75, 4000)
+        steps = min(max(wanted_epochs * steps_per_epoch, 1500), max(most_steps, 30 * steps_per_epoch))
     else:
         steps = max(300, 15 * steps_per_epoch)
     epochs = trainer.epochs or math.ceil(steps / steps_per_epoch)
