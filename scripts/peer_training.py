@@ -142,6 +142,10 @@ class DetectorPeer(Peer):
             box_detections_per_img=3 * run.spec.max_detections,
         )
         super().__init__(run, model, model.backbone.body, device)
+        if device.type == "cuda":  # the one part with fixed shapes
+            pixels = (run.plan.batch_size, *run.spec.preprocessing.canvas, 3)
+            with self._autocast():
+                torch.cuda.make_graphed_callables(model.backbone, (torch.randn(pixels, device=device).movedim(3, 1),))
         # Anchors and boxes take the type of these outputs, and bfloat16 would move them by whole pixels.
         for part in (model.backbone, model.rpn.head, model.roi_heads.box_predictor):
             part.register_forward_hook(lambda module, inputs, outputs: tree_map(Tensor.float, outputs))
