@@ -1,30 +1,48 @@
-"""Faster ways to train the two layers that many encoders start with. Results and stored weights stay the same."""
+"""Faster ways to train the layers that many encoders start with. Results and stored weights stay the same."""
 
-from itertools import pairwise
+from itertools import product
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-
-def speed_up(encoder: nn.Module) -> None:
-    for module in encoder.modules():
-        if type(module) is nn.Conv2d and module.in_channels <= 4 and _geometry(module) == [7, 2, 3, 1]:
-            module.__class__ = _PackedConv
-        elif type(module) is nn.MaxPool2d and not module.ceil_mode and _geometry(module) == [3, 2, 1, 1]:
-            module.__class__ = _CompilablePool
+RESNET_LAYERS = ["conv1", "bn1", "act1", "maxpool", "layer1", "layer2", "layer3", "layer4"]
 
 
-def pool_before_activating(encoder: Any) -> None:
-    """A ResNet's first ReLU then has a quarter of the work. Its map at stride 2 is left without that ReLU."""
-    names = [name for name, _ in encoder.named_children()]
-    if (
-        ("act1", "maxpool") in pairwise(names)
-        and type(encoder.act1) is nn.ReLU
-        and type(encoder.maxpool) is _CompilablePool
-    ):
-        encoder.act1, encoder.maxpool = nn.Identity(), nn.Sequential(encoder.maxpool, nn.ReLU())
+def pack_first_convolution(encoder: nn.Module) -> None:
+    first = next(module for module in encoder.modules() if isinstance(module, nn.Conv2d))
+    if type(first) is nn.Conv2d and first.groups == 1 and _geometry(first) == [7, 2, 3, 1]:
+        first.__class__ = _PackedConv
+
+
+def is_plain_resnet(encoder: Any) -> bool:
+    return (
+        [name for name, _ in encoder.named_children()] == RESNET_LAYERS
+        and [type(layer) for layer in encoder.children()][:4] == [_PackedConv, nn.BatchNorm2d, nn.ReLU, nn.MaxPool2d]
+        and _geometry(encoder.maxpool) == [3, 2, 1, 1]
+    )
+
+
+def pool_before_activating(resnet: Any) -> None:
+    """The first ReLU then has a quarter of the work. The map at stride 2 is left without it."""
+    resnet.act1, resnet.maxpool = nn.Identity(), nn.Sequential(resnet.maxpool, nn.ReLU())
+
+
+def fused_stem(images: Tensor, weight: Tensor, norm: Any) -> Tensor:
+    """A ResNet's first four layers in training, for the compiler: it pools first, and normalises what is left."""
+    # Where the norm's scale is negative, the smallest value would have won.
+    signs = 1 - 2 * (norm.weight < 0).to(weight.dtype)
+    cells = _packed_cells(images, weight * signs[:, None, None, None])
+    values, pixels = cells.float().flatten(0, -2), cells[..., 0].numel()
+    mean = values.mean(0)
+    variance = (values.square().mean(0) - mean.square()).clamp(min=0)
+    with torch.no_grad():
+        norm.running_mean.lerp_((mean * signs).to(norm.running_mean.dtype), norm.momentum)
+        norm.running_var.lerp_((variance * pixels / (pixels - 1)).to(norm.running_var.dtype), norm.momentum)
+    scale = norm.weight * signs * (variance + norm.eps).rsqrt()
+    pooled = (_CellMaxPool.apply(cells) - mean) * scale + norm.bias
+    return pooled.relu().to(cells.dtype).flatten(3).permute(0, 3, 1, 2)
 
 
 def _geometry(layer: nn.Conv2d | nn.MaxPool2d) -> list[Any]:
@@ -34,58 +52,62 @@ def _geometry(layer: nn.Conv2d | nn.MaxPool2d) -> list[Any]:
 
 class _PackedConv(nn.Conv2d):
     def forward(self, input: Tensor) -> Tensor:
-        fast = self.training and input.is_cuda and self.groups == 1
-        return packed_conv(input, self.weight, self.bias) if fast else super().forward(input)
+        fast = self.training and input.is_cuda and self.bias is None
+        return packed_conv(input, self.weight) if fast else super().forward(input)
 
 
-def packed_conv(images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """A 7 x 7 convolution of stride 2 as a 4 x 4 one over 2 x 2 blocks of pixels. Tensor cores need the channels."""
-    blocks, kernel = F.pad(_blocks(images), (0, 0, 2, 1, 2, 1)), _blocks(F.pad(weight, (1, 0, 1, 0)))
-    return F.conv2d(blocks.permute(0, 3, 1, 2), kernel.permute(0, 3, 1, 2), bias)
+def packed_conv(images: Tensor, weight: Tensor) -> Tensor:
+    """A 7 x 7 convolution of stride 2, on sides that are multiples of 4."""
+    return _packed_cells(images, weight).transpose(2, 3).flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
+
+
+def _packed_cells(images: Tensor, weight: Tensor) -> Tensor:
+    """N x H/4 x W/4 x 2 x 2 x C, by a 3 x 3 convolution over 4 x 4 blocks of pixels. Tensor cores need the channels."""
+    shifted = [F.pad(weight, (1 + x, 4 - x, 1 + y, 4 - y)) for y, x in product((0, 2), repeat=2)]
+    cells = F.conv2d(_blocks(images), _blocks(torch.cat(shifted)), padding=1)
+    return cells.permute(0, 2, 3, 1).unflatten(3, (2, 2, -1))
 
 
 def _blocks(tensor: Tensor) -> Tensor:
-    """N x C x H x W to N x H/2 x W/2 x 16."""
+    """N x C x H x W to N x 16 C x H/4 x W/4, channels-last."""
     count, channels, height, width = tensor.shape
-    rows = tensor.permute(0, 2, 3, 1).reshape(count, height // 2, 2, width // 2, 2 * channels)
-    return F.pad(rows.transpose(2, 3).flatten(3), (0, 16 - 4 * channels))
+    rows = tensor.permute(0, 2, 3, 1).reshape(count, height // 4, 4, width // 4, 4 * channels)
+    return rows.transpose(2, 3).flatten(3).permute(0, 3, 1, 2)
 
 
-class _CompilablePool(nn.MaxPool2d):
-    def forward(self, input: Tensor) -> Tensor:
-        fast = self.training and input.is_cuda and torch.compiler.is_compiling()
-        return PointwiseMaxPool.apply(input) if fast else super().forward(input)
+class _CellMaxPool(torch.autograd.Function):
+    """3 x 3 max pooling of stride 2. A window is a cell and the last row and column of the cells before it.
 
-
-class PointwiseMaxPool(torch.autograd.Function):
-    """3 x 3 max pooling of stride 2, on even sizes. It compiles to kernels about twice as fast as torch's own."""
+    The result keeps all six axes, because the compiler would lay out four as if the second held the channels.
+    """
 
     @staticmethod
-    def forward(ctx: Any, features: Tensor) -> Tensor:
-        height, width = features.shape[2:]
-        padded = F.pad(features, (1, 0, 1, 0), value=-torch.inf)
-        best, *others = [padded[..., y : y + height : 2, x : x + width : 2] for y in range(3) for x in range(3)]
-        winners = torch.zeros_like(best, dtype=torch.int8)
-        for place, other in enumerate(others, 1):
-            best, winners = torch.maximum(best, other), torch.where(other > best, place, winners)
+    def forward(ctx: Any, cells: Tensor) -> Tensor:
+        def at(y: int, x: int) -> Tensor:
+            return _moved(cells.narrow(3, y % 2, 1).narrow(4, x % 2, 1), min(y, 0), min(x, 0), -torch.inf)
+
+        best = at(-1, -1)
+        winners = torch.full_like(best, _place(-1, -1), dtype=torch.int8)
+        for y, x in list(product((-1, 0, 1), repeat=2))[1:]:
+            best, winners = torch.maximum(best, at(y, x)), torch.where(at(y, x) > best, _place(y, x), winners)
         ctx.save_for_backward(winners)
         return best
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        count, channels, height, width = gradient.shape
-        gradient, winners = (F.pad(t, (0, 1, 0, 1)).permute(0, 2, 3, 1) for t in (gradient, *ctx.saved_tensors))
+        inside = torch.arange(2, device=gradient.device)
 
-        def share(down: int, across: int, place: int) -> Tensor:
-            windows = slice(None), slice(down, down + height), slice(across, across + width)
-            return gradient[windows] * (winners[windows] == place)
+        def share(down: int, across: int) -> Tensor:
+            values, winners = (_moved(each, down, across, 0) for each in (gradient, *ctx.saved_tensors))
+            return values * (winners == _place(inside[:, None, None] - 2 * down, inside[:, None] - 2 * across))
 
-        # Each 2 x 2 block of inputs lies in its own window, and partly in the next ones down and across.
-        block = [
-            share(0, 0, 4),
-            share(0, 0, 5) + share(0, 1, 3),
-            share(0, 0, 7) + share(1, 0, 1),
-            share(0, 0, 8) + share(0, 1, 6) + share(1, 0, 2) + share(1, 1, 0),
-        ]
-        total = torch.stack(block).unflatten(0, (2, 2)).permute(2, 3, 0, 4, 1, 5)
-        return total.reshape(count, 2 * height, 2 * width, channels).permute(0, 3, 1, 2)
+        return share(0, 0) + share(0, 1) + share(1, 0) + share(1, 1)
+
+
+def _moved(cells: Tensor, down: int, across: int, outside: float) -> Tensor:
+    """In each cell's place, its neighbour in that direction."""
+    return F.pad(cells, (0, 0) * 3 + (-across, across, -down, down), value=outside)
+
+
+def _place(y: Any, x: Any) -> Any:
+    return 4 * y + x

@@ -11,6 +11,8 @@ from unet.data.batch import PADDING, Batch
 from unet.losses.criterion import JointCriterion
 from unet.model.box_classifier import Queries
 from unet.model.unet import JointUNet, Outputs
+from unet.training.graphs import urgent_stream
+from unet.training.weight_gradients import COMPILE_OPTIONS
 
 Features = dict[int, Tensor]
 
@@ -25,18 +27,19 @@ class ForwardPass:
         self, model: JointUNet, criterion: JointCriterion, autocast: Callable[[], torch.autocast], compiled: bool
     ) -> None:
         self._model, self._criterion, self._autocast = model, criterion, autocast
-        prepared = partial(torch.compile, dynamic=False, disable=not compiled)
+        prepared = partial(torch.compile, dynamic=False, options=COMPILE_OPTIONS, disable=not compiled)
         self._features, self._queries = prepared(self._find_features), prepared(self._find_queries)
         self._masks, self._found, self._given = map(prepared, (self._mask_sums, self._found_sums, self._given_sums))
         self._streams: list[torch.cuda.Stream] = []
 
-    def __call__(self, batch: Batch, side_by_side: bool) -> Tensor:
-        """The criterion's `sums`."""
+    def __call__(self, batch: Batch, totals: Tensor | None, side_by_side: bool) -> Tensor:
+        """The criterion's `terms`."""
         if side_by_side and not self._streams:
-            self._streams = [torch.cuda.Stream(), torch.cuda.Stream()]
+            self._streams = [urgent_stream(2), urgent_stream(2)]
         streams = self._streams if side_by_side else []
         finder_stream, classifier_stream = streams or (None, None)
         with _branch(classifier_stream):
+            totals = self._criterion.totals(batch) if totals is None else totals
             queries = self._queries(batch) if self._model.classifier else None
         features, sums = self._features(batch.images), []
         with _branch(finder_stream, features.values()):
@@ -46,7 +49,7 @@ class ForwardPass:
         sums += [self._masks(features, batch)] if self._model.mask_head else []
         for stream in streams:
             torch.cuda.current_stream().wait_stream(stream)
-        return sum(sums[1:], sums[0])
+        return self._criterion.terms(sum(sums[1:], sums[0]), batch, totals)
 
     def _find_features(self, images: Tensor) -> Features:
         with self._autocast():

@@ -7,11 +7,16 @@ import torch
 from torch import Tensor
 
 
+def urgent_stream(urgency: int) -> torch.cuda.Stream:
+    """Its kernels go before those of less urgent streams. A plain stream has urgency 0."""
+    return torch.cuda.Stream(priority=-urgency)
+
+
 class CudaGraphs:
     """Captures graphs that share their working memory, which is safe because they keep nothing in it."""
 
     def __init__(self) -> None:
-        self._stream = torch.cuda.Stream()
+        self._stream = urgent_stream(1)
         self._pool = torch.cuda.graph_pool_handle()
 
     def forget(self) -> None:

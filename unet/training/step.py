@@ -5,7 +5,7 @@ Neither part waits for the device, and each replays as a CUDA graph where it can
 
 import gc
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -25,6 +25,7 @@ from unet.training.forward import ForwardPass
 from unet.training.graphs import CudaGraphs
 from unet.training.optimizers import GuardedOptimizer
 from unet.training.precision import LossScale, PrecisionPlan
+from unet.training.weight_gradients import separate_weight_gradients, weight_gradients_on
 from unet.training.weights import Weights
 
 logger = logging.getLogger(__name__)
@@ -70,6 +71,9 @@ class TrainingStep:
         forward = partial(ForwardPass, self.weights.model, self._criterion, partial(precision.autocast, self.device))
         self._forwards = {compiled: forward(compiled) for compiled in {False, parts.compile}}
         self._graphs = CudaGraphs() if parts.cuda_graph and self.device.type == "cuda" else None
+        self._side_stream = torch.cuda.Stream() if self.graphed else None
+        if self.graphed:
+            separate_weight_gradients(self.weights.model)
         self._accumulators: dict[tuple[torch.Size, ...], Callable[..., None]] = {}
         self._updater: Callable[[], None] | None = None
 
@@ -77,18 +81,23 @@ class TrainingStep:
     def graphed(self) -> bool:
         return self._graphs is not None
 
-    def totals(self, batch: Batch) -> Tensor:
-        """The loss denominators of the whole batch, over all ranks."""
+    def totals(self, batch: Batch) -> Tensor | None:
+        """The loss denominators of the whole batch, over all ranks. A lone rank counts them as it accumulates."""
+        if self.parts.ranks.size == 1:
+            return None
         totals = self._criterion.totals(batch)
         self.parts.ranks.add_up(totals)
         return totals
 
-    def accumulate(self, batch: Batch, totals: Tensor, step: int, micro_batch: int) -> None:
-        for part in _split(batch, micro_batch):
-            if _shapes(part) not in self._accumulators:
-                self._accumulators[_shapes(part)] = self._prepare(part, totals)
-        for _, part in self.seeded_parts(batch, step, micro_batch):
-            self._accumulators[_shapes(part)](totals, *part)
+    def accumulate(self, batch: Batch, totals: Tensor | None, step: int, micro_batch: int) -> None:
+        if totals is None and micro_batch < len(batch.images):
+            totals = self._criterion.totals(batch)
+        shared = () if totals is None else (totals,)
+        for inputs in ((*part, *shared) for part in _split(batch, micro_batch)):
+            if _shapes(inputs) not in self._accumulators:
+                self._accumulators[_shapes(inputs)] = self._prepare(inputs)
+        for inputs in ((*part, *shared) for _, part in self.seeded_parts(batch, step, micro_batch)):
+            self._accumulators[_shapes(inputs)](*inputs)
 
     def update(self, rate_factor: float) -> Tensor:
         """Apply what has accumulated, if it is finite. The result is for `StepReport.read`, whenever convenient."""
@@ -107,8 +116,7 @@ class TrainingStep:
 
     def losses(self, batch: Batch, totals: Tensor | None = None, fast: bool = False) -> Tensor:
         """The weighted TERMS. Unless `fast`, they are computed plainly, so that hooks see every layer."""
-        sums = self._forwards[fast and self.compiled](batch, side_by_side=fast and self.graphed)
-        return self._criterion.terms(sums, batch, totals)
+        return self._forwards[fast and self.compiled](batch, totals, side_by_side=fast and self.graphed)
 
     def discard(self) -> None:
         """Forget every forward and backward pass since the last update."""
@@ -138,10 +146,13 @@ class TrainingStep:
         self.scale.load_state_dict(state["loss_scale"])
         self.updates.fill_(state["updates"])
 
-    def _accumulate(self, totals: Tensor, *tensors: Tensor) -> None:
-        terms = self.losses(Batch(*tensors), totals, fast=True)
+    def _accumulate(self, *inputs: Tensor) -> None:
+        """A batch's tensors, then its totals if it is a part of a larger one."""
+        fields = len(Batch._fields)
+        terms = self.losses(Batch(*inputs[:fields]), inputs[fields] if inputs[fields:] else None, fast=True)
         parameters = list(self.weights.parameters.values())
-        gradients = torch.autograd.grad(terms.sum() * self.scale.value, parameters, allow_unused=True)
+        with weight_gradients_on(self._side_stream if self.graphed else None):
+            gradients = torch.autograd.grad(terms.sum() * self.scale.value, parameters, allow_unused=True)
         self.weights.add(gradients, terms.detach())
 
     @torch.no_grad()
@@ -166,22 +177,22 @@ class TrainingStep:
         forward_finite = (self.weights.terms.sum() + self.weights.new_statistics.sum()).isfinite()
         return forward_finite, forward_finite & norm.isfinite()
 
-    def _prepare(self, batch: Batch, totals: Tensor) -> Callable[..., None]:
+    def _prepare(self, inputs: Sequence[Tensor]) -> Callable[..., None]:
         """Compile and capture for this shape, as far as that works, leaving all state as it was."""
         try:
             if self.compiled:
-                self._try("compile", lambda: self._accumulate(totals, *batch))
-            replay = self._try("capture", lambda: self._capture(batch, totals)) if self.graphed else None
+                self._try("compile", lambda: self._accumulate(*inputs))
+            replay = self._try("capture", lambda: self._capture(inputs)) if self.graphed else None
         finally:
             self.discard()
         return replay or self._accumulate
 
-    def _capture(self, batch: Batch, totals: Tensor) -> Callable[..., None]:
+    def _capture(self, inputs: Sequence[Tensor]) -> Callable[..., None]:
         assert self._graphs is not None
         if self._updater is None and self.optimizer.on_device:
             # Warming up on a NaN loss runs every kernel and changes nothing.
             self._updater = self._graphs.capture(self._update, (), lambda: self.weights.terms.fill_(torch.nan))
-        return self._graphs.capture(self._accumulate, (totals, *batch))
+        return self._graphs.capture(self._accumulate, inputs)
 
     def _try(self, action: str, attempt: Callable[[], Any]) -> Any:
         try:
@@ -203,8 +214,8 @@ def _split(batch: Batch, size: int) -> list[Batch]:
     return [Batch(*tensors) for tensors in zip(*(tensor.split(size) for tensor in batch), strict=True)]
 
 
-def _shapes(batch: Batch) -> tuple[torch.Size, ...]:
-    return batch.images.shape, batch.boxes.shape
+def _shapes(tensors: Sequence[Tensor]) -> tuple[torch.Size, ...]:
+    return tuple(tensor.shape for tensor in tensors)
 
 
 def _seed(device: torch.device, seed: int) -> None:
