@@ -71,6 +71,26 @@ def test_settings_name_each_part(tmp_path):
     assert (dataset.mask_classes, w.records(dataset)[0].image) == (("background", "rust"), tmp_path / "far" / "a.png")
 
 
+@pytest.mark.parametrize(
+    ("path", "valid_path", "test_path", "setting"),
+    [
+        ("one", "two", "two", "Data.valid_path"),
+        ("one", "link", "two", "Data.valid_path"),
+        ("one", "two/annotations.json", "two", "Data.valid_path"),
+        ("one", None, "one", "Data.path"),
+        ("one", None, ".", "Data.path"),
+        (["one", "test"], "test", None, "Data.valid_path"),
+    ],
+)
+def test_the_test_split_cannot_double_as_another(tmp_path, monkeypatch, path, valid_path, test_path, setting):
+    monkeypatch.chdir(tmp_path)
+    for name in ("one", "two", "test"):
+        w.write_coco(tmp_path / name, [f"{name}1", f"{name}2"])
+    (tmp_path / "link").symlink_to("two")
+    with pytest.raises(InputError, match=f"{setting} names .* belongs to the test split"):
+        load_dataset(Data(path, valid_path=valid_path, test_path=test_path), 0, ("train", "valid"))
+
+
 def test_a_file_of_everything_beside_the_splits_is_not_trained_on(tmp_path):
     w.write_coco(tmp_path, "abc")
     w.write(tmp_path / "train.json", w.coco_document("ab"))

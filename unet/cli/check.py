@@ -55,12 +55,12 @@ def _examine(config: "Config") -> tuple["Dataset", dict[str, "DataPlan"], InputE
     from unet.data.dataset import inspect_dataset, lack_for_training
     from unet.data.plan import plan_data
     from unet.data.problems import DatasetError
-    from unet.data.readers.split_names import refuse_unused_names
+    from unet.data.readers.split_names import check_split_settings
     from unet.data.records import Dataset, Problem
 
     dataset = Dataset("", {}, (), (), ())
     try:
-        refuse_unused_names(config.data)
+        check_split_settings(config.data)
         dataset, faults = inspect_dataset(config.data, config.experiment.seed)
         if faults:
             raise DatasetError(faults)

@@ -17,7 +17,7 @@ from unet.data.readers.entry import OWN_WORDS
 from unet.data.readers.gather import gather
 from unet.data.readers.layout import SPLITS
 from unet.data.readers.source import absolute
-from unet.data.readers.split_names import given_paths, refuse_unused_names
+from unet.data.readers.split_names import check_split_settings, given_paths
 from unet.data.records import Dataset, Problem, TextUnit
 from unet.documents.fields import is_field
 from unet.documents.training_words import warn_of_uncovered, with_other_class, word_source
@@ -36,7 +36,7 @@ def load_dataset(settings: Data, seed: int, splits: Collection[str] | None = Non
     A path without split names is all the split `unnamed`. If that is 'train', validation is held out of it.
     Repairs and warnings are logged.
     """
-    refuse_unused_names(settings)
+    check_split_settings(settings)
     dataset, faults = inspect_dataset(settings, seed, splits, unnamed)
     if faults:
         raise DatasetError(faults)

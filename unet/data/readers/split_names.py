@@ -115,7 +115,20 @@ def ask_about_doubts(found: Iterable[Named], settings: Data) -> None:
         )
 
 
-def refuse_unused_names(settings: Data) -> None:
+def check_split_settings(settings: Data) -> None:
+    _refuse_unused_names(settings)
+    given = [(path, Path(path).expanduser().resolve(), split) for path, split in given_paths(settings) if path]
+    for test, test_place in ((path, place) for path, place, split in given if split == "test"):
+        for path, place, split in given:
+            if split != "test" and place.is_relative_to(test_place):
+                setting = "Data.valid_path" if path == settings.valid_path else "--data or Data.path"
+                raise InputError(
+                    f"{setting} names {path}, which belongs to the test split {test}. A model must not be trained or "
+                    "chosen on its test images. Name other images, or do not give these as the test split."
+                )
+
+
+def _refuse_unused_names(settings: Data) -> None:
     """A mistyped name would let its test images train."""
     unused = {_key(name): name for name in settings.split_names or ()}
     for path in (Path(path).expanduser() for path, _ in given_paths(settings)) if unused else ():
