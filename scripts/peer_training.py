@@ -143,7 +143,7 @@ class DetectorPeer(Peer):
         )
         super().__init__(run, model, model.backbone.body, device)
         if device.type == "cuda":  # the one part with fixed shapes
-            pixels = (run.plan.batch_size, *run.spec.preprocessing.canvas, 3)
+            pixels = (run.plan.batch_size * run.config.optimizer.accumulate, *run.spec.preprocessing.canvas, 3)
             with self._autocast():
                 torch.cuda.make_graphed_callables(model.backbone, (torch.randn(pixels, device=device).movedim(3, 1),))
         # Anchors and boxes take the type of these outputs, and bfloat16 would move them by whole pixels.

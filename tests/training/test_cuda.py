@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 import torch
@@ -9,23 +11,32 @@ import torch.nn.functional as F
 from click.testing import CliRunner
 
 import unet
-from tests.builders import as_options, random_batch, take_step, tiny_params, tiny_step
+from tests.builders import as_options, random_batch, take_step, tiny_params, tiny_parts, tiny_spec, tiny_step
 from unet import settings
 from unet.cli import main
 from unet.errors import RunError
 from unet.model.box_classifier import BoxClassifier
 from unet.model.mask_head import MaskHead
+from unet.model.unet import JointUNet
 from unet.training.guard import Guard
+from unet.training.precision import plan_precision
+from unet.training.step import TrainingStep
+from unet.training.weight_gradients import weight_gradients_on
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 ON_GPU = ("Experiment.device = 'cuda'", "Precision.opt_level = 'O1'")
 
 
 @pytest.mark.parametrize(
-    ("level", "dtype", "name", "tolerance"),
-    [("O0", None, "sgd", 2e-3), ("O0", None, "adamw", 2e-2), ("O1", "float16", "sgd", 2e-2)],
+    ("level", "dtype", "name", "part", "tolerance"),
+    [
+        ("O0", None, "sgd", 2, 2e-3),
+        ("O0", None, "adamw", 2, 2e-2),
+        ("O0", None, "sgd", 4, 2e-3),
+        ("O1", "float16", "sgd", 2, 2e-2),
+    ],
 )
-def test_replay_and_eager_agree_over_changing_batches_and_rates(monkeypatch, level, dtype, name, tolerance):
+def test_replay_and_eager_agree_over_changing_batches_and_rates(monkeypatch, level, dtype, name, part, tolerance):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     rates = [0.5, 0.0, 1.0, 0.1, 2.0, 0.0, 1.0, 0.3]
     batches = [random_batch(4, 1 + i % 5, seed=i, bucket=8 + 8 * (i % 3 == 2), device="cuda") for i in range(8)]
@@ -36,12 +47,41 @@ def test_replay_and_eager_agree_over_changing_batches_and_rates(monkeypatch, lev
         losses.append([])
         for index, (batch, rate) in enumerate(zip(batches, rates, strict=True)):
             before = step.weights.masters["finder.sides.weight"].clone()
-            losses[-1].append(sum(take_step(step, batch, index, rate, micro_batch=2).terms))
+            losses[-1].append(sum(take_step(step, batch, index, rate, micro_batch=part).terms))
             moved.append((step.weights.masters["finder.sides.weight"] - before).norm().item())
         assert step.graphed == cuda_graph
     assert losses[0] == pytest.approx(losses[1], rel=tolerance)
     assert moved[:8] == pytest.approx(moved[8:], rel=0.1)
     assert [distance == 0 for distance in moved[:8]] == [rate == 0 for rate in rates]
+
+
+def test_a_compiled_resnet_gives_the_plain_gradients_even_if_the_side_stream_lags(monkeypatch):
+    @contextmanager
+    def lagging(stream):
+        with weight_gradients_on(stream):
+            if stream:
+                with torch.cuda.stream(stream):
+                    torch.cuda._sleep(10**8)
+            yield
+
+    monkeypatch.setattr("unet.training.step.weight_gradients_on", lagging)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    # Masks alone and no dropout, because compiled code draws other random numbers.
+    spec = tiny_spec(encoder="resnet18", box_classes=(), category_ids=(), finds_boxes=False, reads_text=False)
+    parts, gradients = replace(tiny_parts("cuda"), model=JointUNet(spec)), []
+    for name, weight in parts.model.named_parameters():
+        if name.endswith("bn2.weight"):  # they start at zero, and so would their blocks' gradients
+            weight.data.fill_(0.3)
+    for fast in (True, False):
+        precision = plan_precision(settings.Precision("O0"), parts.ranks.device)
+        step = TrainingStep(replace(parts, cuda_graph=fast, compile=fast), precision)
+        for seed in range(2):
+            step.discard()
+            step.accumulate(random_batch(8, seed=seed, device="cuda"), None, seed, 8)
+        assert step.graphed == step.compiled == fast
+        gradients.append([master.grad for master in step.weights.masters.values()])
+    for found, expected in zip(*gradients, strict=True):
+        assert (found - expected).norm() <= 0.1 * expected.norm() + 1e-6  # rounding flips a few ReLUs
 
 
 def test_a_step_does_not_wait_for_the_gpu():

@@ -58,3 +58,12 @@ def test_the_gradients_are_torchs_even_if_the_side_stream_lags(device, backend, 
     for images in torch.randn(2, 4, 3, 32, 32, device=device):  # compiling the first would let the stream catch up
         for found, expected in zip(gradients(separated, images, side), gradients(plain, images, None), strict=True):
             assert (found - expected).norm() <= (0.05 if half else 0.005) * expected.norm()
+
+
+def test_only_plain_trainable_convolutions_take_the_operator():
+    network = Network()
+    separate_weight_gradients(network)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], acc_events=True) as profile:
+        network(torch.randn(2, 3, 8, 8)).backward()
+    calls = sum(event.name == "unet::weight_gradient" for event in profile.events())
+    assert calls == 1 + 2 + 3  # the first, the one used twice, and those before a tanh
