@@ -15,6 +15,9 @@ class _MappedFile(mmap.mmap):
     def getvalue(self) -> "_MappedFile":
         return self
 
+    def fileno(self) -> int:
+        raise io.UnsupportedOperation("The file on disk starts at another page.")
+
 
 Stream = io.BytesIO | _MappedFile
 
