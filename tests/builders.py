@@ -1,5 +1,6 @@
 """Small models, batches and checkpoints for tests."""
 
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +18,7 @@ from unet.training import checkpoints
 from unet.training.distributed import Ranks
 from unet.training.precision import plan_precision
 from unet.training.step import StepParts, StepReport, TrainingStep
+from unet.training.weight_gradients import weight_gradients_on
 
 TINY_ENCODER = "test_resnet"
 
@@ -84,6 +86,16 @@ def tiny_step(level="O0", dtype=None, device="cpu", precision=None, **parts):
 def take_step(step, batch, index=0, rate=1.0, micro_batch=None):
     step.accumulate(batch, step.totals(batch), index, micro_batch or len(batch.images))
     return StepReport.read(step.update(rate).tolist())
+
+
+@contextmanager
+def late_weight_gradients_on(stream):
+    """The side stream starts late, so that whatever fails to wait for it goes wrong."""
+    with weight_gradients_on(stream):
+        if stream:
+            with torch.cuda.stream(stream):
+                torch.cuda._sleep(10**8)
+        yield
 
 
 def tiny_params(*more):

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
@@ -11,7 +10,16 @@ import torch.nn.functional as F
 from click.testing import CliRunner
 
 import unet
-from tests.builders import as_options, random_batch, take_step, tiny_params, tiny_parts, tiny_spec, tiny_step
+from tests.builders import (
+    as_options,
+    late_weight_gradients_on,
+    random_batch,
+    take_step,
+    tiny_params,
+    tiny_parts,
+    tiny_spec,
+    tiny_step,
+)
 from unet import settings
 from unet.cli import main
 from unet.errors import RunError
@@ -21,7 +29,6 @@ from unet.model.unet import JointUNet
 from unet.training.guard import Guard
 from unet.training.precision import plan_precision
 from unet.training.step import TrainingStep
-from unet.training.weight_gradients import weight_gradients_on
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 ON_GPU = ("Experiment.device = 'cuda'", "Precision.opt_level = 'O1'")
@@ -56,15 +63,7 @@ def test_replay_and_eager_agree_over_changing_batches_and_rates(monkeypatch, lev
 
 
 def test_a_compiled_resnet_gives_the_plain_gradients_even_if_the_side_stream_lags(monkeypatch):
-    @contextmanager
-    def lagging(stream):
-        with weight_gradients_on(stream):
-            if stream:
-                with torch.cuda.stream(stream):
-                    torch.cuda._sleep(10**8)
-            yield
-
-    monkeypatch.setattr("unet.training.step.weight_gradients_on", lagging)
+    monkeypatch.setattr("unet.training.step.weight_gradients_on", late_weight_gradients_on)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     # Masks alone and no dropout, because compiled code draws other random numbers.
     spec = tiny_spec(encoder="resnet18", box_classes=(), category_ids=(), finds_boxes=False, reads_text=False)

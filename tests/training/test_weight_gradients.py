@@ -4,7 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from unet.training.weight_gradients import COMPILE_OPTIONS, separate_weight_gradients, weight_gradients_on
+from tests.builders import late_weight_gradients_on
+from unet.training.weight_gradients import COMPILE_OPTIONS, separate_weight_gradients
 
 ON_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -48,10 +49,7 @@ def test_the_gradients_are_torchs_even_if_the_side_stream_lags(device, backend, 
     def gradients(model, images, stream):
         with torch.autocast(device, torch.bfloat16, enabled=half):
             loss = model(images)
-        with weight_gradients_on(stream):
-            if stream:
-                with torch.cuda.stream(stream):
-                    torch.cuda._sleep(10**8)
+        with late_weight_gradients_on(stream):
             return torch.autograd.grad(loss, [each for each in model.parameters() if each.requires_grad])
 
     side = torch.cuda.Stream() if device == "cuda" else None

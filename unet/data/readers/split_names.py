@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,10 +12,11 @@ from unet.data.readers.image_index import plain, suffix_of
 from unet.data.readers.layout import SPLITS, is_split_name, split_named, subject_of, walk
 from unet.data.readers.tree import root_of
 from unet.errors import InputError
-from unet.files import path_list
+from unet.files import absolute_paths, path_list
 from unet.settings import Data
 
 Neighbours = dict[frozenset[str], set[str]]  # the splits that lie side by side, by the subject of their names
+GivenPaths = list[tuple[str, str | None]]
 
 
 class Named(NamedTuple):
@@ -88,7 +90,7 @@ class SplitNames:
         return found
 
 
-def given_paths(settings: Data) -> list[tuple[str, str | None]]:
+def given_paths(settings: Data) -> GivenPaths:
     """Each path that the settings name, with the split that it is as a whole, if it is one."""
     own = path_list(settings.path)
     # In a list, 'cars/train' and 'cars/test' are splits. Alone, either is simply the data that the user named.
@@ -116,22 +118,27 @@ def ask_about_doubts(found: Iterable[Named], settings: Data) -> None:
 
 
 def check_split_settings(settings: Data) -> None:
-    _refuse_unused_names(settings)
-    given = [(path, Path(path).expanduser().resolve(), split) for path, split in given_paths(settings) if path]
-    for test, test_place in ((path, place) for path, place, split in given if split == "test"):
-        for path, place, split in given:
-            if split != "test" and place.is_relative_to(test_place):
-                setting = "Data.valid_path" if path == settings.valid_path else "--data or Data.path"
-                raise InputError(
-                    f"{setting} names {path}, which belongs to the test split {test}. A model must not be trained or "
-                    "chosen on its test images. Name other images, or do not give these as the test split."
-                )
+    given = given_paths(settings)
+    _refuse_unused_names(given, settings)
+    _refuse_test_as_another_split(given, settings)
 
 
-def _refuse_unused_names(settings: Data) -> None:
+def _refuse_test_as_another_split(given: GivenPaths, settings: Data) -> None:
+    tests = [path for path, split in given if split == "test"]
+    others = [path for path, split in given if path and split != "test"]
+    for test, path in product(tests, others):
+        if Path(absolute_paths(path)).is_relative_to(absolute_paths(test)):
+            setting = "Data.valid_path" if path == settings.valid_path else "--data or Data.path"
+            raise InputError(
+                f"{setting} names {path}, which belongs to the test split {test}. A model must not be trained or "
+                "chosen on its test images. Name other images, or do not give these as the test split."
+            )
+
+
+def _refuse_unused_names(given: GivenPaths, settings: Data) -> None:
     """A mistyped name would let its test images train."""
     unused = {_key(name): name for name in settings.split_names or ()}
-    for path in (Path(path).expanduser() for path, _ in given_paths(settings)) if unused else ():
+    for path in (Path(path).expanduser() for path, _ in given) if unused else ():
         unused.pop(_key(path.name), None)
         for folder, files in walk(root_of(path)) if path.exists() else ():
             for name in (folder.name, *filter(_is_json, files)):
