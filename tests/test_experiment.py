@@ -45,7 +45,7 @@ def test_a_run_leaves_the_documented_files(finished):
     split = json.loads((folder / "split.json").read_text())
     assert (len(split["train"]), len(split["valid"]), len({*split["train"], *split["valid"]})) == (4, 1, 5)
     for name in ("best.pt", "last.pt"):
-        assert torch.load(folder / name, weights_only=True)["format_version"] == 2
+        assert torch.load(folder / name, weights_only=True)["format_version"] == 3
         assert len(load_trained(folder / name).model.spec.box_classes) == 14
 
 

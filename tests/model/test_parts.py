@@ -1,12 +1,16 @@
+from math import log
+
 import pytest
 import torch
 import torch.nn.functional as F
 
 from tests.builders import random_batch, tiny_spec
+from unet.data.text import encode_texts
 from unet.model.attention import BoxAttention
 from unet.model.decoder import Level
 from unet.model.encoder import Encoder
 from unet.model.mask_head import MaskHead
+from unet.model.text import TextEmbedding, outline_of
 from unet.model.unet import JointUNet
 
 
@@ -26,8 +30,35 @@ def test_untrained_heads_look_left_right_up_and_down():
     torch.nn.init.zeros_(attention.affinity[-1].weight)
     starts = torch.tensor([[[100.0, 100], [40, 100], [160, 100], [100, 80], [100, 120], [0, 0]]])
     boxes = torch.cat([starts, starts + torch.tensor([50, 10])], -1)
-    bias = attention.bias(boxes, torch.ones(1, 1, 6, dtype=torch.bool), torch.float32)
+    bias, _ = attention.survey(boxes, torch.ones(1, 1, 6, dtype=torch.bool), torch.float32)
     assert bias[0, :4, 0].argmax(-1).tolist() == [1, 2, 3, 4]
+
+
+def test_a_box_learns_where_its_visible_neighbours_lie_and_a_lone_box_learns_nothing():
+    attention = BoxAttention(16)
+    attention.describe = torch.nn.Identity()
+    # The second box lies three line heights right of the first, and is twice as high. Only the first is visible.
+    boxes = torch.tensor([[[0.0, 0, 20, 10], [30, 0, 50, 20], [5, 5, 9, 9]]])
+    _, surroundings = attention.survey(boxes, torch.tensor([[[True, False, False]]]), torch.float32)
+    distances = [log(2.5), 0, log(2.5), log(1.5)]
+    assert surroundings[0, 0].tolist() == [0] * 64
+    assert surroundings[0, 1].tolist() == pytest.approx(([-each for each in distances] + distances) * 8, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("text", "ends", "measures"),
+    [
+        ("Tax 12 B:", b"A:", [log(10) / 2, log(3), 2 / 9, 2 / 9, log(90 / 9) / 2]),
+        ("é", b"xx", [log(3) / 2, 0, 0, 0, log(90 / 2) / 2]),
+        ("7" * 64 + "a", b"00", [log(65) / 2, 0, 0, 1, log(90 / 64) / 2]),
+        ("", b"\0\0", [0] * 5),
+    ],
+)
+def test_the_outline_of_a_text(text, ends, measures):
+    shapes = TextEmbedding(8).alphabets[1][torch.tensor(encode_texts([text])).long()]
+    outline = outline_of(shapes[None], torch.tensor([[90.0]]))[0, 0]
+    assert outline[:-5].view(2, -1).nonzero().tolist() == [[0, ends[0]], [1, ends[1]]]
+    assert outline[-5:].tolist() == pytest.approx(measures)
 
 
 @pytest.mark.parametrize(
@@ -52,3 +83,12 @@ def test_pages_alone_hide_their_looks_twice_as_often(reads_text, share):
     features = {4: torch.rand(200, 64, 16, 16, requires_grad=True), 16: torch.rand(200, 128, 4, 4)}
     classifier(features, classifier.queries(batch.boxes, batch.labels >= 0, batch.text)).sum().backward()
     assert (features[4].grad == 0).flatten(1).all(1).float().mean() == pytest.approx(share, abs=0.08)
+
+
+def test_the_queries_compile_as_one_graph():
+    classifier, batch = JointUNet(tiny_spec()).classifier, random_batch(2)
+    tokens = []
+    for queries in (classifier.queries, torch.compile(classifier.queries, fullgraph=True, backend="eager")):
+        torch.manual_seed(0)
+        tokens.append(queries(batch.boxes, batch.labels >= 0, batch.text).tokens)
+    torch.testing.assert_close(*tokens)

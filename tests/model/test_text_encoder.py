@@ -71,7 +71,7 @@ def test_the_model_reads_meanings_as_signed_values():
     embedding = JointUNet(tiny_spec(meaning_width=2)).eval().classifier.text
     text = torch.zeros(1, 2, TEXT_BYTES + 2, dtype=torch.uint8)
     text[0, 1, TEXT_BYTES:] = torch.tensor([64, -16], dtype=torch.int8).view(torch.uint8)
-    blank, meant = embedding(text)[0]
+    blank, meant = embedding(text, torch.ones(1, 2))[0]
     torch.testing.assert_close(meant - blank, embedding.meaning[1].weight @ torch.tensor([2, -0.5]) / 2)
 
 

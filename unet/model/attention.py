@@ -7,22 +7,29 @@ from unet.model.layers import mlp
 
 HEADS = 8
 _WRONG_SIDE = 12.0
+_ITSELF = 30.0  # a box is its own neighbour only when it has no other
 
 
 class BoxAttention(nn.Module):
     def __init__(self, width: int, layers: int = 2) -> None:
         super().__init__()
         self.affinity = mlp(8, 16, HEADS)
+        self.describe = mlp(8 * HEADS, width, width)
         self.layers = nn.ModuleList(_Layer(width) for _ in range(layers))
 
-    def bias(self, boxes: Tensor, visible: Tensor, dtype: torch.dtype) -> Tensor:
-        """`visible` (B x N x N, or broadcast to it) says which boxes each box may attend to, besides itself."""
+    def survey(self, boxes: Tensor, visible: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """The attention bias, and a token for each box that says where the neighbours of each head lie.
+
+        `visible` (B x N x N, or broadcast to it) says which boxes each box may attend to, besides itself.
+        """
         index = torch.arange(boxes.shape[1], device=boxes.device)
-        hidden = ~(visible | (index[:, None] == index))
+        itself = index[:, None] == index
         relations = _relations(boxes)
         learnt = self.affinity(relations.to(dtype)) * 4  # sharp enough to single out a neighbour
         bias = learnt + _nearness(relations).to(learnt.dtype)
-        return bias.masked_fill(hidden[..., None], -torch.inf).permute(0, 3, 1, 2).contiguous()
+        bias = bias.masked_fill(~(visible | itself)[..., None], -torch.inf).permute(0, 3, 1, 2).contiguous()
+        neighbours = (bias - _ITSELF * itself.to(bias.dtype)).softmax(-1).transpose(1, 2)
+        return bias, self.describe((neighbours @ relations.to(dtype)).flatten(2))
 
     def forward(self, tokens: Tensor, bias: Tensor) -> Tensor:
         for layer in self.layers:

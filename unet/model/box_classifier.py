@@ -65,10 +65,12 @@ class BoxClassifier(nn.Module):
         if self.training:
             boxes, visible, text = _degrade(boxes, visible, text)
         dtype = self.looks.weight.dtype
-        tokens = self.geometry(self._describe(boxes).to(dtype))
+        bias, surroundings = self.attention.survey(boxes, visible, dtype)
+        tokens = self.geometry(self._describe(boxes).to(dtype)) + surroundings
         if self.text is not None:
-            tokens = tokens + self.text(boxes.new_zeros(1, 1, self.text.row_bytes) if text is None else text)
-        return Queries(boxes, tokens, self.attention.bias(boxes, visible, dtype))
+            text = boxes.new_zeros(1, 1, self.text.row_bytes) if text is None else text
+            tokens = tokens + self.text(text, boxes[..., 2] - boxes[..., 0])
+        return Queries(boxes, tokens, bias)
 
     def forward(self, features: dict[int, Tensor], queries: Queries) -> Tensor:
         pooled = torch.cat([self._pool(features[stride], queries.boxes, stride) for stride in POOLED_STRIDES], -1)

@@ -1,4 +1,4 @@
-"""A box's text as a bag of hashed character trigrams. It needs no vocabulary, so the model takes plain bytes.
+"""A box's text as hashed character trigrams and an outline. It needs no vocabulary, so the model takes plain bytes.
 
 Where a text encoder has added the text's meaning, that is projected and added.
 """
@@ -13,7 +13,9 @@ from unet.data.text import MEANING_SCALE, TEXT_BYTES
 
 _BUCKETS = (4093, 1021)  # primes: for the spelling, and for the shape
 _BAG_SIZE = 5120
-_TRIGRAM_DROPOUT = 0.25  # a few hundred pages are easy to learn by heart from their rare words
+_SHAPES = 128
+_MEASURES = 5
+_TRIGRAM_DROPOUT = 0.5  # a few hundred pages are easy to learn by heart from their rare words
 
 
 def _alphabets() -> Tensor:
@@ -34,12 +36,15 @@ class TextEmbedding(nn.Module):
         self.register_buffer("alphabets", _alphabets(), persistent=False)
         self.trigrams = nn.Linear(_BAG_SIZE, hidden)
         self.project = nn.Sequential(nn.LayerNorm(hidden), nn.GELU(), nn.Linear(hidden, width))
+        self.outline = nn.Linear(2 * _SHAPES + _MEASURES, width)
         self.meaning = nn.Sequential(nn.Dropout(0.3), nn.Linear(meaning_width, width)) if meaning_width else None
         self.row_bytes = TEXT_BYTES + meaning_width
 
-    def forward(self, text: Tensor) -> Tensor:
-        """B x N x `row_bytes` to B x N x width."""
-        embedded = self._spelling(text[..., :TEXT_BYTES])
+    def forward(self, text: Tensor, box_widths: Tensor) -> Tensor:
+        """B x N x `row_bytes`, or one row for all boxes, to B x N x width."""
+        letters = text[..., :TEXT_BYTES].long()
+        outlines = outline_of(self.alphabets[1][letters], box_widths)
+        embedded = self._spelling(letters) + self.outline(outlines.to(self.outline.weight.dtype))
         if self.meaning is None:
             return embedded
         unsigned = text[..., TEXT_BYTES:].float()
@@ -47,7 +52,7 @@ class TextEmbedding(nn.Module):
         return embedded + self.meaning(values.to(self.trigrams.weight.dtype)) / 2
 
     def _spelling(self, text: Tensor) -> Tensor:
-        letters = F.pad(text.long(), (1, 1))  # the zeros at both ends mark where the text starts and stops
+        letters = F.pad(text, (1, 1))  # the zeros at both ends mark where the text starts and stops
         spelling, shape = (_hash_trigrams(alphabet[letters]) for alphabet in self.alphabets)
         present = (text > 0).float()
         weights = present * present.sum(-1, keepdim=True).clamp(min=1).rsqrt()
@@ -57,6 +62,18 @@ class TextEmbedding(nn.Module):
             torch.cat([F.dropout(weights, _TRIGRAM_DROPOUT, self.training), weights], -1),
         )
         return self.project(self.trigrams(bag.to(self.trigrams.weight.dtype)))
+
+
+def outline_of(shapes: Tensor, box_widths: Tensor) -> Tensor:
+    """The first and last shape, one-hot, then length, spaces, the shares of capitals and digits, and pitch."""
+    length = (shapes > 0).sum(-1, keepdim=True)
+    ends = torch.cat([shapes[..., :1], shapes.gather(-1, (length - 1).clamp(min=0))], -1)
+    ends = (ends[..., None] == torch.arange(_SHAPES, device=shapes.device)).flatten(-2).float()
+    spaces, capitals, digits = ((shapes == ord(shape)).sum(-1, keepdim=True).float() for shape in " A0")
+    count = length.clamp(min=1).float()
+    pitch = (box_widths[..., None].clamp(min=1) / count).log() * (length > 0)
+    rest = torch.cat([ends, (length + 1.0).log() / 2, spaces.log1p(), capitals / count, digits / count], -1)
+    return torch.cat([rest.expand(*pitch.shape[:2], -1), pitch / 2], -1)
 
 
 def _hash_trigrams(letters: Tensor) -> Tensor:

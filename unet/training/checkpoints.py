@@ -15,7 +15,7 @@ from unet.model.text_encoder import TextEncoder
 from unet.model.unet import JointUNet
 from unet.settings import Data
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 Checkpoint = dict[str, Any]
 
 
