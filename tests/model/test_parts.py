@@ -10,7 +10,6 @@ from unet.model.attention import BoxAttention
 from unet.model.decoder import Level
 from unet.model.encoder import Encoder
 from unet.model.mask_head import MaskHead
-from unet.model.text import TextEmbedding, outline_of
 from unet.model.unet import JointUNet
 
 
@@ -27,11 +26,14 @@ def test_the_mask_head_is_a_pixel_shuffle():
 
 def test_untrained_heads_look_left_right_up_and_down():
     attention = BoxAttention(16)
+    attention.describe = torch.nn.Identity()
     torch.nn.init.zeros_(attention.affinity[-1].weight)
     starts = torch.tensor([[[100.0, 100], [40, 100], [160, 100], [100, 80], [100, 120], [0, 0]]])
     boxes = torch.cat([starts, starts + torch.tensor([50, 10])], -1)
-    bias, _ = attention.survey(boxes, torch.ones(1, 1, 6, dtype=torch.bool), torch.float32)
+    bias, surroundings = attention.survey(boxes, torch.ones(1, 1, 6, dtype=torch.bool), torch.float32)
     assert bias[0, :4, 0].argmax(-1).tolist() == [1, 2, 3, 4]
+    offsets = torch.tensor([[-log(7), 0], [log(7), 0], [0, -log(3)], [0, log(3)]])  # 6 and 2 line heights away
+    torch.testing.assert_close(surroundings[0, 0].view(8, 8)[:4, :2], offsets, atol=0.25, rtol=0)
 
 
 def test_a_box_learns_where_its_visible_neighbours_lie_and_a_lone_box_learns_nothing():
@@ -51,12 +53,16 @@ def test_a_box_learns_where_its_visible_neighbours_lie_and_a_lone_box_learns_not
         ("Tax 12 B:", b"A:", [log(10) / 2, log(3), 2 / 9, 2 / 9, log(90 / 9) / 2]),
         ("é", b"xx", [log(3) / 2, 0, 0, 0, log(90 / 2) / 2]),
         ("7" * 64 + "a", b"00", [log(65) / 2, 0, 0, 1, log(90 / 64) / 2]),
+        ("a\0:", b"a:", [log(3) / 2, 0, 0, 0, log(90 / 2) / 2]),
         ("", b"\0\0", [0] * 5),
     ],
 )
 def test_the_outline_of_a_text(text, ends, measures):
-    shapes = TextEmbedding(8).alphabets[1][torch.tensor(encode_texts([text])).long()]
-    outline = outline_of(shapes[None], torch.tensor([[90.0]]))[0, 0]
+    classifier, seen = JointUNet(tiny_spec()).classifier.eval(), []
+    classifier.text.outline.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
+    box = torch.tensor([[[10.0, 0, 100, 12]]])
+    classifier.queries(box, torch.tensor([[True]]), torch.tensor(encode_texts([text]))[None])
+    outline = seen[0][0, 0]
     assert outline[:-5].view(2, -1).nonzero().tolist() == [[0, ends[0]], [1, ends[1]]]
     assert outline[-5:].tolist() == pytest.approx(measures)
 

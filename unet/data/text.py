@@ -12,8 +12,8 @@ TextCoder = Callable[[Sequence[str]], NDArray[np.uint8]]
 
 
 def encode_texts(texts: Sequence[str]) -> NDArray[np.uint8]:
-    """One row per text: its first UTF-8 bytes, padded with zeros."""
-    encoded = np.array([text.strip().encode(errors="replace") for text in texts], f"S{TEXT_BYTES}")
+    """One row per text: its first UTF-8 bytes, padded with zeros. A zero byte therefore never stands within."""
+    encoded = np.array([text.replace("\0", "").strip().encode(errors="replace") for text in texts], f"S{TEXT_BYTES}")
     return encoded.view(np.uint8).reshape(len(texts), TEXT_BYTES)
 
 

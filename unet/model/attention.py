@@ -7,7 +7,7 @@ from unet.model.layers import mlp
 
 HEADS = 8
 _WRONG_SIDE = 12.0
-_ITSELF = 30.0  # a box is its own neighbour only when it has no other
+_ITSELF = 30.0  # finite, so that a box with no neighbour within reach falls back on itself, at no offset
 
 
 class BoxAttention(nn.Module):

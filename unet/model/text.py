@@ -43,7 +43,7 @@ class TextEmbedding(nn.Module):
     def forward(self, text: Tensor, box_widths: Tensor) -> Tensor:
         """B x N x `row_bytes`, or one row for all boxes, to B x N x width."""
         letters = text[..., :TEXT_BYTES].long()
-        outlines = outline_of(self.alphabets[1][letters], box_widths)
+        outlines = _outlines(self.alphabets[1][letters], box_widths)
         embedded = self._spelling(letters) + self.outline(outlines.to(self.outline.weight.dtype))
         if self.meaning is None:
             return embedded
@@ -64,7 +64,7 @@ class TextEmbedding(nn.Module):
         return self.project(self.trigrams(bag.to(self.trigrams.weight.dtype)))
 
 
-def outline_of(shapes: Tensor, box_widths: Tensor) -> Tensor:
+def _outlines(shapes: Tensor, box_widths: Tensor) -> Tensor:
     """The first and last shape, one-hot, then length, spaces, the shares of capitals and digits, and pitch."""
     length = (shapes > 0).sum(-1, keepdim=True)
     ends = torch.cat([shapes[..., :1], shapes.gather(-1, (length - 1).clamp(min=0))], -1)
