@@ -81,6 +81,11 @@ def test_any_path_survives_saving(tmp_path_factory, path):
     assert reloaded(load_config(data=path), tmp_path_factory.getbasetemp()).data.path == path
 
 
+def test_defaults_keep_their_types_through_saving(tmp_path):
+    # Resuming compares settings as text, so 30 and 30.0 would be reported as a change.
+    assert repr(settings_of(reloaded(Config(), tmp_path))) == repr(settings_of(Config()))
+
+
 def test_the_shipped_config_shows_the_defaults():
     assert settings_of(load_config([ROOT / "config/config.gin"])) == settings_of(Config())
 

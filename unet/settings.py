@@ -126,7 +126,7 @@ class Trainer:
     validate_every: Count | None = None
     patience: Count | None = None
     monitor: Monitor = "score"
-    save_every_seconds: NonNegative = 30
+    save_every_seconds: NonNegative = 30.0
     average_decay: Fraction = 0.998
     cuda_graph: bool = True
     compile: bool | None = None
