@@ -15,7 +15,7 @@ import click
 from invoice_pdfs import scanned, true_values, typeset, write_pdf, write_scans
 
 from unet.data.demo.layout import make_page
-from unet.documents.metrics import FieldCounts
+from unet.evaluation.field_metrics import FieldCounts
 
 TRAINING_SEED, UNSEEN_SEED = 1, 2
 

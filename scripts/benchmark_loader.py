@@ -17,7 +17,7 @@ import torch
 from loaders import our_loader
 from workloads import WORKLOADS, Workload
 
-from unet.data.loader import plan_workers
+from unet.loading.loader import plan_workers
 from unet.settings import Data
 
 ROUNDS = 3

@@ -12,10 +12,10 @@ import click
 from invoice_pdfs import scanned, write_pdf
 
 from unet.data.demo.layout import make_page
-from unet.data.machine import share_cores_with_programs
-from unet.data.records import Boxes
+from unet.documents.pages import find_pages
 from unet.documents.words import PageImage
-from unet.inference.pages import find_pages
+from unet.process import share_cores_with_programs
+from unet.structures.boxes import Boxes
 
 PARTS = 5
 
@@ -28,8 +28,8 @@ PARTS = 5
 @click.option("--device", default="cpu")
 def main(run: str, count: int, dpi: int, overlays: bool, device: str) -> None:
     share_cores_with_programs()  # as the command does
-    from unet.inference.files import predict_files
     from unet.inference.predictor import Options, load
+    from unet.workflows.predict import predict_files
 
     with tempfile.TemporaryDirectory() as scratch:
         path = write_pdf(Path(scratch, "long.pdf"), (scanned(make_page(3, index), dpi) for index in range(count)))

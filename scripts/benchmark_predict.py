@@ -19,11 +19,12 @@ import numpy as np
 import torch
 
 import unet
-from unet.data.canvas import canvas_for, pad_image, resize_image, scale_image
-from unet.inference.files import predict_files
-from unet.inference.pages import Page, find_pages
+from unet.documents.pages import Page, find_pages
+from unet.imaging.canvas import pad_image, resize_image, scale_image
 from unet.inference.predictor import Options
-from unet.model.spec import ModelSpec
+from unet.structures.preprocessing import canvas_for
+from unet.structures.spec import ModelSpec
+from unet.workflows.predict import predict_files
 
 
 @click.command(help=__doc__)

@@ -47,9 +47,9 @@ def peers(names: list[str], data: str, files: tuple[str, ...], params: tuple[str
     from unet.data.dataset import load_dataset
     from unet.devices import pick_device
     from unet.evaluation.classes import align_classes
-    from unet.training.assembly import assemble
     from unet.training.distributed import Ranks
     from unet.training.run_folder import RunFolder
+    from unet.workflows.run_builder import assemble
 
     config = load_config(files, params, data)
     device, seed = pick_device(config.experiment.device), config.experiment.seed

@@ -17,18 +17,18 @@ from torch import Tensor
 from workloads import BOX_CLASSES, MASK_CLASSES, Workload
 
 from unet import settings
-from unet.data.batch import PADDING, Batch
-from unet.data.batching import box_bucket
-from unet.data.loader import plan_workers
-from unet.data.preprocessing import Preprocessing
-from unet.devices import reuse_freed_memory
-from unet.losses.criterion import JointCriterion
-from unet.model.spec import ModelSpec
-from unet.model.unet import JointUNet
+from unet.loading.batching import box_bucket
+from unet.loading.loader import plan_workers
+from unet.model.criterion import JointCriterion
+from unet.model.network import JointUNet
+from unet.process import reuse_freed_memory
+from unet.structures.batch import PADDING, Batch
+from unet.structures.preprocessing import Preprocessing
+from unet.structures.spec import ModelSpec
+from unet.training.cuda_graphs import CudaGraphs
 from unet.training.distributed import Ranks
-from unet.training.graphs import CudaGraphs
 from unet.training.guard import REVIEW_INTERVAL, Adjustments, Guard
-from unet.training.plan import LONG_RUN_DROPOUT
+from unet.training.run_plan import LONG_RUN_DROPOUT
 from unet.training.step import StepParts, TrainingStep
 
 FROM_FILES = " from files"
@@ -76,7 +76,7 @@ def usual_loop(workload: Workload, device: torch.device) -> Runners:
 
 def tuned_peer(workload: Workload, device: torch.device) -> Runners:
     """bf16, channels-last and fused AdamW; on a GPU torch.compile and a CUDA graph, and on a CPU our malloc setting."""
-    reuse_freed_memory(device)
+    reuse_freed_memory()
     model, loss, batch = _peer(workload, device, tuned=True)
     on_gpu = device.type == "cuda"
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=True, capturable=on_gpu)
@@ -99,7 +99,7 @@ def our_guard(
     dtype: str | None = None,
 ) -> Guard:
     torch.backends.cudnn.benchmark = compiled  # as in a run
-    reuse_freed_memory(device)
+    reuse_freed_memory()
     names = tuple(map(str, range(BOX_CLASSES)))
     preprocessing = Preprocessing(workload.canvas, workload.canvas)
     spec = ModelSpec(workload.encoder, 4, preprocessing, names[:MASK_CLASSES], names, (), finder, workload.has_text)

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, RandomSampler
 
-from unet.data.augmentation import A
-from unet.data.batch import PADDING
-from unet.data.cache import SampleCache
-from unet.data.loader import TrainingLoader
-from unet.data.plan import plan_data
-from unet.data.records import Dataset, Record
+from unet.loading.augmentation import A
+from unet.loading.cache import SampleCache
+from unet.loading.data_plan import plan_data
+from unet.loading.loader import TrainingLoader
 from unet.settings import Config, Data
+from unet.structures.batch import PADDING
+from unet.structures.records import Dataset, Record
 
 
 @dataclass

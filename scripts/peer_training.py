@@ -15,20 +15,21 @@ from torch.utils._pytree import tree_map
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.image_list import ImageList
 
-from unet.data.batch import PADDING, Batch
-from unet.data.batching import collate
-from unet.data.canvas import load_sample, scale_boxes
-from unet.data.records import Boxes, Record, Sample
 from unet.evaluation.metrics import Metrics
-from unet.inference.prediction import Prediction, ScoredBoxes
-from unet.inference.threads import map_ahead
-from unet.losses.criterion import JointCriterion
+from unet.imaging.canvas import load_sample, scale_boxes
+from unet.loading.batching import collate
+from unet.model.criterion import JointCriterion
 from unet.model.encoder import Encoder
-from unet.model.unet import Outputs
-from unet.training.assembly import Assembly
-from unet.training.graphs import CudaGraphs
+from unet.model.network import Outputs
+from unet.parallel import map_ahead
+from unet.structures.batch import PADDING, Batch
+from unet.structures.boxes import Boxes
+from unet.structures.prediction import Prediction, ScoredBoxes
+from unet.structures.records import Record, Sample
+from unet.training.cuda_graphs import CudaGraphs
 from unet.training.history import overall_score
 from unet.training.optimizers import rate_factor
+from unet.workflows.run_builder import Assembly
 
 logger = logging.getLogger("unet.peers")
 

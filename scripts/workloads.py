@@ -7,9 +7,10 @@ import cv2
 import numpy as np
 import torch
 
-from unet.data.batch import Batch
-from unet.data.batching import collate
-from unet.data.records import Boxes, Record, Sample
+from unet.loading.batching import collate
+from unet.structures.batch import Batch
+from unet.structures.boxes import Boxes
+from unet.structures.records import Record, Sample
 
 BOX_CLASSES, MASK_CLASSES = 14, 9
 

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 
 from unet import settings
-from unet.data.batch import PADDING, Batch
-from unet.data.preprocessing import Preprocessing
-from unet.data.text import encode_texts
-from unet.losses.criterion import JointCriterion
-from unet.model.spec import ModelSpec
-from unet.model.unet import JointUNet
+from unet.model import checkpoints
+from unet.model.criterion import JointCriterion
+from unet.model.network import JointUNet
 from unet.settings import Data
-from unet.training import checkpoints
+from unet.structures.batch import PADDING, Batch
+from unet.structures.preprocessing import Preprocessing
+from unet.structures.spec import ModelSpec
+from unet.structures.text_rows import encode_texts
 from unet.training.distributed import Ranks
 from unet.training.precision import plan_precision
 from unet.training.step import StepParts, StepReport, TrainingStep

@@ -5,7 +5,8 @@ import pytest
 
 # The tests run two at a time, and many start processes of their own.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-os.environ["HF_HUB_OFFLINE"] = "1"
+# Tests import these libraries themselves.
+os.environ |= dict.fromkeys(("HF_HUB_OFFLINE", "NO_ALBUMENTATIONS_UPDATE", "ORT_DISABLE_TELEMETRY"), "1")
 
 from unet.data.demo import write_demo
 

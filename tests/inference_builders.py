@@ -9,9 +9,10 @@ import torch.nn.functional as F
 from PIL import Image
 
 from tests.builders import tiny_spec
-from unet.data.records import Boxes, Record
-from unet.data.text import encode_texts
-from unet.model.unet import JointUNet, Outputs
+from unet.model.network import JointUNet, Outputs
+from unet.structures.boxes import Boxes
+from unet.structures.records import Record
+from unet.structures.text_rows import encode_texts
 
 
 def random_model(**changes):

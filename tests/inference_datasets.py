@@ -7,7 +7,7 @@ from PIL import Image
 
 from tests.inference_builders import painted, two_boxes
 from unet.cli import main
-from unet.data.records import Boxes
+from unet.structures.boxes import Boxes
 
 
 def unet_command(*arguments):

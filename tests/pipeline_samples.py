@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from unet.data.plan import plan_data
-from unet.data.records import NO_BOXES, Boxes, Dataset, Record
+from unet.loading.data_plan import plan_data
 from unet.settings import Augmentation, Config, Data
+from unet.structures.boxes import NO_BOXES, Boxes
+from unet.structures.records import Dataset, Record
 
 SHADE = 20  # a box of class k is painted SHADE * (k + 1) in the image, and k + 1 in the mask
 

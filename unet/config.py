@@ -18,6 +18,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from unet.errors import InputError
 from unet.files import path_list
+from unet.process import without_telemetry
 from unet.settings import Config, Sweep
 
 SECTIONS: dict[str, Any] = {field.name: field.type for field in fields(Config) if is_dataclass(field.type)}
@@ -166,6 +167,7 @@ def _read(path: Path, including: tuple[Path, ...]) -> Iterator[tuple[str, str]]:
             start = include.end()
 
 
+@without_telemetry()  # an import line may load albumentations
 def _parse(name: str, text: str) -> None:
     if re.search(r"^[^#\n]*\bA\.[A-Z]", text, re.MULTILINE):
         _register_albumentations()

@@ -1,13 +1,8 @@
 """Choosing a device, and knowing what it can do."""
 
-import ctypes
-import platform
-
 import torch
 
 from unet.errors import InputError
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def available_devices() -> list[torch.device]:
@@ -43,17 +38,13 @@ def native_half_types(device: torch.device) -> tuple[torch.dtype, ...]:
     return ()
 
 
-def reuse_freed_memory(device: torch.device) -> None:
-    """For the rest of the process. glibc would return each freed feature map, and the next step fault it in again."""
-    if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        if mallopt(_M_MMAP_THRESHOLD, 2**28):  # where that is refused, the second setting alone does harm
-            mallopt(_M_TRIM_THRESHOLD, 2**30)
-
-
 def is_out_of_memory(error: BaseException) -> bool:
     # Only CUDA's allocator raises the dedicated type; cuDNN, cuBLAS, MPS and the CPU say so in words.
     signs = ("out of memory", "can't allocate memory", "alloc_failed", "not enough memory")
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
         isinstance(error, RuntimeError) and any(sign in str(error).lower() for sign in signs)
     )
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")

@@ -1,5 +1,7 @@
 """Errors that the commands print as one message, without a traceback."""
 
+from collections.abc import Sequence
+
 
 class UnetError(Exception):
     """A failure with a message for the user and an exit status."""
@@ -28,3 +30,11 @@ class StoppedError(UnetError):
 def brief_reason(error: Exception) -> str:
     """A library's error in one line, for a message of ours."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith(("x", "s")) else "s")
+
+
+def some(items: Sequence[object], limit: int = 5) -> str:
+    return ", ".join(map(str, items[:limit])) + (f" and {len(items) - limit} more" if len(items) > limit else "")

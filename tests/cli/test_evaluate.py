@@ -10,9 +10,10 @@ from tests.builders import tiny_spec
 from tests.inference_builders import ColourModel, random_model
 from tests.inference_datasets import unet_command, write_coco
 from unet.data.dataset import load_dataset
-from unet.evaluation import assessment, selection
+from unet.model import checkpoints
 from unet.settings import Data
-from unet.training import checkpoints
+from unet.workflows import evaluate as assessment
+from unet.workflows import split_selection as selection
 
 HOSTILE = "=<script>alert(1)</script>"
 

@@ -10,9 +10,9 @@ from tests.coco_reference import coco_ap
 from tests.inference_builders import painted_record, random_model, two_boxes
 from tests.inference_datasets import coco_rows, unet_command
 from unet.data.dataset import load_dataset
-from unet.data.preprocessing import Preprocessing
-from unet.data.records import Boxes
 from unet.settings import Data
+from unet.structures.boxes import Boxes
+from unet.structures.preprocessing import Preprocessing
 
 SIZES = {"a": (80, 100), "b": (150, 60), "c": (64, 64), "d": (200, 70)}
 
@@ -119,7 +119,7 @@ def test_overwriting_leaves_nothing_of_the_earlier_results(run, photos, tmp_path
     predict(run, photos, "--probabilities", out=out)
     (out / "masks/notes.md").write_text("the user's own")
     with monkeypatch.context() as patch:
-        patch.setattr("unet.inference.writers.CocoWriter.finish", interrupt)
+        patch.setattr("unet.workflows.results.writers.CocoWriter.finish", interrupt)
         assert predict(run, photos / "b.png", "--overwrite", out=out, status=130)[0] is None
     predict(run, photos / "a.png", "--no-overlays", "--overwrite", out=out)
     left = {path.relative_to(out).as_posix() for path in out.rglob("*.*")}
@@ -198,5 +198,5 @@ def test_writer_processes_give_the_same_files_as_threads(run, photos, tmp_path, 
         return {path.relative_to(out): path.read_bytes() for path in out.rglob("*.*")}
 
     threaded = files(tmp_path / "threads")
-    monkeypatch.setattr("unet.inference.files._writer_processes", lambda *_: 2)
+    monkeypatch.setattr("unet.workflows.predict._writer_processes", lambda *_: 2)
     assert files(tmp_path / "processes") == threaded

@@ -16,13 +16,13 @@ from tests.document_builders import DigitModel, needs_tesseract, text_pdf, text_
 from tests.inference_builders import random_model
 from tests.inference_datasets import unet_command
 from unet.data.dataset import load_dataset
-from unet.documents.metrics import FieldCounts
+from unet.documents.pages import find_pages
 from unet.documents.tesseract import Tesseract
 from unet.errors import InputError
-from unet.inference.pages import find_pages
+from unet.evaluation.field_metrics import FieldCounts
 from unet.inference.predictor import Predictor
+from unet.model import checkpoints
 from unet.settings import Data
-from unet.training import checkpoints
 
 SIZE = (100, 200)
 WORDS = [(0, 10, 30, 20, "Total"), (40, 10, 60, 20, "1"), (65, 10, 95, 20, "234"), (0, 50, 30, 60, "Thanks")]
@@ -47,7 +47,7 @@ def digit_runs(checkpoint, monkeypatch):
         return replace(checkpoint, model=DigitModel(run)) if is_made_up else checkpoints.load_trained(run)
 
     monkeypatch.setattr("unet.inference.predictor.load_trained", load_trained)
-    monkeypatch.setattr("unet.evaluation.assessment.load_trained", load_trained)
+    monkeypatch.setattr("unet.workflows.evaluate.load_trained", load_trained)
 
 
 def labelme(path, *rectangles):
@@ -124,7 +124,7 @@ def test_a_pdf_is_one_document_whose_text_stays_text(tmp_path, monkeypatch):
     with (tmp_path / "fields.csv").open(encoding="utf-8-sig", newline="") as file:
         assert [(row["file"], row["text"]) for row in csv.DictReader(file)][1] == ("'=a.pdf", "'=1+1")
     assert sorted(each.name for each in (tmp_path / "overlays").iterdir()) == [f"=a-p{n}.jpg" for n in (1, 2, 3)]
-    monkeypatch.setattr("unet.inference.files._writer_processes", lambda *_: 2)
+    monkeypatch.setattr("unet.workflows.predict._writer_processes", lambda *_: 2)
     assert predict("words", path, "--dpi", 72, "--overwrite", out=tmp_path)[0] == [document]
     assert unet.load("words").read_fields(path).values == document["values"] == {"total": "=1+1"}
 

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from unet.data.records import NO_BOXES, Boxes
 from unet.documents.fields import Document, Field, fields_of
 from unet.documents.labelling import label_words, true_fields
-from unet.documents.metrics import FieldCounts
 from unet.documents.rows import row_text, runs
-from unet.inference.prediction import ScoredBoxes
+from unet.evaluation.field_metrics import FieldCounts
+from unet.structures.boxes import NO_BOXES, Boxes
+from unet.structures.prediction import ScoredBoxes
 
 CLASSES = ("Other", "date", "total")
 

@@ -6,10 +6,10 @@ from PIL import Image
 
 from scripts.invoice_pdfs import picture_sheet, stream, write_pdf
 from tests.document_builders import needs_tesseract, text_pdf, text_sheet
+from unet.documents.pages import find_pages
 from unet.documents.tesseract import Tesseract
 from unet.documents.text_layer import NoTextLayerError, read_text_layer
 from unet.errors import InputError
-from unet.inference.pages import find_pages
 from unet.settings import Data
 
 
@@ -89,7 +89,7 @@ def test_files_that_cannot_be_read_say_why(tmp_path, monkeypatch):
     write_pdf(tmp_path / "encrypted.pdf", [text_sheet()], trailer=lock)
     write_pdf(tmp_path / "Lower --dpi.pdf", [("/MediaBox[0 0 14000 14000]", b"", b"null")])
     (tmp_path / "damaged.pdf").write_bytes(text_pdf(tmp_path / "3 pages.pdf", "a", "b", "c").read_bytes()[:200])
-    monkeypatch.setattr("unet.inference.pages.MAX_PAGES", 2)
+    monkeypatch.setattr("unet.documents.pages.MAX_PAGES", 2)
     for path in tmp_path.iterdir():
         with pytest.raises(InputError, match=f"pdf: .*{path.stem}"):
             opened(path)

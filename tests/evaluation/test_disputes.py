@@ -2,9 +2,10 @@ from pathlib import Path
 
 import numpy as np
 
-from unet.data.records import IGNORE, Boxes, Record
 from unet.evaluation.disputes import box_disputes, mask_disputes
-from unet.inference.prediction import Prediction, ScoredBoxes
+from unet.structures.boxes import Boxes
+from unet.structures.prediction import Prediction, ScoredBoxes
+from unet.structures.records import IGNORE, Record
 
 CLASSES = ("paper", "stamp", "logo")
 

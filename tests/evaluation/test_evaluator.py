@@ -8,15 +8,15 @@ import torch
 
 from tests.inference_builders import ColourModel, painted_record, random_model, two_boxes
 from unet import settings
-from unet.data.batch import PADDING
-from unet.data.batching import collate
-from unet.data.canvas import load_sample
-from unet.data.preprocessing import Preprocessing
-from unet.data.records import Boxes
 from unet.evaluation.evaluator import Evaluator
 from unet.evaluation.metrics import Metrics
+from unet.imaging.canvas import load_sample
 from unet.inference.predictor import Predictor
-from unet.losses.criterion import JointCriterion
+from unet.loading.batching import collate
+from unet.model.criterion import JointCriterion
+from unet.structures.batch import PADDING
+from unet.structures.boxes import Boxes
+from unet.structures.preprocessing import Preprocessing
 
 CPU = torch.device("cpu")
 CRITERION = JointCriterion(settings.Criterion(), np.array([3, 1]), np.array([9, 2, 1]))

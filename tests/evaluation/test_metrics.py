@@ -4,9 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.coco_reference import coco_ap
-from unet.data.records import IGNORE, NO_BOXES, Boxes, Sample
 from unet.evaluation.metrics import Metrics
-from unet.inference.prediction import Prediction, ScoredBoxes
+from unet.structures.boxes import NO_BOXES, Boxes
+from unet.structures.prediction import Prediction, ScoredBoxes
+from unet.structures.records import IGNORE, Sample
 
 CLASSES = ("a", "b", "c")
 PIXEL = np.zeros((1, 1, 3), np.uint8)

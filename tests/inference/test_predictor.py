@@ -4,12 +4,12 @@ import torch
 from PIL import Image
 
 from tests.inference_builders import ColourModel, painted, random_model, two_boxes
-from unet.data.preprocessing import Preprocessing
-from unet.data.records import Boxes
 from unet.errors import InputError, RunError
-from unet.inference.prediction import Prediction
 from unet.inference.predictor import Predictor
 from unet.inference.regions import drop_regions
+from unet.structures.boxes import Boxes
+from unet.structures.prediction import Prediction
+from unet.structures.preprocessing import Preprocessing
 
 CPU = torch.device("cpu")
 NOISE = np.random.default_rng(0).integers(0, 256, (70, 90, 3), np.uint8)

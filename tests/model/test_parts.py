@@ -5,12 +5,12 @@ import torch
 import torch.nn.functional as F
 
 from tests.builders import random_batch, tiny_spec
-from unet.data.text import encode_texts
-from unet.model.attention import BoxAttention
 from unet.model.decoder import Level
 from unet.model.encoder import Encoder
-from unet.model.mask_head import MaskHead
-from unet.model.unet import JointUNet
+from unet.model.network import JointUNet
+from unet.structures.text_rows import encode_texts
+from unet.tasks.classifier.attention import BoxAttention
+from unet.tasks.masks.head import MaskHead
 
 
 def test_a_level_adds_the_skip_to_nearest_upsampling():

@@ -11,14 +11,14 @@ from transformers import AutoModel, AutoTokenizer, BertConfig, BertModel, BertTo
 import unet
 from tests.builders import tiny_params, tiny_spec
 from unet.cli import main
-from unet.data.text import TEXT_BYTES, TextTable, encode_texts
 from unet.errors import InputError
 from unet.model import text_encoder
+from unet.model.checkpoints import describe_run, write_checkpoint
+from unet.model.fine_tuning import start_from
+from unet.model.network import JointUNet
 from unet.model.text_encoder import TextEncoder
-from unet.model.unet import JointUNet
 from unet.settings import Data
-from unet.training.checkpoints import describe_run, write_checkpoint
-from unet.training.fine_tuning import start_from
+from unet.structures.text_rows import TEXT_BYTES, TextTable, encode_texts
 
 CPU, WIDTH = torch.device("cpu"), 16
 TEXTS = ["total", "", "date of the invoice", "  ", "12"]

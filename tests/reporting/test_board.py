@@ -11,13 +11,14 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 from tensorboard.plugin_util import markdown_to_safe_html
 from tensorboard.plugins.hparams import metadata
 
-from unet.data.records import Boxes, Sample
-from unet.evaluation.scores import Confusion, Scores
-from unet.inference.prediction import Prediction, ScoredBoxes
 from unet.reporting import board as board_module
 from unet.reporting.board import Board
 from unet.reporting.comparison import draw_comparison
 from unet.reporting.drawing import class_colours
+from unet.structures.boxes import Boxes
+from unet.structures.prediction import Prediction, ScoredBoxes
+from unet.structures.records import Sample
+from unet.structures.scores import Confusion, Scores
 
 SCORES = Scores({"miou": 0.5}, {"iou": {"cat": 0.25}}, {"masks": Confusion(("a", "b"), np.eye(2, dtype=np.int64))})
 

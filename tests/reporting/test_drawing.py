@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from unet.data.records import IGNORE, Boxes
+from unet.reporting.captions import legible, shortened, text_ink
 from unet.reporting.drawing import class_colours, draw_overlay, grid, side_by_side
-from unet.reporting.labels import legible, shortened, text_ink
+from unet.structures.boxes import Boxes
+from unet.structures.records import IGNORE
 
 
 def plain(height, width, value=200):

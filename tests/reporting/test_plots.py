@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from unet.evaluation.scores import Confusion
 from unet.reporting.plots import bar_chart, box_size_plot, confusion_plot
+from unet.structures.scores import Confusion
 
 pytestmark = pytest.mark.filterwarnings("error")
 

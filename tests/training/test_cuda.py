@@ -23,9 +23,9 @@ from tests.builders import (
 from unet import settings
 from unet.cli import main
 from unet.errors import RunError
-from unet.model.box_classifier import BoxClassifier
-from unet.model.mask_head import MaskHead
-from unet.model.unet import JointUNet
+from unet.model.network import JointUNet
+from unet.tasks.classifier.head import BoxClassifier
+from unet.tasks.masks.head import MaskHead
 from unet.training.guard import Guard
 from unet.training.precision import plan_precision
 from unet.training.step import TrainingStep

@@ -14,7 +14,7 @@ from tests.builders import tiny_params
 from unet.cli import main
 from unet.errors import RunError
 from unet.evaluation.evaluator import Evaluator
-from unet.model.unet import JointUNet
+from unet.model.network import JointUNet
 from unet.training.step import TrainingStep
 from unet.training.weights import Weights
 

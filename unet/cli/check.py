@@ -11,9 +11,9 @@ from unet.cli.common import Command, config_options
 from unet.errors import InputError
 
 if TYPE_CHECKING:
-    from unet.data.plan import DataPlan
-    from unet.data.records import Dataset
+    from unet.loading.data_plan import DataPlan
     from unet.settings import Config
+    from unet.structures.records import Dataset
 
 logger = logging.getLogger(__name__)
 
@@ -32,8 +32,8 @@ def check(
     """
     from unet.config import load_config
     from unet.data.problems import DatasetError
-    from unet.data.records import Problem
     from unet.reporting.data_report import report_lines, summary
+    from unet.structures.records import Problem
 
     config = load_config(config_files, gin_params, paths or None)
     dataset, plans, error = _examine(config)
@@ -53,10 +53,10 @@ def check(
 def _examine(config: "Config") -> tuple["Dataset", dict[str, "DataPlan"], InputError | None]:
     """As much as can be told, and what stopped the rest."""
     from unet.data.dataset import inspect_dataset, lack_for_training
-    from unet.data.plan import plan_data
     from unet.data.problems import DatasetError
     from unet.data.readers.split_names import check_split_settings
-    from unet.data.records import Dataset, Problem
+    from unet.loading.data_plan import plan_data
+    from unet.structures.records import Dataset, Problem
 
     dataset = Dataset("", {}, (), (), ())
     try:

@@ -8,14 +8,16 @@ from typing import Any
 import click
 
 from unet.errors import UnetError
+from unet.process import reuse_freed_memory
 
 
 class Command(click.Command):
     """Logs to standard error, and turns the product's own errors into one message and an exit status."""
 
     def invoke(self, ctx: click.Context) -> Any:
-        from unet.reporting.logs import console_logging
+        from unet.logs import console_logging
 
+        reuse_freed_memory()
         try:
             with console_logging(ctx.params.get("log_level", logging.INFO)):
                 return super().invoke(ctx)

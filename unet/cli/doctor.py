@@ -10,7 +10,7 @@ def doctor() -> None:
     try:
         from unet.devices import available_devices
         from unet.reporting.environment import environment_report
-        from unet.training.doctor import run_checks
+        from unet.workflows.doctor import run_checks
     except Exception as error:  # a torchvision built for another torch fails on import, with a RuntimeError
         raise RunError(
             f"The libraries do not load: {type(error).__name__}: {error}\n"

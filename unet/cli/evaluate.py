@@ -8,10 +8,10 @@ import click
 
 from unet.cli.common import Command, config_options, device_options
 from unet.files import atomic_file
-from unet.inference.layout import make_folder, refuse_existing
+from unet.workflows.results.layout import make_folder, refuse_existing
 
 if TYPE_CHECKING:
-    from unet.evaluation.assessment import Assessment
+    from unet.workflows.evaluate import Assessment
 
 REPORT, TABLE = "report.html", "images.csv"
 _SPLITS = {"test": "test", "valid": "valid", "val": "valid", "validation": "valid", "train": "train", "all": "all"}
@@ -49,7 +49,7 @@ def evaluate(
             refuse_existing([out / REPORT, out / TABLE])
         make_folder(out)
 
-    from unet.evaluation.assessment import assess
+    from unet.workflows.evaluate import assess
 
     result = assess(run, data, split and _SPLITS[split], config_files, gin_params, device, batch_size, out is not None)
     click.echo(_as_json(result) if as_json else _as_text(result))

@@ -6,7 +6,7 @@ import click
 
 from unet.cli.common import Command
 from unet.errors import InputError
-from unet.inference.layout import make_folder, refuse_existing
+from unet.workflows.results.layout import make_folder, refuse_existing
 
 
 @click.command(cls=Command)
@@ -21,8 +21,8 @@ def export(run: str, out: str, overwrite: bool) -> None:
     if not overwrite:
         refuse_existing([path])
 
-    from unet.inference.export import export_onnx
-    from unet.training.checkpoints import load_trained
+    from unet.model.checkpoints import load_trained
+    from unet.workflows.export import export_onnx
 
     trained = load_trained(run)
     make_folder(path.parent)

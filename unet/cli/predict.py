@@ -9,7 +9,7 @@ import click
 
 from unet.cli.common import Command, device_options
 from unet.errors import InputError
-from unet.inference.layout import PREDICTED, refuse_existing, refuse_foreign, refuse_inputs
+from unet.workflows.results.layout import PREDICTED, refuse_existing, refuse_foreign, refuse_inputs
 
 
 class _Probability(click.FloatRange):
@@ -59,11 +59,11 @@ def predict(
     batch_size: int | None,
 ) -> None:
     """Write the masks, boxes, overlays and fields of each INPUT: an image, a PDF or a folder of them."""
-    from unet.data.machine import share_cores_with_programs
-    from unet.data.problems import counted
+    from unet.documents.pages import find_pages
     from unet.documents.pdf import DEFAULT_DPI
+    from unet.errors import counted
     from unet.inference.given_boxes import with_given_boxes
-    from unet.inference.pages import find_pages
+    from unet.process import share_cores_with_programs
 
     if boxes and ocr is not None:
         raise InputError("--boxes and --ocr both give the boxes to classify. Pass one of them.")
@@ -78,8 +78,8 @@ def predict(
     if ocr:
         share_cores_with_programs()
 
-    from unet.inference.files import predict_files
     from unet.inference.predictor import Options, load
+    from unet.workflows.predict import predict_files
 
     predictor, start = load(run, device), time.perf_counter()
     predictor.batch_size = batch_size or predictor.batch_size

@@ -12,6 +12,6 @@ from unet.cli.common import Command
 def replay(run: Path, device: str) -> None:
     """Run a crashed step again, eagerly and with anomaly detection, so that the true error shows."""
     os.environ["CUDA_LAUNCH_BLOCKING"] = "1"  # read once, when CUDA starts
-    from unet.training.replay import replay_crash
+    from unet.workflows.replay import replay_crash
 
     replay_crash(run, device)

@@ -19,7 +19,7 @@ def sweep(
     log_level: str,
 ) -> None:
     """Search for the best settings. config/sweep.gin shows how to write the space."""
-    from unet.reporting.logs import shell_path
+    from unet.logs import shell_path
     from unet.sweep.search import run_sweep
 
     result = run_sweep(config_files, gin_params, data, run_dir, resume)

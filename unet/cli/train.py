@@ -15,6 +15,6 @@ def train(
     log_level: str,
 ) -> None:
     """Train a model. Without data, it trains on generated invoices."""
-    from unet import experiment
+    from unet.workflows.train import train as run_training
 
-    experiment.train(config_files, gin_params, data=data, run_dir=run_dir, resume=resume, log_level=log_level)
+    run_training(config_files, gin_params, data=data, run_dir=run_dir, resume=resume, log_level=log_level)

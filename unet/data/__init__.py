@@ -1,1 +1,1 @@
-"""Files to samples to batches."""
+"""A dataset's files to checked records: readers, classes, cleaning and splits."""

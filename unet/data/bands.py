@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from unet.data.inspection import Inspected
-from unet.data.problems import Report, counted, some
+from unet.data.problems import Report
+from unet.errors import counted, some
 
 _GREY_AND_RGB = (1, 3)  # which convert into each other
 

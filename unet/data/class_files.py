@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from unet.data.documents import read_json, read_lines
 from unet.data.readers.entry import class_name
 from unet.errors import InputError
+from unet.files.parsing import read_json, read_lines
 
 COLOUR = 1 << 24  # a key is a mask value, or this plus a colour's 0xRRGGBB
 _FILE_NAMES = (

@@ -8,15 +8,14 @@ from pathlib import Path
 
 from unet.data.class_files import ClassFile, find_class_file, read_class_file
 from unet.data.inspection import Inspected
+from unet.data.label_masks import MaskContents
 from unet.data.mask_values import is_background, make_legend
-from unet.data.masks import MaskSurvey
-from unet.data.problems import some
 from unet.data.readers import Source
 from unet.data.readers.entry import BACKGROUND, IGNORED
-from unet.data.records import IGNORE
 from unet.data.splits import natural_order
-from unet.data.training_masks import survey_training_masks
-from unet.errors import InputError
+from unet.data.training_masks import inspect_training_masks
+from unet.errors import InputError, some
+from unet.structures.records import IGNORE
 
 MAX_MASK_CLASSES = IGNORE  # a mask has 8 bits, and one value is taken
 _RESERVED = (BACKGROUND, IGNORED)
@@ -71,11 +70,11 @@ def name_mask_values(part: Part) -> None:
     taught = [(table, survey) for item, survey, table in masked if item.entry.split == "train"]
     is_apart = bool(masked) and not taught
     if is_apart:
-        elsewhere = survey_training_masks(part.source, [item for item, _, _ in masked])
+        elsewhere = inspect_training_masks(part.source, [item for item, _, _ in masked])
         taught = [(table_of(source, mask.parent), survey) for source, mask, survey in elsewhere]
     tables = {table for table, _ in taught} - {None}
     shared = tables.pop() if len(tables) == 1 else None  # serves held-out masks that have no class file
-    groups: dict[ClassFile | None, list[tuple[Inspected, MaskSurvey]]] = defaultdict(list)
+    groups: dict[ClassFile | None, list[tuple[Inspected, MaskContents]]] = defaultdict(list)
     for item, survey, table in masked:
         groups[table or (None if item.entry.split == "train" else shared)].append((item, survey))
     for table, masks in groups.items():
@@ -85,7 +84,7 @@ def name_mask_values(part: Part) -> None:
 
 
 def _name_values(
-    part: Part, table: ClassFile | None, masks: list[tuple[Inspected, MaskSurvey]], deciding: list[MaskSurvey]
+    part: Part, table: ClassFile | None, masks: list[tuple[Inspected, MaskContents]], deciding: list[MaskContents]
 ) -> None:
     source, surveys = part.source, [survey for _, survey in masks]
     boxed = {shape.label for item in part.items if item.entry.split != "test" for shape in item.shapes or ()}

@@ -7,9 +7,9 @@ from math import isfinite
 import numpy as np
 
 from unet.data.readers.entry import Corners, Shape
-from unet.data.records import MAX_BOXES_PER_IMAGE
 from unet.data.shapes import bounds, compressed, is_rectangle, ordered
 from unet.errors import InputError
+from unet.structures.boxes import MAX_BOXES_PER_IMAGE
 
 MAX_OVERSHOOT = 0.5  # of the image's side. Further out, the labels were made for another size or in another unit
 _ROUNDING = 0.01  # pixels: an overshoot below this is not worth a note

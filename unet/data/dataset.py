@@ -7,23 +7,24 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from unet.data.assembly import make_record
 from unet.data.classes import Part, build_classes, name_mask_values
-from unet.data.inspection import PDF_REFUSAL, inspect_entries, on_threads
+from unet.data.inspection import PDF_REFUSAL, inspect_entries
+from unet.data.ocr_words import warn_of_uncovered, with_other_class, word_source
 from unet.data.partition import partition
-from unet.data.problems import DatasetError, Fault, Report, counted, some
+from unet.data.problems import DatasetError, Fault, Report
 from unet.data.readers import Entry, Source
 from unet.data.readers.entry import OWN_WORDS
 from unet.data.readers.gather import gather
 from unet.data.readers.layout import SPLITS
 from unet.data.readers.source import absolute
 from unet.data.readers.split_names import check_split_settings, given_paths
-from unet.data.records import Dataset, Problem, TextUnit
+from unet.data.record_builder import make_record
 from unet.documents.fields import is_field
-from unet.documents.training_words import warn_of_uncovered, with_other_class, word_source
-from unet.errors import InputError
+from unet.errors import InputError, counted, some
 from unet.files import path_list
+from unet.parallel import map_all
 from unet.settings import Data
+from unet.structures.records import Dataset, Problem, TextUnit
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +63,7 @@ def inspect_dataset(
         classes = with_other_class(classes) if settings.ocr else classes
         placed = partition(parts, settings, seed, report)
         records = {
-            split: on_threads(lambda row: make_record(row.item, row.id, classes, settings.masks_from_boxes), rows)
+            split: map_all(lambda row: make_record(row.item, row.id, classes, settings.masks_from_boxes), rows)
             for split, rows in placed.items()
             if split in asked
         }

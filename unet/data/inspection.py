@@ -2,29 +2,23 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
 
 from unet.data.cleaning import clean_shapes
-from unet.data.images import UPRIGHT, load_with_orientation
-from unet.data.machine import usable_cpus
-from unet.data.masks import MaskSurvey, survey_mask
+from unet.data.label_masks import MaskContents, inspect_mask
 from unet.data.problems import READING_ERRORS, Report, describe
 from unet.data.readers import Entry, Shape
 from unet.data.readers.entry import OWN_WORDS
-from unet.data.records import Boxes
 from unet.documents.words import PageImage, WordSource
 from unet.errors import InputError
+from unet.imaging.images import UPRIGHT, load_with_orientation
+from unet.parallel import map_all
 from unet.settings import Data
+from unet.structures.boxes import Boxes
 
-MAX_THREADS = 8  # each holds one decoded image
 PDF_REFUSAL = "is a PDF, which cannot be trained on. Save each page as an image, and label that."
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @dataclass(slots=True)
@@ -38,7 +32,7 @@ class Inspected:
     pixels_digest: bytes
     shapes: list[Shape] | None = None
     shapes_orientation: int = UPRIGHT  # not upright: they were drawn on the stored pixels
-    survey: MaskSurvey | None = None
+    survey: MaskContents | None = None
     mask_orientation: int = UPRIGHT
     mask_names: dict[int, str] | None = None  # the class of each key in the survey
     blank_mask: bool = False  # an image without shapes is all background
@@ -53,19 +47,10 @@ class _Failure:
     message: str
 
 
-def on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """In order. Items go in chunks, as handing over one costs more than decoding a small image."""
-    threads = min(usable_cpus(), MAX_THREADS)
-    size = max(1, min(64, len(items) // (8 * threads)))
-    chunks = [items[start : start + size] for start in range(0, len(items), size)]
-    with ThreadPoolExecutor(threads) as pool:
-        return [result for chunk in pool.map(lambda chunk: list(map(function, chunk)), chunks) for result in chunk]
-
-
 def inspect_entries(
     entries: Sequence[Entry], settings: Data, report: Report, read_words: WordSource | None = None
 ) -> list[Inspected]:
-    sound, results = [], on_threads(lambda entry: _inspect(entry, settings, read_words), entries)
+    sound, results = [], map_all(lambda entry: _inspect(entry, settings, read_words), entries)
     for entry, result in zip(entries, results, strict=True):
         if isinstance(result, Inspected):
             sound.append(result)
@@ -101,7 +86,7 @@ def _inspect(entry: Entry, settings: Data, read_words: WordSource | None) -> Ins
             failures.append(_Failure(entry.image, str(error)))
     if entry.mask:
         try:
-            item.survey = survey_mask(entry.mask)
+            item.survey = inspect_mask(entry.mask)
             item.mask_orientation = _frame(item, item.survey.size, orientation, settings, "its image")
         except InputError as error:
             failures.append(_Failure(entry.mask, str(error)))

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from unet.data.class_files import COLOUR, ClassFile, describe_key
-from unet.data.masks import MaskSurvey
-from unet.data.problems import Report, some
+from unet.data.label_masks import MaskContents
+from unet.data.problems import Report
 from unet.data.readers.entry import IGNORED, class_name
-from unet.errors import InputError
+from unet.errors import InputError, some
 from unet.settings import Data
 
 DEFAULT_IGNORE_VALUE = 255
@@ -34,7 +34,7 @@ class Legend:
     by_colour: bool  # a palette's colours count, not its indices
     ignore_value: int  # the value of Data.ignore_value that gives this legend
 
-    def read(self, survey: MaskSurvey) -> dict[int, str]:
+    def read(self, survey: MaskContents) -> dict[int, str]:
         """The class of each key in one mask."""
         meant = {key: _meant(survey, key, self.by_colour) for key in survey.counts}
         unknown = [describe_key(key) for key in meant.values() if key not in self.names]
@@ -50,7 +50,7 @@ class Legend:
 
 
 def make_legend(
-    folder: Path, surveys: Sequence[MaskSurvey], deciding: Sequence[MaskSurvey], table: ClassFile | None,
+    folder: Path, surveys: Sequence[MaskContents], deciding: Sequence[MaskContents], table: ClassFile | None,
     boxed: Collection[str], settings: Data, report: Report,
 ) -> Legend:  # fmt: skip
     """Only the `deciding` masks settle what is open, so that a test split changes nothing. `boxed` are box classes."""
@@ -77,7 +77,7 @@ def make_legend(
     return Legend({**names, ignored: IGNORED}, table, by_colour, ignored)
 
 
-def _meant(survey: MaskSurvey, key: int, by_colour: bool) -> int:
+def _meant(survey: MaskContents, key: int, by_colour: bool) -> int:
     """A grey is the same key whether it is stored as a value or as a colour."""
     return _plain(survey.palette[key] if by_colour and survey.palette else key)
 
@@ -86,7 +86,7 @@ def _plain(key: int) -> int:
     return key & 255 if key >= COLOUR and key - COLOUR == (key & 255) * _GREY else key
 
 
-def _palettes_differ(surveys: Sequence[MaskSurvey], table: ClassFile | None) -> bool:
+def _palettes_differ(surveys: Sequence[MaskContents], table: ClassFile | None) -> bool:
     """Image editors and optimisers renumber a palette for each file, and then only its colours hold."""
     pairs = {pair for survey in surveys if survey.palette for pair in survey.palette.items()}
     return len(pairs) > len({index for index, _ in pairs}) and (
@@ -105,7 +105,7 @@ def _unnamed(folder: Path, seen: set[int], is_binary: bool, settings: Data) -> d
     return {**names, 255: "foreground"} if is_binary else names
 
 
-def _refuse_soft_edges(folder: Path, surveys: Sequence[MaskSurvey], by_colour: bool) -> None:
+def _refuse_soft_edges(folder: Path, surveys: Sequence[MaskContents], by_colour: bool) -> None:
     """Ignoring the 255 of a smoothed 0/255 mask would leave only its rim to be learnt."""
     pixels: Counter[int] = Counter()
     for survey in surveys:

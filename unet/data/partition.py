@@ -11,9 +11,10 @@ from typing import NamedTuple
 from unet.data.bands import with_usual_bands
 from unet.data.classes import Part
 from unet.data.inspection import Inspected
-from unet.data.problems import Report, counted
+from unet.data.problems import Report
 from unet.data.readers.layout import SPLITS
 from unet.data.splits import Member, grouping, hold_out, warn_of_leaks
+from unet.errors import counted
 from unet.settings import Data
 
 _FEW = 10  # fewer images cannot come near a fraction

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from unet.data.records import Problem
-from unet.errors import InputError
+from unet.errors import InputError, counted
+from unet.structures.records import Problem
 
 FILES_PER_KIND = 10  # a repair that many files need is listed for this many, and counted for the rest
 MAX_FAULTS_IN_MESSAGE = 500
@@ -77,11 +77,3 @@ def describe(error: Exception) -> str:
     if isinstance(error, KeyError):
         return f"lacks the field {error}. Add it, or export the labels again."
     return f"holds a value that its format does not allow ({str(error)[:200]}). Fix it, or export the labels again."
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith(("x", "s")) else "s")
-
-
-def some(items: Sequence[object], limit: int = 5) -> str:
-    return ", ".join(map(str, items[:limit])) + (f" and {len(items) - limit} more" if len(items) > limit else "")

@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from unet.data.problems import Report, counted, some
-from unet.errors import InputError
+from unet.data.problems import Report
+from unet.errors import InputError, counted, some
 
 _GOLDEN_STEP = 0x9E3779B97F4A7C15  # 2**64 divided by the golden ratio
 _LAST_NUMBER = re.compile(r"\d{1,18}(?=\D*$)")

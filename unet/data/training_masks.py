@@ -4,17 +4,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from unet.data.inspection import Inspected, on_threads
-from unet.data.masks import MaskSurvey, survey_mask
+from unet.data.inspection import Inspected
+from unet.data.label_masks import MaskContents, inspect_mask
 from unet.data.problems import Report
 from unet.data.readers import Source
 from unet.data.readers.lists import apply_lists
 from unet.data.readers.source import absolute
 from unet.data.readers.split_names import given_paths
 from unet.errors import InputError
+from unet.parallel import map_all
 
 
-def survey_training_masks(source: Source, items: Sequence[Inspected]) -> list[tuple[Source, Path, MaskSurvey]]:
+def inspect_training_masks(source: Source, items: Sequence[Inspected]) -> list[tuple[Source, Path, MaskContents]]:
     """For masked `items` that are all held out: the masks beside their test split, else those under `Data.path`."""
     own = {item.entry.mask for item in items}
     is_inside = any(source.splits_of(item.entry.image, item.entry.mask) == ["test"] for item in items)
@@ -24,7 +25,7 @@ def survey_training_masks(source: Source, items: Sequence[Inspected]) -> list[tu
         for mask in each.masks
         if mask not in own and each.splits_of(each.image_of(mask), mask) != ["test"]
     ]
-    surveys = on_threads(_survey, [mask for _, mask in masks])
+    surveys = map_all(_survey, [mask for _, mask in masks])
     return [(each, mask, survey) for (each, mask), survey in zip(masks, surveys, strict=True) if survey]
 
 
@@ -36,7 +37,7 @@ def _other_sources(source: Source) -> Iterator[Source]:
             yield other
 
 
-def _survey(mask: Path) -> MaskSurvey | None:
+def _survey(mask: Path) -> MaskContents | None:
     with suppress(InputError):  # reported when its own split is read
-        return survey_mask(mask)
+        return inspect_mask(mask)
     return None

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from unet.data.records import TextUnit
 from unet.documents.rows import reading_order, row_text, runs
-from unet.inference.prediction import ScoredBoxes
+from unet.structures.prediction import ScoredBoxes
+from unet.structures.records import TextUnit
 
 OTHER = "other"  # the class of words in no field
 

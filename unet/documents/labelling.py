@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from unet.data.records import Boxes, Dataset, TrueFields
 from unet.documents.fields import is_field
 from unet.documents.rows import row_text, runs, shared_height
 from unet.documents.words import plain_text
+from unet.structures.boxes import Boxes
+from unet.structures.records import Dataset, TrueFields
 
 NO_OWNER = -1
 _INSIDE = 0.5

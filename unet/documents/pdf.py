@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from unet.data.images import MAX_PIXELS
-from unet.data.records import Pixels
 from unet.errors import InputError
+from unet.imaging.images import MAX_PIXELS
+from unet.structures.records import Pixels
 
 DEFAULT_DPI, MIN_DPI, MAX_DPI = 200, 36, 1200
 POINTS_PER_INCH = 72

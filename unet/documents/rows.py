@@ -7,8 +7,8 @@ from unicodedata import bidirectional
 import numpy as np
 from numpy.typing import NDArray
 
-from unet.data.records import Boxes
 from unet.documents.words import plain_text
+from unet.structures.boxes import Boxes
 
 MAX_GAP = 1.5  # in heights of the print: a typewriter's space fits, and the gap between two columns does not
 _SAME_ROW = 0.5  # of the lower box's height

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from unet.data.records import Boxes, TextUnit
-from unet.documents.tesseract import Tesseract
+from unet.documents.tesseract import TESSERACT, Tesseract
 from unet.documents.text_layer import NoTextLayerError, read_text_layer
-from unet.documents.training_words import TESSERACT
 from unet.documents.tsv_files import TsvFiles
 from unet.documents.words import PageImage, WordSource
 from unet.errors import InputError
 from unet.settings import Data
+from unet.structures.boxes import Boxes
+from unet.structures.records import TextUnit
 
 if TYPE_CHECKING:
-    from unet.inference.pages import Page
+    from unet.documents.pages import Page
 
 logger = logging.getLogger(__name__)
 

@@ -11,12 +11,14 @@ from pathlib import Path
 import cv2
 from numpy.typing import NDArray
 
-from unet.data.canvas import preview
-from unet.data.records import Boxes
 from unet.documents.tsv import TsvPage, fit_to_page, parse_tsv
 from unet.documents.words import PageImage
 from unet.errors import InputError, RunError
+from unet.imaging.canvas import preview
 from unet.settings import Data
+from unet.structures.boxes import Boxes
+
+TESSERACT = "tesseract"
 
 MAX_SECONDS = 600  # a page
 

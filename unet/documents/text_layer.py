@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from unet.data.records import MAX_BOXES_PER_IMAGE, Boxes
 from unet.documents.pdf import open_page
 from unet.documents.words import PageImage, words_on
 from unet.errors import InputError
+from unet.structures.boxes import MAX_BOXES_PER_IMAGE, Boxes
 
 MAX_CHARACTERS = 40 * MAX_BOXES_PER_IMAGE
 _FEW_WORDS = 20  # on a picture that fills the page, so few are a scanner's stamp and not the page's text

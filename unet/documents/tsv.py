@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from unet.data.records import Boxes
 from unet.documents.words import PageImage, words_on
 from unet.errors import InputError
+from unet.structures.boxes import Boxes
 
 FILE_COLUMN = "file_name"  # not Tesseract's own: it lets one table hold the words of many files
 

@@ -8,12 +8,12 @@ from pathlib import Path, PurePath, PureWindowsPath
 from typing import NamedTuple
 from unicodedata import normalize
 
-from unet.data.documents import read_text
-from unet.data.readers import layout
-from unet.data.records import Boxes
 from unet.documents.tsv import FILE_COLUMN, fit_to_page, parse_tsv
 from unet.documents.words import PageImage
 from unet.errors import InputError
+from unet.files.parsing import read_text
+from unet.files.walking import walk
+from unet.structures.boxes import Boxes
 
 _FILES_KEPT = 16  # parsed, as each page of a long document asks for the same file
 
@@ -81,7 +81,7 @@ class TsvFiles:
 
 
 def _files_under(path: Path) -> list[Path]:
-    files = [folder / name for folder, names in layout.walk(path) for name in names if name.lower().endswith(".tsv")]
+    files = [folder / name for folder, names in walk(path) for name in names if name.lower().endswith(".tsv")]
     if not files:
         raise InputError(f"{path}: holds no TSV file. Write one for each image with `tesseract IMAGE NAME tsv`.")
     return files

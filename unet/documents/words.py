@@ -8,8 +8,9 @@ from unicodedata import normalize
 import numpy as np
 from numpy.typing import ArrayLike
 
-from unet.data.records import MAX_BOXES_PER_IMAGE, Boxes, Pixels
 from unet.errors import InputError
+from unet.structures.boxes import MAX_BOXES_PER_IMAGE, Boxes
+from unet.structures.records import Pixels
 
 
 @dataclass(frozen=True)

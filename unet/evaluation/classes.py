@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from unet.data.records import IGNORE, Boxes, Dataset, Mask, MaskSource, Record
 from unet.errors import InputError
-from unet.model.spec import ModelSpec
+from unet.structures.boxes import Boxes
+from unet.structures.records import IGNORE, Dataset, Mask, MaskSource, Record
+from unet.structures.spec import ModelSpec
 
 
 @dataclass(frozen=True)

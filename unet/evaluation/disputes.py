@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unet.data.records import IGNORE, Boxes, Mask, Record
-from unet.evaluation.matching import box_iou
 from unet.evaluation.metrics import count_confusions
-from unet.inference.prediction import Prediction, ScoredBoxes
+from unet.structures.boxes import Boxes, box_iou
+from unet.structures.prediction import Prediction, ScoredBoxes
+from unet.structures.records import IGNORE, Mask, Record
 
 SURE = 0.9  # the probability of a class
 SURE_OF_A_BOX = 0.7  # the finder's scores estimate IoU, so they run lower

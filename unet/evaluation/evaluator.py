@@ -9,19 +9,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from unet.data.records import IGNORE, Mask, Record, Sample
 from unet.evaluation.metrics import Metrics
 from unet.evaluation.previews import preview_prediction, preview_truth
-from unet.evaluation.scores import Scores
-from unet.inference.decoding import CONTEXT_SCORE
 from unet.inference.engine import Engine, Result
-from unet.inference.masks import MaskDetail
-from unet.inference.prediction import Prediction
-from unet.inference.scenes import Scene, TileBatch, batch_tiles, scenes_ahead
-from unet.inference.threads import map_ahead
-from unet.losses.criterion import TERMS, JointCriterion
-from unet.model.spec import ModelSpec
-from unet.model.unet import JointUNet
+from unet.inference.tiling import PreparedImage, TileBatch, batch_tiles, images_ahead
+from unet.model.criterion import TERMS, JointCriterion
+from unet.model.network import JointUNet
+from unet.parallel import map_ahead
+from unet.structures.prediction import MaskDetail, Prediction
+from unet.structures.records import IGNORE, Mask, Record, Sample
+from unet.structures.scores import Scores
+from unet.structures.spec import ModelSpec
+from unet.tasks.finder.decoding import CONTEXT_SCORE
 
 KEPT_BYTES = 2**30
 _PIXELS_AT_ONCE = 2**22
@@ -133,7 +132,7 @@ class Evaluator:
 
     def _batches(self, model: JointUNet, batch_size: int, with_masks: bool) -> Iterator[TileBatch]:
         def prepare(records: Iterable[Record]) -> Iterator[TileBatch]:
-            scenes = map_ahead(self._scene, records, scenes_ahead(self._spec.preprocessing, batch_size))
+            scenes = map_ahead(self._scene, records, images_ahead(self._spec.preprocessing, batch_size))
             return batch_tiles(scenes, model, batch_size, with_masks)
 
         if (batch_size, with_masks) not in self._kept:
@@ -142,12 +141,12 @@ class Evaluator:
         yield from self._kept[batch_size, with_masks]
         yield from prepare(self._records[self._kept_count :])
 
-    def _scene(self, record: Record) -> Scene:
+    def _scene(self, record: Record) -> PreparedImage:
         sample, size = self._load(record), (record.height, record.width)
         mask = None
         if record.mask is not None and self._spec.mask_classes:
             mask = sample.mask if sample.mask is not None and sample.mask.shape == size else record.mask.render(*size)
-        return Scene.of(sample, size, record.boxes, self._spec.preprocessing, Truth(record, mask))
+        return PreparedImage.of(sample, size, record.boxes, self._spec.preprocessing, Truth(record, mask))
 
     def _bytes(self, record: Record) -> int:
         """Roughly: the scaled image and mask, their tiles, and the true mask."""

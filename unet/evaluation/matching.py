@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pycocotools import mask as coco_mask
 
-from unet.data.records import Boxes
+from unet.structures.boxes import Boxes, box_iou
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _ROWS_AT_ONCE = 1024  # bounds the IoU matrix of a scan with tens of thousands of boxes
@@ -32,20 +31,6 @@ def match_boxes(found: Boxes, truth: Boxes, crowd: Boxes) -> Matches:
     pairs = _close_pairs(found, crowd, is_crowd=True)
     np.maximum.at(in_crowd, pairs.found, pairs.iou)
     return Matches(hits, ~hits & (in_crowd >= IOU_THRESHOLDS[:, None]))
-
-
-def box_iou(first: NDArray[np.floating], second: NDArray[np.floating], is_crowd: bool = False) -> NDArray[np.float64]:
-    """The IoU of every pair of corner rows. Against crowds, the divisor is the first box's area alone."""
-    if not len(first) or not len(second):
-        return np.zeros((len(first), len(second)))
-    return coco_mask.iou(corner_and_size(first), corner_and_size(second), np.full(len(second), is_crowd, np.uint8))
-
-
-def corner_and_size(corners: NDArray[np.floating]) -> NDArray[np.float64]:
-    """COCO's (x, y, width, height)."""
-    boxes = corners.astype(np.float64)
-    boxes[:, 2:] -= boxes[:, :2]
-    return boxes
 
 
 def _close_pairs(found: Boxes, truth: Boxes, is_crowd: bool) -> _Pairs:

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from unet.data.records import IGNORE, Record, Sample
-from unet.evaluation.detection import DetectionMetric
-from unet.evaluation.scores import Confusion, Scores
-from unet.inference.prediction import Prediction
+from unet.evaluation.average_precision import DetectionMetric
+from unet.structures.prediction import Prediction
+from unet.structures.records import IGNORE, Record, Sample
+from unet.structures.scores import Confusion, Scores
 
 _PIXELS_AT_ONCE = 2**22
 

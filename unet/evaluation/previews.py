@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from unet.data.canvas import Size, preview, scale_boxes, scale_mask, scale_sample
-from unet.data.preprocessing import Preprocessing
-from unet.data.records import Sample
-from unet.inference.prediction import Prediction, ScoredBoxes
-from unet.inference.scenes import Scene
+from unet.imaging.canvas import preview, scale_boxes, scale_mask, scale_sample
+from unet.inference.tiling import PreparedImage
+from unet.structures.prediction import Prediction, ScoredBoxes
+from unet.structures.preprocessing import Preprocessing, Size
+from unet.structures.records import Sample
 
 _LONGEST_SIDE = 768
 
@@ -17,7 +17,7 @@ def preview_truth(sample: Sample, preprocessing: Preprocessing) -> Sample:
     return scale_sample(shown, _preview_size(*sample.image.shape[:2]))
 
 
-def preview_prediction(prediction: Prediction, scene: Scene) -> Prediction:
+def preview_prediction(prediction: Prediction, scene: PreparedImage) -> Prediction:
     size = _preview_size(*scene.grid.size)
 
     def shrink(scored: ScoredBoxes | None) -> ScoredBoxes | None:

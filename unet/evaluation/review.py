@@ -8,7 +8,7 @@ from unet.evaluation.evaluator import Example
 from unet.evaluation.metrics import Metrics
 from unet.evaluation.previews import preview_prediction, preview_truth
 from unet.inference.engine import Result
-from unet.model.spec import ModelSpec
+from unet.structures.spec import ModelSpec
 from unet.training.history import overall_score
 
 WORST_SHOWN = 12

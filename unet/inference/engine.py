@@ -10,22 +10,22 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from unet.data.batch import PADDING, Batch
-from unet.data.canvas import scale_boxes
-from unet.data.records import Boxes
 from unet.devices import is_out_of_memory
 from unet.errors import RunError
-from unet.inference.decoding import Found, classify, find_boxes
-from unet.inference.masks import MaskBuilder, MaskDetail, TileBlender
-from unet.inference.merging import merge_tiles
-from unet.inference.prediction import Prediction, ScoredBoxes
-from unet.inference.scenes import Scene, Tile, TileBatch
-from unet.model.spec import ModelSpec
-from unet.model.unet import JointUNet, Outputs
+from unet.imaging.canvas import scale_boxes
+from unet.inference.tiling import PreparedImage, Tile, TileBatch
+from unet.model.network import JointUNet, Outputs
+from unet.structures.batch import PADDING, Batch
+from unet.structures.boxes import Boxes
+from unet.structures.prediction import MaskDetail, Prediction, ScoredBoxes
+from unet.structures.spec import ModelSpec
+from unet.tasks.finder.decoding import Found, classify, find_boxes
+from unet.tasks.finder.merging import merge_tiles
+from unet.tasks.masks.merging import MaskBuilder, TileBlender
 
 
 class Result(NamedTuple):
-    scene: Scene
+    scene: PreparedImage
     without_mask: Prediction
     mask: Tensor | None  # still on the device, where validation scores it
     finite: bool
@@ -47,7 +47,7 @@ class Engine:
         self, model: JointUNet, device: torch.device, threshold: float = 0.0, detail: MaskDetail = MaskDetail.CLASSES
     ) -> None:
         self._model, self._device, self._threshold, self._detail = model, device, threshold, detail
-        self._open: dict[Scene, _Assembly] = {}
+        self._open: dict[PreparedImage, _Assembly] = {}
 
     def results(self, batches: Iterable[TileBatch]) -> Iterator[Result]:
         """Outside training, where nothing recovers from a failure and the user needs to know its cure."""
@@ -109,7 +109,7 @@ class Engine:
 class _Assembly:
     """One image's tiles so far."""
 
-    def __init__(self, scene: Scene, spec: ModelSpec, detail: MaskDetail) -> None:
+    def __init__(self, scene: PreparedImage, spec: ModelSpec, detail: MaskDetail) -> None:
         self.finite = True
         self._scene, self._spec = scene, spec
         self._masks = MaskBuilder(scene.grid.size, scene.size, detail)

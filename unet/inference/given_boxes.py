@@ -9,11 +9,11 @@ from itertools import takewhile
 from pathlib import Path
 from unicodedata import normalize
 
-from unet.data.problems import some
 from unet.data.readers.given import read_given_boxes
-from unet.data.records import Boxes, TextUnit
-from unet.errors import InputError
-from unet.inference.pages import Page
+from unet.documents.pages import Page
+from unet.errors import InputError, some
+from unet.structures.boxes import Boxes
+from unet.structures.records import TextUnit
 
 Likeness = tuple[bool, int]  # the very file; how many of the paths' last parts agree
 

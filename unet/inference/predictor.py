@@ -12,27 +12,26 @@ import torch
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from unet.data.canvas import resize_image
-from unet.data.images import pixels_from_pil
-from unet.data.machine import usable_cpus
-from unet.data.records import MAX_BOXES_PER_IMAGE, Boxes, Pixels, Sample, TextUnit
-from unet.devices import pick_device, reuse_freed_memory
+from unet.devices import pick_device
 from unet.documents.fields import Document, fields_of
+from unet.documents.pages import Page, find_pages
 from unet.documents.pdf import DEFAULT_DPI
 from unet.documents.sources import choose_words, read_words
 from unet.documents.words import WordSource
 from unet.errors import InputError
+from unet.imaging.canvas import resize_image
+from unet.imaging.images import pixels_from_pil
 from unet.inference.engine import Engine
 from unet.inference.given_boxes import boxes_at_size, refuse_other_unit
-from unet.inference.masks import MaskDetail
-from unet.inference.pages import Page, find_pages
-from unet.inference.prediction import Prediction
 from unet.inference.regions import drop_regions
-from unet.inference.scenes import Scene, TileBatch, batch_tiles, default_batch_size
-from unet.inference.threads import map_ahead
-from unet.model.unet import JointUNet
+from unet.inference.tiling import PreparedImage, TileBatch, batch_tiles, default_batch_size
+from unet.model.checkpoints import load_trained
+from unet.model.network import JointUNet
+from unet.parallel import map_ahead, usable_cpus
 from unet.settings import Data
-from unet.training.checkpoints import load_trained
+from unet.structures.boxes import MAX_BOXES_PER_IMAGE, Boxes
+from unet.structures.prediction import MaskDetail, Prediction
+from unet.structures.records import Pixels, Sample, TextUnit
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +58,6 @@ class Options:
 def load(run: str | Path, device: str | None = None) -> "Predictor":
     """`run` is a run folder or a checkpoint file. Without a `device`: CUDA, then MPS, then the CPU."""
     chosen, trained = pick_device(device), load_trained(run)
-    reuse_freed_memory(chosen)
     return Predictor(trained.model, trained.score_threshold, chosen, trained.data)
 
 
@@ -136,21 +134,21 @@ class Predictor:
         settings = replace(self._data, ocr_language=language or self._data.ocr_language)
         return choose_words(ocr, self.spec.text_unit, pages, settings)
 
-    def prepare_page(self, page: Page, words: WordSource | None) -> Scene:
+    def prepare_page(self, page: Page, words: WordSource | None) -> PreparedImage:
         image = page.open()
         given = read_words(words, image) if words else boxes_at_size(page, image.size)
         return self.prepare(str(page), image.pixels, given, source=(page, image.size))
 
-    def prepare(self, name: str, pixels: Pixels, given: Boxes | None, source: Any = None) -> Scene:
+    def prepare(self, name: str, pixels: Pixels, given: Boxes | None, source: Any = None) -> PreparedImage:
         """The part of the work that threads can share."""
         size, preprocessing = (pixels.shape[0], pixels.shape[1]), self.spec.preprocessing
         self._check_pixels(name, pixels)
         if given is not None:
             self.require_classifier()
             _check_boxes(name, given, *size)
-        return Scene.of(Sample(name, resize_image(pixels, preprocessing)), size, given, preprocessing, source)
+        return PreparedImage.of(Sample(name, resize_image(pixels, preprocessing)), size, given, preprocessing, source)
 
-    def batches(self, scenes: Iterable[Scene]) -> Iterator[TileBatch]:
+    def batches(self, scenes: Iterable[PreparedImage]) -> Iterator[TileBatch]:
         return batch_tiles(scenes, self.model, self.batch_size)
 
     def run(self, batches: Iterable[TileBatch], options: Options) -> Iterator[tuple[Any, Prediction]]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from unet.inference.prediction import Prediction
+from unet.structures.prediction import Prediction
 
 
 def drop_regions(prediction: Prediction, min_confidence: float, min_area: int) -> Prediction:

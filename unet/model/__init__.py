@@ -1,1 +1,1 @@
-"""The U-Net and its three heads."""
+"""The U-Net, the contract of its heads, and checkpoints."""

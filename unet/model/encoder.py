@@ -3,15 +3,18 @@
 from pathlib import Path
 from typing import Any
 
-import timm
 import torch
-from timm.layers import DropPath
-from timm.models import convnext, resnet
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from unet.errors import InputError, brief_reason
-from unet.model.stem import RESNET_LAYERS, fused_stem, is_plain_resnet, pack_first_convolution, pool_before_activating
+from unet.model.resnet import RESNET_LAYERS, fused_stem, is_plain_resnet, pack_first_convolution, pool_before_activating
+from unet.process import without_telemetry
+
+with without_telemetry():
+    import timm
+    from timm.layers import DropPath
+    from timm.models import convnext, resnet
 
 REQUIRED_STRIDES = {4, 8, 16, 32}
 _RESIDUAL_BLOCKS = (resnet.BasicBlock, resnet.Bottleneck, convnext.ConvNeXtBlock)

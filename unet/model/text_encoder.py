@@ -12,8 +12,8 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 
-from unet.data.text import MEANING_SCALE, encode_texts
 from unet.errors import InputError, brief_reason
+from unet.structures.text_rows import EMBEDDING_SCALE, encode_texts
 
 MOST_TOKENS = 48
 _MOST_CHARACTERS = 1000  # more than those tokens can hold
@@ -89,7 +89,7 @@ class TextEncoder:
         tokens, present = torch.tensor(rows, device=device).unbind(1)
         states = self._network.to(device)(input_ids=tokens, attention_mask=present).last_hidden_state
         meanings = F.normalize((states * present[..., None]).sum(1)) * self.width**0.5
-        return (meanings * MEANING_SCALE).round().clamp(-127, 127).to(torch.int8).cpu().numpy()
+        return (meanings * EMBEDDING_SCALE).round().clamp(-127, 127).to(torch.int8).cpu().numpy()
 
 
 def _require_extra() -> None:

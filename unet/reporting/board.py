@@ -24,12 +24,12 @@ from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from unet.data.records import Sample
-from unet.evaluation.scores import Scores
-from unet.inference.prediction import Prediction
+from unet.reporting.captions import Picture
 from unet.reporting.comparison import draw_comparison
-from unet.reporting.labels import Picture
 from unet.reporting.plots import confusion_plot
+from unet.structures.prediction import Prediction
+from unet.structures.records import Sample
+from unet.structures.scores import Scores
 
 logger = logging.getLogger(__name__)
 

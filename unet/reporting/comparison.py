@@ -3,10 +3,11 @@
 import cv2
 import numpy as np
 
-from unet.data.records import Boxes, Mask, Sample
-from unet.inference.prediction import Prediction
+from unet.reporting.captions import Picture
 from unet.reporting.drawing import draw_overlay, side_by_side
-from unet.reporting.labels import Picture
+from unet.structures.boxes import Boxes
+from unet.structures.prediction import Prediction
+from unet.structures.records import Mask, Sample
 
 _SHORTEST_PANEL, _LONGEST_PANEL = 576, 768  # along the longer side
 

@@ -7,16 +7,17 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from unet.data.augmentation import preview_augmented
-from unet.data.canvas import load_sample, preview, scale_sample
-from unet.data.plan import DataPlan
-from unet.data.records import NO_BOXES, Dataset, Pixels, Record, Sample
 from unet.errors import InputError
 from unet.files import atomic_file
+from unet.imaging.canvas import load_sample, preview, scale_sample
+from unet.loading.augmentation import preview_augmented
+from unet.loading.data_plan import DataPlan
 from unet.reporting.data_report import class_totals
 from unet.reporting.drawing import draw_overlay, grid, side_by_side
 from unet.reporting.plots import bar_chart, box_size_plot
 from unet.settings import Config
+from unet.structures.boxes import NO_BOXES
+from unet.structures.records import Dataset, Pixels, Record, Sample
 
 SAMPLES = 12
 PAIRS_IN_A_ROW = 2

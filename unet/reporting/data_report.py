@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unet.data.dataset import describe_splits
-from unet.data.records import Dataset, Problem
 from unet.documents.labelling import uncovered_fields
+from unet.structures.records import Dataset, Problem
 
 Counts = Callable[[str], NDArray[np.int64]]
 

@@ -7,9 +7,10 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from unet.data.records import IGNORE, NO_BOXES, Boxes, Mask
-from unet.reporting.labels import Picture, line_height, paint, shortened, text_colour_on, text_ink
+from unet.reporting.captions import Picture, line_height, paint, shortened, text_colour_on, text_ink
 from unet.reporting.legend import Entry, draw_legend
+from unet.structures.boxes import NO_BOXES, Boxes
+from unet.structures.records import IGNORE, Mask
 
 _FIRST_COLOURS = "7f8fa6 e6194b 1fa83c 2f5fe0 f58216 9b27c4 00b4d8 f032d2 c9b400 007f73 8c4a12 ff8fa3 8bdc1f 1a237e"
 _PALETTE_SIZE = 256

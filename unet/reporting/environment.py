@@ -6,8 +6,7 @@ from importlib.metadata import PackageNotFoundError, version
 
 import torch
 
-from unet.devices import native_half_types
-from unet.training.precision import dtype_name
+from unet.devices import dtype_name, native_half_types
 
 _PACKAGES = ("joint-unet", "torch", "torchvision", "timm", "albumentations", "gin-config", "numpy", "tensorboard")
 

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from unet.reporting.labels import Picture, line_height, paint, shortened, text_ink
+from unet.reporting.captions import Picture, line_height, paint, shortened, text_ink
 
 _GRID = 96  # cells along the longer side, when looking for a quiet place
 _SHAPES = ((0.25, 0.6), (0.5, 0.3), (1.0, 0.25))  # the most of the picture's width and height that a legend takes

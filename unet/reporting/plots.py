@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from unet.evaluation.scores import Confusion
-from unet.reporting.labels import Picture, legible, line_height, paint, shortened, text_colour_on, text_ink
+from unet.reporting.captions import Picture, legible, line_height, paint, shortened, text_colour_on, text_ink
+from unet.structures.scores import Confusion
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

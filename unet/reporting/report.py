@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 
 from unet.evaluation.review import Review
-from unet.evaluation.scores import Confusion, Scores
 from unet.reporting.comparison import draw_comparison
 from unet.reporting.report_tables import Table, class_tables, overall_table
+from unet.structures.scores import Confusion, Scores
 
 _MOST_DISPUTES = 100
 _STYLE = """

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from unet.evaluation.scores import Confusion, Scores
+from unet.structures.scores import Confusion, Scores
 
 MEANINGS = {
     "miou": "mean IoU of the mask classes, background included",

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from unet.files import atomic_file
-from unet.reporting.labels import shortened
+from unet.reporting.captions import shortened
 from unet.reporting.plots import as_written
 from unet.sweep.brief import Brief
 from unet.sweep.ranking import NO_OUTCOME, ranked

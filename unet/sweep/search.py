@@ -12,9 +12,9 @@ from pathlib import Path
 import optuna
 
 from unet.data.demo import write_demo
-from unet.data.machine import usable_cpus
 from unet.errors import InputError, RunError, StoppedError, UnetError
-from unet.reporting.logs import file_logging, shell_path
+from unet.logs import file_logging, shell_path
+from unet.parallel import usable_cpus
 from unet.sweep.brief import Brief, read_brief
 from unet.sweep.claims import Claims
 from unet.sweep.fairness import VIEW_SETTINGS, checked_split

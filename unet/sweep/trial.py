@@ -12,21 +12,21 @@ import cv2
 import torch
 
 from unet.config import load_trial_config, settings_of
-from unet.data.loader import plan_workers
 from unet.devices import available_devices, is_out_of_memory, pick_device
 from unet.errors import InputError, StoppedError, UnetError
-from unet.experiment import run_experiment
 from unet.files import write_text
+from unet.loading.loader import plan_workers
+from unet.logs import console_logging
+from unet.model.checkpoints import read_checkpoint
 from unet.model.encoder import Encoder
-from unet.reporting.logs import console_logging
 from unet.settings import Config
 from unet.sweep.fairness import split_fingerprint
 from unet.sweep.outcomes import metric_name, read_metrics, sum_up, write_outcome
 from unet.sweep.records import DataChanged, Job, Needs, Outcome, State, Validation
-from unet.training.checkpoints import read_checkpoint
 from unet.training.history import Entry
 from unet.training.precision import plan_precision
 from unet.training.run_folder import RunFolder
+from unet.workflows.train import run_experiment
 
 logger = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ import time
 from dataclasses import asdict
 from typing import Any
 
-from unet.training.checkpoints import Checkpoint, write_checkpoint
+from unet.devices import dtype_name
+from unet.model.checkpoints import Checkpoint, write_checkpoint
 from unet.training.guard import Guard
 from unet.training.history import Entry, History, is_better
-from unet.training.precision import dtype_name
 from unet.training.run_folder import RunFolder
 
 _UNTUNED_THRESHOLD = 0.3

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torchvision.ops import RoIPool
 
-from unet.data.batch import Batch
-from unet.losses.criterion import TERMS
-from unet.training.precision import dtype_name
+from unet.devices import dtype_name
+from unet.model.criterion import TERMS
+from unet.structures.batch import Batch
 from unet.training.step import TrainingStep
 
 Hook = Callable[[str, nn.Module, tuple[Any, ...], Any], None]

@@ -7,11 +7,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from unet.data.batch import PADDING, Batch
-from unet.losses.criterion import JointCriterion
-from unet.model.box_classifier import Queries
-from unet.model.unet import JointUNet, Outputs
-from unet.training.graphs import urgent_stream
+from unet.model.criterion import JointCriterion
+from unet.model.network import JointUNet, Outputs
+from unet.structures.batch import PADDING, Batch
+from unet.tasks.classifier.head import Queries
+from unet.training.cuda_graphs import urgent_stream
 from unet.training.weight_gradients import COMPILE_OPTIONS
 
 Features = dict[int, Tensor]

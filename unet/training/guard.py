@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from unet import settings
-from unet.data.batch import Batch
-from unet.data.loader import TrainingLoader
 from unet.devices import is_out_of_memory
 from unet.errors import RunError
+from unet.loading.loader import TrainingLoader
+from unet.structures.batch import Batch
 from unet.training.diagnosis import find_fault, precision_report
 from unet.training.precision import MIN_SCALE, PrecisionPlan, plan_precision, safer_precision
 from unet.training.step import StepParts, StepReport, TrainingStep

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from unet.devices import native_half_types
+from unet.devices import dtype_name, native_half_types
 from unet.errors import InputError
 from unet.settings import Precision
 
@@ -34,10 +34,6 @@ class PrecisionPlan:
 
     def __str__(self) -> str:
         return f"{self.opt_level} {dtype_name(self.dtype)}"
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def plan_precision(options: Precision, device: torch.device) -> PrecisionPlan:

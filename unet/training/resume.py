@@ -9,12 +9,12 @@ from pydantic import TypeAdapter
 
 from unet.config import load_config, settings_of
 from unet.errors import InputError
+from unet.model.checkpoints import Checkpoint, read_checkpoint
 from unet.settings import Config
-from unet.training.checkpoints import Checkpoint, read_checkpoint
 from unet.training.guard import Adjustments
 from unet.training.history import History
-from unet.training.plan import Schedule
 from unet.training.run_folder import RunFolder
+from unet.training.run_plan import Schedule
 
 logger = logging.getLogger(__name__)
 

@@ -16,13 +16,13 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from unet import settings
-from unet.data.batch import Batch
 from unet.devices import is_out_of_memory
-from unet.losses.criterion import TERMS, JointCriterion
-from unet.model.unet import JointUNet
+from unet.model.criterion import TERMS, JointCriterion
+from unet.model.network import JointUNet
+from unet.structures.batch import Batch
+from unet.training.cuda_graphs import CudaGraphs
 from unet.training.distributed import Ranks
 from unet.training.forward import ForwardPass
-from unet.training.graphs import CudaGraphs
 from unet.training.optimizers import GuardedOptimizer
 from unet.training.precision import LossScale, PrecisionPlan
 from unet.training.weight_gradients import separate_weight_gradients, weight_gradients_on

@@ -15,14 +15,14 @@ from torch import Tensor
 
 from unet.errors import RunError, StoppedError, UnetError
 from unet.evaluation.evaluator import Evaluation
-from unet.reporting.logs import shell_path
-from unet.reporting.progress import Progress, mean_terms, peak_memory_gib
+from unet.logs import shell_path
 from unet.settings import Config
 from unet.training.archive import Archive
 from unet.training.guard import REVIEW_INTERVAL, Guard, NonFiniteError
 from unet.training.history import Entry, History, overall_score
 from unet.training.optimizers import rate_factor
-from unet.training.plan import Schedule
+from unet.training.progress import Progress, mean_terms, peak_memory_gib
+from unet.training.run_plan import Schedule
 from unet.training.signals import StopRequest
 
 logger = logging.getLogger(__name__)

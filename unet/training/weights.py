@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from unet.losses.criterion import TERMS
-from unet.model.unet import JointUNet
+from unet.model.criterion import TERMS
+from unet.model.network import JointUNet
 from unet.training.precision import PrecisionPlan
 
 _ALIGNMENT = 64  # elements; vectorised kernels need aligned tensors

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from tests import dataset_writers as w
-from unet.data import documents
 from unet.errors import InputError
+from unet.files import parsing as documents
 
 TRAINING = ("train", "valid")
 

@@ -8,12 +8,12 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from tests import dataset_writers as w
-from unet.data import documents
-from unet.data.images import load_image
 from unet.data.readers.given import read_given_boxes
 from unet.data.readers.layout import split_named
-from unet.data.records import IGNORE
 from unet.errors import InputError
+from unet.files import parsing as documents
+from unet.imaging.images import load_image
+from unet.structures.records import IGNORE
 
 TRIANGLE = [2, 2, 18, 2, 2, 18]
 

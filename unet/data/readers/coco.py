@@ -7,15 +7,15 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from unet.data.documents import read_json
-from unet.data.problems import READING_ERRORS, Report, counted, describe, some
+from unet.data.problems import READING_ERRORS, Report, describe
 from unet.data.readers.entry import UNNAMED, Bitmap, Entry, Shape, class_name, stated_size, text_of
 from unet.data.readers.layout import split_named, words
 from unet.data.readers.source import Source, absolute
 from unet.data.readers.split_names import given_paths
 from unet.data.readers.tree import images_under
 from unet.data.shapes import rotated
-from unet.errors import InputError
+from unet.errors import InputError, counted, some
+from unet.files.parsing import read_json
 
 Json = dict[str, Any]
 _YES = (1, "1", "true", "True")

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from unet.data.documents import read_json, read_text, read_xml
-from unet.data.problems import DatasetError, some
+from unet.data.problems import DatasetError
 from unet.data.readers import coco, funsd, labelme, masks, voc, yolo
 from unet.data.readers.entry import Entry
 from unet.data.readers.source import Source
-from unet.errors import InputError
+from unet.errors import InputError, some
+from unet.files.parsing import read_json, read_text, read_xml
 
 Reader = Callable[[Source], Iterable[Entry]]
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from unet.data.documents import read_json
 from unet.data.readers.entry import OWN_WORDS, Entry, Shape, class_name, text_of
 from unet.data.readers.source import Source
+from unet.files.parsing import read_json
 
 
 def recognise(source: Source) -> list[Path]:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from unet.data.problems import counted, some
 from unet.data.readers.entry import Entry, class_name
 from unet.data.readers.formats import Format, choose_format
 from unet.data.readers.layout import SPLITS
@@ -12,7 +11,7 @@ from unet.data.readers.lists import apply_lists
 from unet.data.readers.masks import pair_masks
 from unet.data.readers.source import Source, absolute
 from unet.data.readers.split_names import Named, ask_about_doubts
-from unet.errors import InputError
+from unet.errors import InputError, counted, some
 
 
 def gather(source: Source) -> tuple[str, list[Entry]]:

@@ -2,33 +2,28 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from unet.data.documents import read_json
 from unet.data.problems import READING_ERRORS, describe
-from unet.data.readers import coco, funsd, layout
+from unet.data.readers import coco, funsd
 from unet.data.readers.entry import UNNAMED, Shape, stated_size
-from unet.data.records import MAX_BOXES_PER_IMAGE, Boxes, TextUnit
 from unet.data.shapes import bounds, ordered
 from unet.errors import InputError
+from unet.files.parsing import read_json
+from unet.files.walking import walk
+from unet.structures.boxes import MAX_BOXES_PER_IMAGE, Boxes, GivenBoxes
+from unet.structures.records import TextUnit
 
 
-class Given(NamedTuple):
-    boxes: Boxes
-    size: tuple[int, int] | None = None  # (height, width) of the image that they were drawn on
-    unit: str | None = None  # 'words' or 'entities', where the file tells
-
-
-def read_given_boxes(path: Path | str, unit: TextUnit = "entities") -> dict[str, Given]:
+def read_given_boxes(path: Path | str, unit: TextUnit = "entities") -> dict[str, GivenBoxes]:
     """By `file_name` as a COCO file writes it, or by a FUNSD file's stem. `path` is such a file or a folder of them.
 
     A FUNSD file holds both entities and words, and gives those that `unit` asks for.
     """
     path = Path(path)
     files = _json_files(path) if path.is_dir() else [path]
-    given: dict[str, Given] = {}
+    given: dict[str, GivenBoxes] = {}
     for file in files:
         document = read_json(file)
         try:
@@ -42,24 +37,24 @@ def read_given_boxes(path: Path | str, unit: TextUnit = "entities") -> dict[str,
 
 
 def _json_files(path: Path) -> list[Path]:
-    files = [folder / name for folder, names in layout.walk(path) for name in names if name.lower().endswith(".json")]
+    files = [folder / name for folder, names in walk(path) for name in names if name.lower().endswith(".json")]
     if not files:
         raise InputError(f"{path}: holds no JSON file. Name a COCO file, or a folder of FUNSD files.")
     return files
 
 
-def _pages(file: Path, document: object, unit: TextUnit) -> Iterator[tuple[str, Given]]:
+def _pages(file: Path, document: object, unit: TextUnit) -> Iterator[tuple[str, GivenBoxes]]:
     if isinstance(document, dict) and "form" in document:
         if unit == "words":
             shapes = [word for entity in document["form"] for word in funsd.words_of(entity, UNNAMED)]
         else:
             shapes = [funsd.shape_of(entity, UNNAMED) for entity in document["form"]]
-        yield file.stem, Given(_boxes(file.stem, shapes), unit=unit)
+        yield file.stem, GivenBoxes(_boxes(file.stem, shapes), unit=unit)
     elif isinstance(document, dict) and "images" in document:
         stated = document["info"].get("text_unit") if isinstance(document.get("info"), dict) else None
         for image, annotations in coco.annotations_by_image(document):
             name, shapes = str(image["file_name"]), [coco.shape_of(each, UNNAMED) for each in annotations]
-            yield name, Given(_boxes(name, shapes), stated_size(image.get("height"), image.get("width")), stated)
+            yield name, GivenBoxes(_boxes(name, shapes), stated_size(image.get("height"), image.get("width")), stated)
     else:
         raise InputError("is neither COCO (with `images` and `annotations`) nor FUNSD (with `form`).")
 

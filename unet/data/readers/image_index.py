@@ -6,10 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from unet.data.images import IMAGE_SUFFIXES
-from unet.data.problems import some
 from unet.data.readers.layout import is_image_folder
-from unet.errors import InputError
+from unet.errors import InputError, some
+from unet.imaging.images import IMAGE_SUFFIXES
 
 _FEW = 16
 

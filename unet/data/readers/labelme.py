@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as coco_mask
 
-from unet.data.documents import read_json
-from unet.data.images import decoding, open_image
 from unet.data.readers.entry import Bitmap, Entry, Shape, class_name, stated_size, text_of
 from unet.data.readers.image_index import image_stem, plain
 from unet.data.readers.source import Source
 from unet.errors import InputError
+from unet.files.parsing import read_json
+from unet.imaging.images import decoding, open_image
 
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 _CIRCLE = np.exp(2j * np.pi * np.arange(128) / 128)

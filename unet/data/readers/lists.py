@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from unet.data.documents import read_lines
-from unet.data.problems import counted, some
 from unet.data.readers import layout, tree, yolo
 from unet.data.readers.source import Source, absolute
-from unet.errors import InputError
+from unet.errors import InputError, counted, some
+from unet.files.parsing import read_lines
 
 _YAML_SPLITS = {"train": "train", "val": "valid", "valid": "valid", "test": "test"}
 

@@ -8,13 +8,13 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import unquote
 
-from unet.data.documents import MAX_JSON_BYTES, read_text
 from unet.data.problems import Report
 from unet.data.readers import layout, tree
 from unet.data.readers.entry import Entry, class_name
 from unet.data.readers.image_index import ImageIndex, suffix_of
 from unet.data.readers.split_names import Named, SplitNames, given_paths
 from unet.errors import InputError
+from unet.files.parsing import MAX_JSON_BYTES, read_text
 from unet.settings import Data
 
 _JSON_KEY = re.compile(r'"(shapes|form|images)"\s*:\s*\[')

@@ -7,12 +7,12 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from unet.data.problems import some
 from unet.data.readers.image_index import plain, suffix_of
-from unet.data.readers.layout import SPLITS, is_split_name, split_named, subject_of, walk
+from unet.data.readers.layout import SPLITS, is_split_name, split_named, subject_of
 from unet.data.readers.tree import root_of
-from unet.errors import InputError
+from unet.errors import InputError, some
 from unet.files import absolute_paths, path_list
+from unet.files.walking import walk
 from unet.settings import Data
 
 Neighbours = dict[frozenset[str], set[str]]  # the splits that lie side by side, by the subject of their names

@@ -7,10 +7,11 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from unet.data.documents import read_yaml
-from unet.data.images import IMAGE_SUFFIXES
 from unet.data.readers import layout
 from unet.data.readers.image_index import image_stem, suffix_of
+from unet.files.parsing import read_yaml
+from unet.files.walking import is_mask_folder, walk
+from unet.imaging.images import IMAGE_SUFFIXES
 
 _MASK_ENDING = re.compile(r"[_.-](mask(_\d)?|gt|seg|segmentation|label|labels|l)$")
 _MASK_START = re.compile(r"^(mask|gt|seg|label)([_.-]|(?=\d))")
@@ -53,7 +54,7 @@ def scan(path: Path, root: Path, excluded: Collection[Path]) -> Tree:
         return folder not in excluded and (is_whole or folder.parent != root or layout.is_dataset_part(folder.name))
 
     tree, pictures = Tree(), {}
-    for folder, names in layout.walk(root, enter):
+    for folder, names in walk(root, enter):
         pictures[folder] = [name for name in names if suffix_of(name) in _MASK_SUFFIXES]
         for name in names:
             if suffix_of(name) not in _MASK_SUFFIXES and folder / name not in excluded:
@@ -63,7 +64,7 @@ def scan(path: Path, root: Path, excluded: Collection[Path]) -> Tree:
 
 
 def images_under(folder: Path) -> Iterator[Path]:
-    for parent, names in layout.walk(folder, lambda child: not layout.is_mask_folder(child.name)):
+    for parent, names in walk(folder, lambda child: not is_mask_folder(child.name)):
         yield from (parent / name for name in names if suffix_of(name) in IMAGE_SUFFIXES)
 
 
@@ -96,7 +97,7 @@ def _sort_pictures(tree: Tree, pictures: dict[Path, list[str]], root: Path) -> N
     stems = {image_stem(name) for folder in pictures.keys() - suspects for name in pictures[folder]}
     for folder, names in pictures.items():
         holds_masks = folder in suspects and (
-            any(map(layout.is_mask_folder, parts[folder]))
+            any(map(is_mask_folder, parts[folder]))
             or any(image_stem(image_stem(name)) in stems or _is_mask_of(name, stems) for name in names)
         )
         beside = stems if folder not in suspects else set(map(image_stem, names))

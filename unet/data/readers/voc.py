@@ -5,11 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from unet.data.documents import read_xml
 from unet.data.readers.entry import Entry, Shape, class_name, stated_size
 from unet.data.readers.source import Source
 from unet.data.shapes import rotated
 from unet.errors import InputError
+from unet.files.parsing import read_xml
 
 
 def recognise(source: Source) -> list[Path]:

@@ -5,11 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from unet.data.documents import read_lines, read_yaml
 from unet.data.readers.entry import Entry, Shape, class_name
 from unet.data.readers.layout import is_label_folder, is_split_name
 from unet.data.readers.source import Source
 from unet.errors import InputError
+from unet.files.parsing import read_lines, read_yaml
 
 Description = tuple[Path, dict[str, Any]]
 

@@ -1,0 +1,129 @@
+import pytest
+import timm
+import torch
+
+from tests.builders import TINY_ENCODER, random_batch, tiny_spec
+from unet.errors import InputError
+from unet.model.encoder import Encoder
+from unet.model.network import JointUNet
+from unet.structures.preprocessing import Preprocessing
+from unet.structures.text_rows import encode_texts
+from unet.tasks.classifier.head import feature_regions
+
+
+def run(model, batch):
+    return model(batch.images, batch.boxes, batch.labels >= 0, batch.text)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"output_stride": 1},
+        {"output_stride": 2, "encoder": "test_convnext"},
+        {"encoder": "test_efficientnet", "reads_text": False},
+        {"mask_classes": ()},
+        {"box_classes": ()},
+        {"finds_boxes": False},
+    ],
+    ids=str,
+)
+def test_every_variant_gives_its_heads_and_trains_every_parameter(changes):
+    spec = tiny_spec(**changes)
+    model = JointUNet(spec)
+    outputs = run(model, random_batch())
+    tensors = [outputs.mask_logits, outputs.box_logits, outputs.finder and outputs.finder.corners()]
+    expected = [spec.mask_classes and (2, 3, 64, 64), spec.box_classes and (2, 8, 2), spec.finds_boxes and (2, 84, 4)]
+    assert [None if tensor is None else tensor.shape for tensor in tensors] == [shape or None for shape in expected]
+    tensors.append(outputs.finder and outputs.finder.score_logits)
+    sum(tensor.sum() for tensor in tensors if tensor is not None).backward()
+    assert [name for name, parameter in model.named_parameters() if parameter.grad is None] == []
+
+
+def test_zero_boxes_and_deep_many_channel_images():
+    preprocessing = Preprocessing((64, 64), (64, 64), channels=5, bits=16, intensity_range=(9, 60000), detail_gain=50)
+    model = JointUNet(tiny_spec(preprocessing=preprocessing)).eval()
+    images = torch.randint(0, 65535, (1, 96, 64, 5)).to(torch.uint16)
+    outputs = model(images, torch.zeros(1, 0, 4), torch.zeros(1, 0, dtype=torch.bool))
+    assert outputs.box_logits.shape == (1, 0, 2)
+    assert outputs.mask_logits.isfinite().all()
+
+
+def test_given_boxes_and_text_reach_the_classifier_only():
+    model, batch = JointUNet(tiny_spec()).eval(), random_batch()
+    before = run(model, batch)
+    for changed in (batch._replace(boxes=batch.boxes + 5), batch._replace(text=batch.text.flip(1))):
+        after = run(model, changed)
+        assert torch.equal(after.mask_logits, before.mask_logits)
+        assert torch.equal(after.finder.score_logits, before.finder.score_logits)
+        assert not torch.allclose(after.box_logits[:, :3], before.box_logits[:, :3])
+
+
+def test_padding_changes_no_box_but_a_neighbour_does():
+    model, batch = JointUNet(tiny_spec()).eval(), random_batch(boxes=3)
+
+    def first(count):
+        cut = batch._replace(boxes=batch.boxes[:, :count], labels=batch.labels[:, :count], text=batch.text[:, :count])
+        return run(model, cut).box_logits[:, :2]
+
+    torch.testing.assert_close(first(8), first(3))
+    assert not torch.allclose(first(2), first(3), atol=1e-4)
+
+
+def test_no_text_is_the_same_as_empty_text():
+    model, batch = JointUNet(tiny_spec()).eval(), random_batch()
+    features, context = model.dense(batch.images).features, batch.labels >= 0
+    empty = torch.tensor(encode_texts([""] * 8)).repeat(2, 1, 1)
+    torch.testing.assert_close(
+        model.classify(features, batch.boxes, context), model.classify(features, batch.boxes, context, empty)
+    )
+
+
+@pytest.mark.parametrize(
+    ("box", "cells"),
+    [
+        ([0, 0, 8, 8], [0, 0, 1, 1]),
+        ([3, 5, 9, 6], [0, 1, 2, 1]),
+        ([30, 30, 32, 32], [7, 7, 7, 7]),
+        ([-9, -9, 99, 99], [0, 0, 7, 7]),
+        ([12, 12, 4, 4], [3, 3, 3, 3]),
+        ([float("nan")] * 4, [0, 0, 0, 0]),
+    ],
+)
+def test_pooled_cells_are_those_that_the_box_touches(box, cells):
+    boxes = torch.tensor([[box], [box]], dtype=torch.float32)
+    assert feature_regions(boxes, 4, 8, 8).tolist() == [[0, *cells], [1, *cells]]
+
+
+def test_pretrained_weights_load_from_a_file(tmp_path):
+    source = timm.create_model(TINY_ENCODER)
+    torch.save(source.state_dict(), tmp_path / "weights.pth")
+    encoder = Encoder(TINY_ENCODER, 3, str(tmp_path / "weights.pth"))
+    assert torch.equal(encoder.body.layer3[0].conv1.weight, source.layer3[0].conv1.weight)
+
+
+@pytest.mark.parametrize(
+    ("name", "pretrained", "setting"),
+    [
+        ("resnet81", False, "UNet.encoder"),
+        ("test_vit", False, "UNet.encoder"),
+        ("inception_v3", False, "UNet.encoder"),
+        (TINY_ENCODER, "missing.pth", "UNet.pretrained"),
+        (TINY_ENCODER, __file__, "UNet.pretrained"),
+        (TINY_ENCODER, True, "UNet.pretrained"),  # the tests are offline
+    ],
+)
+def test_an_unusable_encoder_names_the_setting(name, pretrained, setting):
+    with pytest.raises(InputError, match=setting):
+        Encoder(name, 3, pretrained)
+
+
+@pytest.mark.parametrize(("stages", "trained"), [(2, {"layer2", "layer3", "layer4"}), (True, set())])
+def test_freezing_fixes_weights_and_statistics(stages, trained):
+    encoder = Encoder(TINY_ENCODER, 3, False)
+    encoder.freeze(stages)
+    before = {name: tensor.clone() for name, tensor in encoder.body.state_dict().items()}
+    encoder.train()(torch.rand(2, 3, 64, 64))
+    moved = {name for name, tensor in encoder.body.state_dict().items() if not torch.equal(tensor, before[name])}
+    assert {name.split(".")[0] for name in moved} == trained
+    assert {name.split(".")[0] for name, p in encoder.body.named_parameters() if p.requires_grad} == trained

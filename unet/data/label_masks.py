@@ -1,0 +1,141 @@
+"""An image's mask, made on demand from its mask file and its shapes."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from unet.data.class_files import COLOUR
+from unet.data.readers.entry import Shape
+from unet.data.shapes import rasterise
+from unet.errors import InputError
+from unet.imaging.canvas import scale_mask
+from unet.imaging.images import UPRIGHT, decoding, exif_orientation, open_image, turn_back, turn_upright
+from unet.structures.records import IGNORE, Mask
+
+MAX_MASK_VALUES = 1024  # more come from blurring or lossy compression
+_EXACT_IN_FLOAT32 = 2**24
+
+
+@dataclass(frozen=True, slots=True)
+class MaskContents:
+    """What a mask file holds. A key is a value or a colour, as in a class file."""
+
+    size: tuple[int, int]
+    counts: dict[int, int]  # pixels per key
+    palette: dict[int, int] | None  # per index in use, the key of its colour
+    digest: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class MaskFile:
+    path: Path
+    classes: dict[int, int]  # the mask class, or IGNORE, per key
+    orientation: int = UPRIGHT
+
+    def read(self) -> Mask:
+        keys = _read_keys(self.path)[0]
+        if keys.dtype == np.uint8:
+            table = np.array([self.classes.get(key, IGNORE) for key in range(256)], np.uint8)
+            mask = cv2.LUT(keys, table)
+        else:
+            known = sorted(self.classes)
+            table = np.array([self.classes[key] for key in known], np.uint8)
+            mask = table[np.searchsorted(known, keys).clip(max=len(known) - 1)]
+        return np.ascontiguousarray(turn_upright(mask, self.orientation), np.uint8)
+
+
+@dataclass(frozen=True, slots=True)
+class LabelMask:
+    """The `MaskSource` of every format: a file or plain background, with shapes painted over it in order."""
+
+    size: tuple[int, int]
+    file: MaskFile | None = None
+    painted: tuple[tuple[Shape, int], ...] = ()
+    orientation: int = UPRIGHT  # of the pixels that the shapes were drawn on
+
+    def render(self, height: int, width: int) -> Mask:
+        mask = self.file.read() if self.file else np.zeros(self.size, np.uint8)
+        canvas = turn_back(mask, self.orientation)
+        for shape, value in self.painted:
+            for window, inside in rasterise(shape, *canvas.shape):
+                np.copyto(canvas[window], np.uint8(value), where=inside)
+        return scale_mask(mask, (height, width))
+
+
+def inspect_mask(path: Path) -> MaskContents:
+    keys, palette = _read_keys(path)
+    if keys.dtype == np.uint8:
+        histogram = count_values(keys)
+        values, pixels = np.flatnonzero(histogram), histogram[histogram > 0]
+    else:
+        values, pixels = _count_runs(keys.ravel())
+    if len(values) > MAX_MASK_VALUES:
+        raise InputError(f"{path}: has {len(values):,} different values. Save it with one flat colour a class, as PNG.")
+    counts = dict(zip(values.tolist(), pixels.tolist(), strict=True))
+    used = palette and {index: palette[index] if index < len(palette) else COLOUR for index in counts}
+    return MaskContents((keys.shape[0], keys.shape[1]), counts, used or None, hashlib.sha256(keys.data).digest())
+
+
+def count_values(mask: Mask) -> NDArray[np.int64]:
+    """Pixels per value from 0 to 255. Several times faster than `bincount`, which first widens every pixel."""
+    flat = mask.reshape(1, -1)
+    parts = (flat[:, start : start + _EXACT_IN_FLOAT32] for start in range(0, mask.size, _EXACT_IN_FLOAT32))
+    histograms = (cv2.calcHist([part], [0], None, [256], [0, 256]).ravel().astype(np.int64) for part in parts)
+    return sum(histograms, np.zeros(256, np.int64))
+
+
+def _count_runs(keys: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """Masks have long runs, and sorting those is far cheaper than sorting the pixels."""
+    starts = np.concatenate([[0], np.flatnonzero(keys[1:] != keys[:-1]) + 1])
+    values, rows = np.unique(keys[starts], return_inverse=True)
+    return values, np.bincount(rows, np.diff(starts, append=len(keys))).astype(np.int64)
+
+
+def _read_keys(path: Path) -> tuple[NDArray[Any], list[int] | None]:
+    with decoding(path):
+        data = path.read_bytes()
+        image = open_image(data, "GIF")
+        if image.format in ("JPEG", "MPO"):
+            raise InputError(f"{path}: is a JPEG, whose compression invents values. Export the masks as PNG.")
+        if getattr(image, "n_frames", 1) > 1:
+            raise InputError(f"{path}: has several pages. Save the mask as one PNG.")
+        if image.format == "PNG" and image.mode in ("RGB", "RGBA") and data[24] == 16:
+            raise InputError(f"{path}: has several channels of 16 bits. Save the mask with one channel.")
+        pixels = np.array(image)
+        colours = image.getpalette() if image.mode == "P" else None
+        palette = _colour_keys(np.array(colours, np.uint8).reshape(-1, 3)).tolist() if colours else None
+        keys = _keys_of_colours(pixels, path) if pixels.ndim == 3 else _keys_of_values(pixels, path)
+        return np.ascontiguousarray(turn_upright(keys, exif_orientation(image))), palette
+
+
+def _keys_of_values(pixels: NDArray[Any], path: Path) -> NDArray[Any]:
+    if pixels.dtype == bool:
+        return np.where(pixels, np.uint8(255), np.uint8(0))
+    if pixels.dtype.kind == "u" and pixels.dtype.itemsize == 1:
+        return pixels
+    if not np.array_equal(pixels, np.round(pixels)) or np.abs(pixels).max() >= COLOUR:
+        raise InputError(f"{path}: holds values that are not class numbers. Save whole numbers from 0 to 65535.")
+    return pixels.astype(np.int32)
+
+
+def _keys_of_colours(pixels: NDArray[np.uint8], path: Path) -> NDArray[Any]:
+    """Grey stored as RGB gives values, and transparent counts as black."""
+    if pixels.shape[2] in (2, 4):
+        pixels, is_drawn = pixels[..., :-1], pixels[..., -1:] > 0
+        if not is_drawn.all():
+            if (is_drawn & ~pixels.any(2, keepdims=True)).any():
+                raise InputError(f"{path}: has both black and transparent pixels. Save it without transparency.")
+            pixels = pixels * is_drawn
+    first = pixels[..., 0]
+    is_grey = all(np.array_equal(first, pixels[..., channel]) for channel in range(1, pixels.shape[2]))
+    return first if is_grey else _colour_keys(pixels)
+
+
+def _colour_keys(colours: NDArray[np.uint8]) -> NDArray[np.int32]:
+    red, green, blue = (colours[..., channel].astype(np.int32) for channel in range(3))
+    return COLOUR | red << 16 | green << 8 | blue

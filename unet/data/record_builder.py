@@ -1,0 +1,120 @@
+"""Turning an inspected entry into a `Record`: classes become numbers, and shapes become boxes and a mask."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unet.data.classes import Classes
+from unet.data.inspection import Inspected
+from unet.data.label_masks import LabelMask, MaskFile, count_values
+from unet.data.readers import Shape
+from unet.data.readers.entry import IGNORED
+from unet.data.shapes import area, rectangle
+from unet.documents.labelling import label_words, true_fields
+from unet.documents.words import plain_text
+from unet.errors import InputError
+from unet.structures.boxes import NO_BOXES, Boxes
+from unet.structures.records import IGNORE, Record, TrueFields
+
+
+def make_record(item: Inspected, identifier: str, classes: Classes, masks_from_boxes: bool) -> Record:
+    boxes, crowd = _boxes(item, classes)
+    boxes, fields = _as_words(item, boxes, crowd, classes)
+    digest = hashlib.sha256(item.pixels_digest)
+    for part in (boxes, crowd, fields.boxes if fields else None):
+        if part is not None:
+            digest.update(part.corners.tobytes() + part.labels.tobytes() + ascii(part.texts).encode())
+    mask = _mask(item, classes, masks_from_boxes)
+    pixels = None
+    if mask is not None:
+        counts, content = _measure(mask, item)
+        pixels = counts[: len(classes.masks)].copy()
+        digest.update(content)
+    name = digest.hexdigest()[:32]
+    return Record(
+        identifier, item.entry.image, *item.size, item.channels, item.bits, name, boxes, crowd, mask, pixels, fields
+    )
+
+
+def _as_words(
+    item: Inspected, boxes: Boxes | None, crowd: Boxes, classes: Classes
+) -> tuple[Boxes | None, TrueFields | None]:
+    """With Data.ocr, the words take the place of the user's rectangles, which are kept as the true fields."""
+    if boxes is not None and item.ocr_words is not None:
+        words = label_words(item.ocr_words, boxes, crowd, classes.boxes)
+    elif boxes is not None and item.own_words is not None:
+        if unknown := {word.label for word in item.own_words} - {*classes.boxes, IGNORED}:
+            raise InputError(
+                f"{item.entry.image}: has words of the class '{min(unknown)}', which no shape has. Use 'other'."
+            )
+        known = [replace(word, text=plain_text(word.text)) for word in item.own_words if word.label != IGNORED]
+        words = _upright(known, item, classes)
+    else:
+        return boxes, None
+    return words, true_fields(words, boxes, classes.boxes)
+
+
+def _boxes(item: Inspected, classes: Classes) -> tuple[Boxes | None, Boxes]:
+    """The one place where shapes become a record's boxes and crowd regions."""
+    if item.shapes is None or not classes.boxes:
+        return None, NO_BOXES
+    objects = [shape for shape in item.shapes if shape.label in classes.box_index and not shape.crowd]
+    crowds = [shape for shape in item.shapes if shape.label in classes.box_index and shape.crowd]
+    # A crowd region excuses detections of its own class only, and an ignored region those of every class.
+    crowds += [replace(each, label=name) for each in item.shapes if each.label == IGNORED for name in classes.boxes]
+    return _upright(objects, item, classes), _upright(crowds, item, classes) if crowds else NO_BOXES
+
+
+def _upright(shapes: Sequence[Shape], item: Inspected, classes: Classes) -> Boxes:
+    corners = np.array([shape.box for shape in shapes], np.float32).reshape(-1, 4)
+    orientation, (height, width) = item.shapes_orientation, item.size
+    if orientation >= 5:
+        corners = corners[:, [1, 0, 3, 2]]
+    if orientation in (2, 3, 6, 7):
+        corners[:, [0, 2]] = width - corners[:, [2, 0]]
+    if orientation in (3, 4, 7, 8):
+        corners[:, [1, 3]] = height - corners[:, [3, 1]]
+    return Boxes.of(corners, [classes.box_index[shape.label] for shape in shapes], [shape.text for shape in shapes])
+
+
+def _mask(item: Inspected, classes: Classes, masks_from_boxes: bool) -> LabelMask | None:
+    if not (item.mask_names or item.blank_mask or item.entry.blank_mask):
+        return None
+    shapes = item.shapes or []
+    ignored = [(_filled(shape), IGNORE) for shape in shapes if shape.crowd or shape.label == IGNORED]
+    if item.entry.mask and item.mask_names:
+        values = {key: classes.mask_value(name) or 0 for key, name in item.mask_names.items()}
+        file = MaskFile(item.entry.mask, values, item.mask_orientation)
+        return LabelMask(item.size, file, tuple(ignored), item.shapes_orientation)
+    objects = [shape for shape in shapes if not shape.crowd and shape.label != IGNORED]
+    outlined, unknown = [], []
+    for shape in sorted(objects, key=area, reverse=True):
+        if (value := classes.mask_value(shape.label)) is None:
+            continue
+        if masks_from_boxes or shape.polygons or shape.bitmaps:
+            outlined.append((_filled(shape), value))
+        else:  # the object is somewhere in its box, so those pixels are not known to be background
+            unknown.append((_filled(shape), IGNORE))
+    if unknown and not outlined:
+        return None
+    painted = (*unknown, *outlined, *ignored)
+    return LabelMask(item.size, None, painted, item.shapes_orientation)
+
+
+def _filled(shape: Shape) -> Shape:
+    has_outline = shape.polygons or shape.bitmaps
+    return shape if has_outline or shape.box is None else Shape(shape.label, polygons=[rectangle(shape.box)])
+
+
+def _measure(mask: LabelMask, item: Inspected) -> tuple[NDArray[np.int64], bytes]:
+    """Pixels per mask value, and bytes that change with the mask. A plain file need not be read again."""
+    if mask.painted or not (mask.file and item.survey):
+        rendered = mask.render(*mask.size)
+        return count_values(rendered), hashlib.sha256(rendered.data).digest()
+    counts = np.zeros(IGNORE + 1, np.int64)
+    for key, pixels in item.survey.counts.items():
+        counts[mask.file.classes[key]] += pixels
+    return counts, item.survey.digest + repr((mask.file.classes, mask.file.orientation)).encode()

@@ -1,0 +1,101 @@
+"""The user's files and folders as a list of pages to predict on."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from unicodedata import normalize
+
+from unet.documents import pdf
+from unet.documents.words import PageImage, page_title
+from unet.errors import InputError
+from unet.files.walking import is_mask_folder, walk
+from unet.imaging.images import IMAGE_SUFFIXES, count_pages, load_image
+from unet.structures.boxes import GivenBoxes
+from unet.structures.records import Pixels
+
+MAX_PAGES = 10_000  # in one file
+_SUFFIXES = IMAGE_SUFFIXES | {".pdf"}
+
+
+@dataclass(frozen=True)
+class Page:
+    """Plain data, so that it can be sent to another process."""
+
+    id: int  # from 1, in the order of the inputs
+    name: str  # of its output files; unique
+    path: Path  # absolute
+    number: int = 1
+    count: int = 1  # of pages in its file; 0 if that is unknown
+    dpi: int | None = None  # for a PDF alone
+    given: GivenBoxes | None = None
+    fault: str | None = None  # why it cannot be done
+
+    def __str__(self) -> str:
+        return page_title(self.path, self.number, self.count)
+
+    def load(self) -> Pixels:
+        if self.fault:
+            raise InputError(self.fault)
+        if self.dpi:
+            return pdf.render_page(self.path, self.number, self.dpi)
+        return load_image(self.path, self.number - 1 if self.count > 1 else None)
+
+    def open(self) -> PageImage:
+        return PageImage(self.path, self.load(), self.number, self.count, is_pdf=bool(self.dpi))
+
+
+def find_pages(inputs: Sequence[Path], dpi: int = pdf.DEFAULT_DPI) -> list[Page]:
+    """A file that is named twice counts once. Folders of masks and overlays, ours included, are not entered."""
+    if not pdf.MIN_DPI <= dpi <= pdf.MAX_DPI:
+        raise InputError(f"The DPI is {dpi}, but must be from {pdf.MIN_DPI} to {pdf.MAX_DPI}.")
+    paths = dict.fromkeys(path for each in inputs for path in _files(each.expanduser()))
+    pages = [page for path in paths for page in _pages_of(path, dpi)]
+    names = _unique_names([page.name for page in pages])
+    return [replace(page, id=id_, name=name) for id_, (page, name) in enumerate(zip(pages, names, strict=True), 1)]
+
+
+def _pages_of(path: Path, dpi: int) -> list[Page]:
+    """A file that cannot be opened is one page, which says why when it is loaded."""
+    is_pdf = path.suffix.lower() == ".pdf"
+    first = Page(0, path.stem, path, dpi=dpi if is_pdf else None)
+    try:
+        count = pdf.count_pages(path) if is_pdf else count_pages(path)
+        if not 1 <= count <= MAX_PAGES:
+            raise InputError(f"{path}: has {count:,} pages, where 1 to {MAX_PAGES:,} are allowed. Split or repair it.")
+    except InputError as error:
+        return [replace(first, count=0, fault=str(error))]
+    if count == 1:
+        return [first]
+    return [
+        replace(first, name=f"{path.stem}-p{number:0{len(str(count))}}", number=number, count=count)
+        for number in range(1, count + 1)
+    ]
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Name images or PDFs, or folders that hold them.")
+    if not path.is_dir():
+        return [path.parent.resolve() / path.name]  # a link keeps its own name
+    folders = walk(path.resolve(), lambda child: not is_mask_folder(child.name))
+    if files := [
+        folder / name for folder, names in folders for name in names if Path(name).suffix.lower() in _SUFFIXES
+    ]:
+        return files
+    raise InputError(f"{path} holds no images or PDFs ({', '.join(sorted(_SUFFIXES))}). Name another folder.")
+
+
+def _unique_names(stems: Sequence[str]) -> Iterator[str]:
+    """The second 'scan' is 'scan-2', unless another image has that name."""
+    own, counts = set(map(_on_any_disk, stems)), dict[str, int]()
+    for stem in stems:
+        key = _on_any_disk(stem)
+        counts[key] = counts.get(key, 0) + 1
+        while counts[key] > 1 and f"{key}-{counts[key]}" in own:
+            counts[key] += 1
+        yield stem if counts[key] == 1 else f"{stem}-{counts[key]}"
+
+
+def _on_any_disk(name: str) -> str:
+    """Windows and macOS take names that differ in case or in Unicode form for the same file."""
+    return normalize("NFC", name).casefold()

@@ -1,0 +1,85 @@
+"""COCO's average precision of found boxes, with no limit on boxes per image."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unet.evaluation.matching import match_boxes
+from unet.structures.boxes import Boxes
+from unet.structures.prediction import ScoredBoxes
+from unet.structures.scores import Scores
+
+_RECALL_POINTS = np.linspace(0, 1, 101)
+
+
+class _Ranked(NamedTuple):
+    """Found boxes along the last axis."""
+
+    scores: NDArray[np.float32]
+    labels: NDArray[np.int64]
+    runners_up: NDArray[np.bool_]
+    hits: NDArray[np.bool_]  # per IoU threshold
+    ignored: NDArray[np.bool_]
+
+
+class DetectionMetric:
+    """With no `classes`, every box counts as one class."""
+
+    def __init__(self, classes: tuple[str, ...]) -> None:
+        self.classes = classes
+        self._true_counts = np.zeros(max(len(classes), 1), np.int64)
+        self._images: list[tuple[str, _Ranked]] = []
+
+    def add(self, image_id: str, truth: Boxes, crowd: Boxes, found: ScoredBoxes) -> None:
+        found = found.best_first()
+        boxes = found.boxes
+        if not self.classes:
+            boxes, truth, crowd = (replace(part, labels=np.zeros_like(part.labels)) for part in (boxes, truth, crowd))
+        self._true_counts += np.bincount(truth.labels, minlength=len(self._true_counts))
+        ranked = _Ranked(found.scores, boxes.labels, found.is_runner_up(), *match_boxes(boxes, truth, crowd))
+        self._images.append((image_id, ranked))
+
+    def merge(self, other: "DetectionMetric") -> None:
+        self._true_counts += other._true_counts
+        self._images += other._images
+
+    def scores(self) -> Scores:
+        present = np.flatnonzero(self._true_counts).tolist()
+        if not present:
+            return Scores({})
+        ranked = self._ranked()
+        precisions = np.array([self._average_precisions(ranked, label) for label in present])
+        metrics = {"ap": float(precisions.mean()), "ap50": float(precisions[:, 0].mean())}
+        per_class = {}
+        if self.classes:
+            names = [self.classes[label] for label in present]
+            per_class["ap"] = dict(zip(names, precisions.mean(1).tolist(), strict=True))
+        return Scores(metrics, per_class, score_threshold=self._best_threshold(ranked))
+
+    def _ranked(self) -> _Ranked:
+        # Sorted by image first, so that ties do not depend on batches or ranks.
+        images = [ranked for _, ranked in sorted(self._images, key=lambda image: image[0])]
+        order = np.argsort(-np.concatenate([image.scores for image in images]), kind="stable")
+        return _Ranked(*(np.concatenate(parts, -1)[..., order] for parts in zip(*images, strict=True)))
+
+    def _average_precisions(self, ranked: _Ranked, label: int) -> NDArray[np.float64]:
+        """One per IoU threshold."""
+        rows = np.flatnonzero(ranked.labels == label)
+        hits = ranked.hits[:, rows].cumsum(1)
+        precision = hits / np.maximum((~ranked.ignored[:, rows]).cumsum(1), 1)
+        # The zero at the end is for the recalls that are never reached.
+        envelope = np.maximum.accumulate(np.pad(precision, ((0, 0), (0, 1)))[:, ::-1], 1)[:, ::-1]
+        points = np.array([np.searchsorted(recall, _RECALL_POINTS) for recall in hits / self._true_counts[label]])
+        return np.take_along_axis(envelope, points, 1).mean(1)
+
+    def _best_threshold(self, ranked: _Ranked) -> float | None:
+        """Halfway between the last score that the best F1 at IoU 0.5 keeps and the first that it drops."""
+        ranked = _Ranked._make(part[..., ~ranked.runners_up] for part in ranked)  # no threshold above 0 gives those
+        if not ranked.hits[0].any():
+            return None
+        f1 = ranked.hits[0].cumsum() / ((~ranked.ignored[0]).cumsum() + self._true_counts.sum())
+        following = np.append(ranked.scores[1:].astype(np.float64), -np.inf)
+        last = np.where(ranked.scores > following, f1, -1).argmax()  # no threshold can part equal scores
+        return float(ranked.scores[last] + max(following[last], 0)) / 2

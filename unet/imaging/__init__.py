@@ -1,0 +1,1 @@
+"""Decoding images, and bringing them to the model's scale."""

@@ -1,0 +1,1 @@
+"""Records to training batches: the plan, the cache, augmentation and workers."""

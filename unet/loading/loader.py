@@ -1,0 +1,88 @@
+"""The endless stream of training batches."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
+from typing import Self
+
+import torch
+
+from unet.loading.batch_builder import BatchBuilder, HostBatch
+from unet.loading.cache import SampleCache
+from unet.loading.data_plan import DataPlan
+from unet.loading.order import Order
+from unet.loading.transfer import stream_to_device, to_device
+from unet.loading.workers import WorkerPool
+from unet.parallel import usable_cpus
+from unet.structures.batch import Batch
+from unet.structures.records import Record
+from unet.structures.text_rows import TextCoder, encode_texts
+
+Step = tuple[tuple[str, ...], Batch]  # sample ids, and the batch on the device
+
+MAX_WORKERS = 12
+CPUS_PER_CPU_WORKER = 16
+
+
+def plan_workers(device: torch.device | str, processes_on_machine: int = 1) -> int:
+    cpus = usable_cpus() // processes_on_machine
+    if torch.device(device).type == "cpu":
+        return cpus // CPUS_PER_CPU_WORKER  # there the model needs the cores far more than the loader does
+    return max(1, min(MAX_WORKERS, cpus - 1))
+
+
+class TrainingLoader:
+    """One item is one optimizer step of this rank. What it holds depends on the seed, the step and the rank alone."""
+
+    def __init__(
+        self,
+        records: Sequence[Record],
+        cache: SampleCache,
+        plan: DataPlan,
+        *,
+        seed: int,
+        device: torch.device | str,
+        workers: int,
+        accumulate: int = 1,
+        rank: int = 0,
+        world_size: int = 1,
+        with_masks: bool,
+        encode: TextCoder = encode_texts,
+    ) -> None:
+        self._device, self._workers = torch.device(device), workers
+        order = Order(seed, len(records), plan.batch_size * accumulate, plan.crops_per_visit, rank, world_size)
+        self._builder = BatchBuilder(
+            records, cache, plan, order, with_masks, few_shapes=self._device.type != "cpu", encode=encode
+        )
+        self._pool: WorkerPool | None = None
+        self.steps_per_epoch = order.steps_per_epoch
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.close()
+            self._pool = None
+
+    def batches(self, start_step: int) -> Iterator[Step]:
+        """Workers start at this call, and those of an earlier call stop."""
+        self.close()
+        if self._workers:
+            self._pool = WorkerPool(self._builder, self._workers, start_step)
+        source: Iterable[HostBatch] = self._pool or self._built_here(start_step)
+        ids = map(self._builder.ids, count(start_step))
+        return zip(ids, stream_to_device(source, self._device), strict=True)
+
+    def batch_at(self, step: int) -> Step:
+        """The same item that `batches` gives at `step`, built in this process."""
+        (arrays,) = self._builder.build(range(step, step + 1))
+        return self._builder.ids(step), to_device(arrays, self._device)
+
+    def _built_here(self, step: int) -> Iterator[HostBatch]:
+        while True:
+            steps = self._builder.order.bundle(step)
+            yield from self._builder.build(steps)
+            step = steps.stop

@@ -1,1 +1,0 @@
-"""The joint criterion and its terms."""

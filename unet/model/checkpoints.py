@@ -1,0 +1,100 @@
+"""Checkpoints: plain data that loads with `weights_only=True`. docs/architecture.md lists the keys."""
+
+import io
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import TypeAdapter
+
+from unet.errors import InputError
+from unet.files import atomic_file
+from unet.model.network import JointUNet
+from unet.model.text_encoder import TextEncoder
+from unet.settings import Data
+from unet.structures.spec import ModelSpec
+
+FORMAT_VERSION = 3
+Checkpoint = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A checkpoint, ready to use."""
+
+    model: JointUNet
+    score_threshold: float
+    data: Data
+    seed: int
+    digests: dict[str, dict[str, str]]  # of the run's images: by split, then by id
+    folder: Path
+    needs_reader: bool = False  # trained through Data.reader, which is code and so is not stored
+
+
+def describe_run(spec: ModelSpec, data: Data, seed: int, digests: dict[str, dict[str, str]]) -> Checkpoint:
+    """The part of a checkpoint that stays the same through a run. `digests` is by split, then by sample id."""
+    return {
+        "format_version": FORMAT_VERSION,
+        "spec": asdict(spec),
+        "data": {field.name: getattr(data, field.name) for field in fields(data) if field.name != "reader"},
+        "needs_reader": data.reader is not None,
+        "seed": seed,
+        "digests": digests,
+    }
+
+
+def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    # Through memory, because torch's own writer reports a full disk as a corrupt archive.
+    buffer = io.BytesIO()
+    torch.save(checkpoint, buffer)
+    with atomic_file(path) as file:
+        file.write(buffer.getbuffer())
+
+
+def read_checkpoint(run: str | Path) -> Checkpoint:
+    """`run` is a checkpoint file, or a run folder, which stands for its best model."""
+    path = _checkpoint_path(run)
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # a damaged file fails in zip, pickle or torch, each in its own way
+        raise InputError(f"{path} is damaged or is not a checkpoint. Use a run's best.pt or last.pt.") from error
+    if not isinstance(checkpoint, dict) or not {"format_version", "spec", "model"} <= checkpoint.keys():
+        raise InputError(f"{path} was not written by joint-unet. Use a run's best.pt or last.pt.")
+    if checkpoint["format_version"] != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format {checkpoint['format_version']}, and this joint-unet reads format {FORMAT_VERSION}. "
+            "Open it with the version that wrote it."
+        )
+    return checkpoint
+
+
+def spec_of(checkpoint: Checkpoint) -> ModelSpec:
+    return TypeAdapter(ModelSpec).validate_python(checkpoint["spec"])
+
+
+def text_encoder_of(checkpoint: Checkpoint) -> TextEncoder | None:
+    return TextEncoder(checkpoint["text_encoder"]) if "text_encoder" in checkpoint else None
+
+
+def load_trained(run: str | Path) -> Trained:
+    checkpoint = read_checkpoint(run)
+    model = JointUNet(spec_of(checkpoint), text_encoder=text_encoder_of(checkpoint))
+    model.load_state_dict(checkpoint["model"])
+    return Trained(
+        model=model.eval().requires_grad_(False),
+        score_threshold=checkpoint["score_threshold"],
+        data=Data(**checkpoint["data"]),
+        seed=checkpoint["seed"],
+        digests=checkpoint["digests"],
+        folder=_checkpoint_path(run).parent,
+        needs_reader=checkpoint["needs_reader"],
+    )
+
+
+def _checkpoint_path(run: str | Path) -> Path:
+    path = Path(run).expanduser()
+    for candidate in (path, path / "best.pt", path / "last.pt"):
+        if candidate.is_file():
+            return candidate
+    raise InputError(f"There is no checkpoint at {path}. Name a run folder that holds best.pt, or a checkpoint file.")

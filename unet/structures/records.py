@@ -1,0 +1,86 @@
+"""The torch-free records that data flows through: a `Dataset` of `Record`s, each of which loads into a `Sample`."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unet.structures.boxes import NO_BOXES, Boxes
+
+IGNORE = 255  # the mask value that no loss or metric sees
+
+Pixels = NDArray[Any]  # height x width x channels, uint8 or uint16, RGB order
+Mask = NDArray[np.uint8]  # height x width, mask class or IGNORE
+TextUnit = Literal["entities", "words"]
+
+
+@dataclass(frozen=True, slots=True)
+class TrueFields:
+    """The user's rectangles, in a record whose boxes are words."""
+
+    boxes: Boxes
+    rows: tuple[int, ...]  # of words in each; 0 where no word covers it
+    borrowed: int  # how many had no text, and took that of their words
+
+
+class MaskSource(Protocol):
+    """Whatever can give an image's mask on demand. It must pickle."""
+
+    def render(self, height: int, width: int) -> Mask: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """One checked image and its labels, without pixels. None is unlabelled, which differs from empty."""
+
+    id: str  # unique in the dataset, and the same wherever the dataset lies
+    image: Path
+    height: int
+    width: int
+    channels: int
+    bits: int
+    digest: str  # changes when the image or any of its labels does
+    boxes: Boxes | None = None
+    crowd: Boxes = NO_BOXES  # regions that no loss sees and where detections are not scored
+    mask: MaskSource | None = None
+    mask_pixels: NDArray[np.int64] | None = None  # per mask class
+    fields: TrueFields | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    file: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Dataset:
+    format: str
+    splits: dict[str, list[Record]]  # 'train', 'valid', 'test'
+    box_classes: tuple[str, ...]  # empty without box labels
+    mask_classes: tuple[str, ...]  # empty without masks, else the background first
+    category_ids: tuple[int, ...]  # per box class: the dataset's own id, else from 1
+    problems: list[Problem] = field(default_factory=list)  # repairs and warnings
+    text_unit: TextUnit = "entities"
+    ignore_value: int | None = None  # that its mask files were read with, if they agree on one
+
+    def box_counts(self, split: str) -> NDArray[np.int64]:
+        labels = [record.boxes.labels for record in self.splits[split] if record.boxes is not None]
+        return np.bincount(np.concatenate([NO_BOXES.labels, *labels]), minlength=len(self.box_classes))
+
+    def pixel_counts(self, split: str) -> NDArray[np.int64]:
+        counts = (record.mask_pixels for record in self.splits[split] if record.mask_pixels is not None)
+        return sum(counts, np.zeros(len(self.mask_classes), np.int64))
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """An image's pixels and labels, all at one size."""
+
+    id: str
+    image: Pixels
+    mask: Mask | None = None
+    boxes: Boxes | None = None
+    crowd: Boxes = NO_BOXES

@@ -1,0 +1,44 @@
+"""The finder's loss: soft-target cross-entropy on scores, with GIoU and a distribution loss on sides."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from unet.structures.batch import PADDING, SEARCH_STRIDE, Batch
+from unet.tasks.finder.assignment import assign
+from unet.tasks.finder.head import STRIDES, FinderOutputs
+from unet.tasks.finder.overlap import paired_iou
+
+# A box's target scores add up to about 4. A constant in place of their real sum lets a batch be split exactly.
+_SCORE_WEIGHT = 0.25
+_GIOU_WEIGHT = 2.5
+_DISTRIBUTION_WEIGHT = 0.5
+
+
+def detection_loss(finder: FinderOutputs, batch: Batch) -> Tensor:
+    """Summed over the batch's boxes."""
+    assignment = assign(finder, batch.boxes, batch.labels != PADDING, *batch.images.shape[1:3])
+    score_losses = F.binary_cross_entropy_with_logits(finder.score_logits.float(), assignment.scores, reduction="none")
+    counted = _searched_cells(batch.searched) | (assignment.scores > 0)
+
+    index = assignment.cells.flatten(1)
+    side_logits = finder.side_logits.gather(1, index[..., None, None].expand(-1, -1, *finder.side_logits.shape[2:]))
+    chosen = FinderOutputs(finder.score_logits, side_logits.float(), finder.cells[index], finder.distances)
+    boxes = batch.boxes[:, :, None].expand(*assignment.cells.shape, 4).flatten(1, 2)
+    side_losses = _GIOU_WEIGHT * (1 - paired_iou(chosen.corners(), boxes)[1])
+    side_losses = side_losses + _DISTRIBUTION_WEIGHT * _distribution_loss(chosen, boxes)
+    return _SCORE_WEIGHT * (score_losses * counted).sum() + (side_losses * assignment.shares.flatten(1)).sum()
+
+
+def _searched_cells(searched: Tensor) -> Tensor:
+    steps = [stride // SEARCH_STRIDE for stride in STRIDES]
+    return torch.cat([searched[:, step // 2 :: step, step // 2 :: step].flatten(1) for step in steps], 1)
+
+
+def _distribution_loss(chosen: FinderOutputs, boxes: Tensor) -> Tensor:
+    """Cross-entropy against the two distances on either side of the true one, weighted to average to it."""
+    centres, strides = chosen.cells[..., :2], chosen.cells[..., 2:]
+    sides = torch.cat([centres - boxes[..., :2], boxes[..., 2:] - centres], -1) / strides
+    passed = ((sides[..., None] - chosen.distances[:-1]) / chosen.distances.diff()).clamp(0, 1)
+    target = F.pad(passed, (1, 0), value=1.0) - F.pad(passed, (0, 1))
+    return -(target * chosen.side_logits.log_softmax(-1)).sum(-1).mean(-1)

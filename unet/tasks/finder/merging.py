@@ -1,0 +1,74 @@
+"""Joins the boxes that overlapping tiles found, so that each object comes back once and whole."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unet.structures.boxes import Boxes, box_areas, box_iou, clip_boxes
+from unet.structures.grid import Grid
+from unet.structures.prediction import ScoredBoxes
+
+_SAME_OBJECT_IOU = 0.5
+_TRUSTED_DEPTH = 32  # a side this many pixels inside its tile was not cut by the tile's edge
+
+
+def merge_tiles(found: Sequence[ScoredBoxes], grid: Grid) -> ScoredBoxes:
+    """`found` has each tile's boxes, in the coordinates of the whole scaled image."""
+    tiles = np.repeat(np.arange(len(found)), [len(part.scores) for part in found])
+    corners = np.concatenate([part.boxes.corners for part in found])
+    labels = np.concatenate([part.boxes.labels for part in found])
+    scores = np.concatenate([part.scores for part in found])
+    probabilities = np.concatenate([part.probabilities for part in found])
+
+    objects = _group(_links(corners, scores, tiles, grid), tiles)
+    trust = scores[:, None] * (_depths(corners, tiles, grid).clip(0, _TRUSTED_DEPTH) + 0.5)
+    sides = np.stack([corners[_best_per_object(objects, trust[:, side]), side] for side in range(4)], 1)
+    merged = np.sort(sides.reshape(-1, 2, 2), 1).reshape(-1, 4)
+    # A scrap at a tile's edge, which the tile with the better view did not confirm, is no object.
+    confirmed = np.unique(objects[grid.owners(merged)[objects] == tiles])
+    best = _best_per_object(objects, scores * box_areas(corners))[confirmed]
+    kept = ScoredBoxes(Boxes.of(merged[confirmed], labels[best]), scores[best], probabilities[best])
+    return kept.best_first()
+
+
+def _links(
+    corners: NDArray[np.float32], scores: NDArray[np.float32], tiles: NDArray[np.intp], grid: Grid
+) -> list[tuple[int, int]]:
+    """Pairs of boxes that agree on the area that both their tiles see, the surest first."""
+    windows = grid.windows
+    bounds = np.searchsorted(tiles, np.arange(len(grid) + 1))
+    links = []
+    for first, window in enumerate(windows):
+        shared = clip_boxes(windows.astype(np.float32), window)
+        for second in first + 1 + np.flatnonzero(box_areas(shared[first + 1 :])):
+            views = (clip_boxes(corners[bounds[tile] : bounds[tile + 1]], shared[second]) for tile in (first, second))
+            iou = box_iou(next(views), next(views))
+            for row, column in np.argwhere(iou > _SAME_OBJECT_IOU):
+                a, b = int(bounds[first] + row), int(bounds[second] + column)
+                links.append((scores[a] * scores[b] * iou[row, column], a, b))
+    return [(a, b) for _, a, b in sorted(links, reverse=True)]
+
+
+def _group(links: list[tuple[int, int]], tiles: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Each box's object, numbered from 0. What one tile told apart stays apart."""
+    objects = np.arange(len(tiles))
+    members = [{tile: box} for box, tile in enumerate(tiles.tolist())]
+    for a, b in links:
+        kept, joined = members[objects[a]], members[objects[b]]
+        if kept.keys().isdisjoint(joined):
+            kept.update(joined)
+            objects[list(joined.values())] = objects[a]
+    return np.unique(objects, return_inverse=True)[1]
+
+
+def _depths(corners: NDArray[np.float32], tiles: NDArray[np.intp], grid: Grid) -> NDArray[np.float64]:
+    """How far each side lies from its tile's edges. The image's own border cuts nothing."""
+    height, width = grid.size
+    edges = np.where(grid.windows == (0, 0, width, height), (-np.inf, -np.inf, np.inf, np.inf), grid.windows)[tiles]
+    return np.minimum(corners - edges[:, [0, 1, 0, 1]], edges[:, [2, 3, 2, 3]] - corners)
+
+
+def _best_per_object(objects: NDArray[np.intp], merit: NDArray[np.floating]) -> NDArray[np.intp]:
+    order = np.argsort(-merit, kind="stable")
+    return order[np.unique(objects[order], return_index=True)[1]]

@@ -1,0 +1,155 @@
+"""Fills in the training settings that the user left at None, from the data and the device, never from a clock."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from unet.errors import InputError
+from unet.loading.data_plan import DataPlan
+from unet.model.encoder import uses_batchnorm
+from unet.settings import Config
+from unet.structures.preprocessing import Preprocessing
+from unet.structures.records import Dataset, Record
+from unet.structures.spec import ModelSpec
+
+Value = TypeVar("Value")
+
+LEARNING_RATES = {"adamw": 2e-3, "adam": 2e-3, "sgd": 2e-2}
+WEIGHT_DECAYS = {"adamw": 0.05, "adam": 0.0, "sgd": 1e-4}
+LONG_RUN_DROPOUT = 0.15
+PLANNED_PATIENCE = 10
+PATIENCE_STARTS = 0.6  # of the schedule, when planned: scores level off at a high rate, then rise as it decays
+# Compiling costs up to 100 s and saves over a third of each step, which repays it from about this many pixels.
+_PIXELS_WORTH_COMPILING = 6e10
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int
+    steps_per_epoch: int
+    validate_every: int
+    patience: int
+    patience_from: int  # the first epoch that counts against it
+    compile: bool
+
+    def validates(self, epoch: int) -> bool:
+        return epoch % self.validate_every == 0 or epoch == self.epochs
+
+    def describe(self) -> str:
+        return (
+            f"Schedule: {self.epochs} epochs of {self.steps_per_epoch} steps, validating every {self.validate_every}, "
+            f"patience {self.patience}" + (f" from epoch {self.patience_from}" if self.patience_from > 1 else "")
+        )
+
+
+def plan_model(config: Config, dataset: Dataset, plan: DataPlan) -> ModelSpec:
+    """A head exists when the training split has its labels and its loss has a weight."""
+    weights = config.criterion
+    has_boxes = bool(dataset.box_counts("train").any())
+    classifies = has_boxes and weights.box_weight > 0
+    segments = bool(dataset.pixel_counts("train").any()) and weights.segmentation_weight > 0
+    spec = ModelSpec(
+        encoder=config.unet.encoder,
+        output_stride=config.unet.output_stride,
+        preprocessing=plan.preprocessing,
+        mask_classes=dataset.mask_classes if segments else (),
+        box_classes=dataset.box_classes if classifies else (),
+        category_ids=dataset.category_ids if classifies else (),
+        finds_boxes=has_boxes and weights.detection_weight > 0,
+        reads_text=classifies and plan.reads_text,
+        text_unit=dataset.text_unit,
+        max_detections=plan.max_detections,
+    )
+    if not (spec.mask_classes or spec.box_classes or spec.finds_boxes):
+        raise InputError(
+            "There is nothing to train: no head has both labels in the training split and a weight above 0. "
+            "Check Criterion.box_weight, .segmentation_weight and .detection_weight, and run `unet check` on the data."
+        )
+    _check_monitor(config.trainer.monitor, spec, dataset)
+    return spec
+
+
+def plan_schedule(
+    config: Config, plan: DataPlan, spec: ModelSpec, steps_per_epoch: int, valid: Sequence[Record], device: str
+) -> Schedule:
+    trainer = config.trainer
+    if device == "cuda":
+        # Masks teach more per image than boxes do, and take longer to learn.
+        wanted_epochs, most_steps = (150, 8000) if spec.mask_classes else (75, 4000)
+        steps = min(max(wanted_epochs * steps_per_epoch, 1500), max(most_steps, 30 * steps_per_epoch))
+    else:
+        steps = max(300, 15 * steps_per_epoch)
+    epochs = trainer.epochs or math.ceil(steps / steps_per_epoch)
+    # Validation should take a tenth of the time. Its cost is counted in training samples.
+    cost = (2.5 if device == "cuda" else 0.6) * _canvases(valid, plan.preprocessing)
+    affordable = math.ceil(10 * cost / plan.samples_per_epoch)
+    pixels = epochs * plan.samples_per_epoch * math.prod(plan.preprocessing.canvas)
+    return Schedule(
+        epochs,
+        steps_per_epoch,
+        validate_every=trainer.validate_every or max(1, min(max(affordable, epochs // 30), epochs // 5)),
+        patience=trainer.patience or PLANNED_PATIENCE,
+        patience_from=1 if trainer.patience else math.ceil(PATIENCE_STARTS * epochs),
+        compile=_or(trainer.compile, device == "cuda" and pixels >= _PIXELS_WORTH_COMPILING),
+    )
+
+
+def resolve_settings(config: Config, plan: DataPlan, schedule: Schedule) -> Config:
+    """`config` with all that was planned from the data filled in. Choices for the device stay open."""
+    optimizer = config.optimizer
+    rate = optimizer.learning_rate or LEARNING_RATES[optimizer.name]
+    pretrained = _or(config.unet.pretrained, config.data.path is not None and not config.experiment.init_from)
+    encoder_rate = optimizer.encoder_learning_rate
+    # BatchNorm absorbs large steps. Without it, as in ConvNeXt, the full rate wipes out what the encoder has learnt.
+    if not encoder_rate and (pretrained or config.experiment.init_from) and not uses_batchnorm(config.unet.encoder):
+        encoder_rate = rate / 10
+    # Every third pixel is plenty for our own loss, except where the labels are only a few pixels wide.
+    fine_masks = plan.preprocessing.tiled or config.unet.output_stride < 4 or config.criterion.segmentation_loss
+    # Only a long run has the time to learn its images by heart. In a short one, dropout just slows the learning.
+    is_long = schedule.epochs >= 30 and schedule.epochs * schedule.steps_per_epoch >= 1000
+    dropout = _or(config.unet.dropout, LONG_RUN_DROPOUT if is_long else 0.0)
+    return replace(
+        config,
+        data=plan.resolved_data(config.data),
+        augmentation=plan.augmentation,
+        unet=replace(config.unet, pretrained=pretrained, dropout=dropout, max_detections=plan.max_detections),
+        criterion=replace(
+            config.criterion, mask_sample_stride=config.criterion.mask_sample_stride or (1 if fine_masks else 3)
+        ),
+        optimizer=replace(
+            optimizer,
+            learning_rate=rate,
+            encoder_learning_rate=encoder_rate,
+            weight_decay=_or(optimizer.weight_decay, WEIGHT_DECAYS[optimizer.name]),
+        ),
+        trainer=replace(config.trainer, epochs=schedule.epochs, validate_every=schedule.validate_every),
+    )
+
+
+def _canvases(records: Sequence[Record], preprocessing: Preprocessing) -> float:
+    """Roughly how many forward passes of one canvas it takes to cover `records`."""
+    areas = (math.prod(preprocessing.scaled_size(record.height, record.width)) for record in records)
+    return sum(max(1, area / math.prod(preprocessing.canvas)) for area in areas)
+
+
+def _or(bound: Value | None, planned: Value) -> Value:
+    return planned if bound is None else bound
+
+
+def _check_monitor(monitor: str, spec: ModelSpec, dataset: Dataset) -> None:
+    pixels, has_boxes = dataset.pixel_counts("valid"), dataset.box_counts("valid").any()
+    applies = {
+        "miou": spec.mask_classes and pixels.any(),
+        "foreground_miou": spec.mask_classes and pixels[1:].any(),
+        **dict.fromkeys(("box_accuracy", "box_macro_f1"), spec.box_classes and has_boxes),
+        **dict.fromkeys(("ap", "ap50"), spec.finds_boxes and has_boxes),
+    }
+    usable = [name for name, applied in applies.items() if applied]
+    usable += ["score"] * (usable not in ([], ["miou"])) + ["loss"] * bool(usable)
+    if monitor not in usable:
+        others = f"Set Trainer.monitor to one of {', '.join(map(repr, usable))}, or label" if usable else "Label"
+        raise InputError(
+            f"Trainer.monitor = {monitor!r} cannot be computed from this model's heads and the validation labels. "
+            f"{others} more validation images (see Data.valid_fraction)."
+        )

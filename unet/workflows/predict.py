@@ -1,0 +1,102 @@
+"""From files to files: threads decode and write while the model works."""
+
+import logging
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor
+from pathlib import Path
+
+from tqdm import tqdm
+
+from unet.documents.pages import Page
+from unet.documents.words import WordSource
+from unet.errors import InputError, RunError
+from unet.inference.predictor import Options, Predictor
+from unet.inference.tiling import PreparedImage, images_ahead
+from unet.parallel import map_ahead, one_ahead, usable_cpus
+from unet.workflows.results.field_files import FieldWriter
+from unet.workflows.results.layout import make_folder, replacing_results
+from unet.workflows.results.writers import CocoEncoder, CocoWriter, ImageWriter, PageWriter
+
+logger = logging.getLogger(__name__)
+
+_PAGES_WORTH_PROCESSES = 200
+_MOST_PROCESSES = 8
+
+
+def predict_files(
+    predictor: Predictor,
+    pages: Sequence[Page],
+    folder: Path,
+    options: Options,
+    overlays: bool = True,
+    words: WordSource | None = None,
+) -> list[InputError]:
+    """Writes the results of every page that can be read, and returns what is wrong with the others."""
+    spec, problems = predictor.spec, dict[int, InputError]()
+    with_fields = words is not None or any(any(page.given.boxes.texts) for page in pages if page.given)
+    if has_given := words is not None or any(page.given is not None for page in pages):
+        predictor.require_classifier()
+    with_boxes = spec.finds_boxes or has_given
+    if not with_boxes and not spec.mask_classes:
+        raise InputError("This model only classifies the boxes that it is given. Name them with --boxes or --ocr.")
+    ahead = images_ahead(spec.preprocessing, predictor.batch_size)
+    make_folder(folder)
+    try:
+        with (
+            replacing_results(folder),
+            tempfile.TemporaryFile(dir=folder) as spool,
+            tempfile.TemporaryFile(dir=folder) as field_spool,
+            tqdm(total=len(pages), unit="page", disable=None, leave=False) as bar,
+        ):
+            images = ImageWriter(folder, spec, overlays, options.probabilities)
+            encoder = CocoEncoder(folder, spec, with_boxes)
+            write = PageWriter(images, encoder, options.min_confidence, options.min_area, spec.text_unit)
+            coco, fields = (
+                CocoWriter(folder, encoder.categories, spec.text_unit, spool),
+                FieldWriter(folder, field_spool),
+            )
+            scenes = _scenes(predictor, pages, words, ahead, problems)
+            results = predictor.run(one_ahead(predictor.batches(scenes)), options)
+            # Probabilities take 2 bytes per class and pixel, so few of them may wait, and none is copied.
+            waiting, processes = (3, 0) if options.probabilities else (ahead, _writer_processes(predictor, len(pages)))
+            for page, encoded, found in map_ahead(write, results, waiting, min(processes, waiting)):
+                coco.add(page, encoded)
+                fields.add(page, found)
+                bar.update()
+            coco.finish()
+            if with_fields:
+                fields.finish(pages, problems)
+    except OSError as error:
+        raise RunError(
+            f"Cannot write {error.filename or folder}: {error.strerror or error}. "
+            "Free some space or fix the permissions, then run again with --overwrite."
+        ) from error
+    except BrokenExecutor as error:
+        raise RunError("A process that wrote results was killed, probably for memory. Lower --batch-size.") from error
+    return list(problems.values())
+
+
+def _writer_processes(predictor: Predictor, pages: int) -> int:
+    """Writers in threads would hold the GIL while a GPU waits for its next kernel."""
+    worthwhile = predictor.device.type == "cuda" and pages >= _PAGES_WORTH_PROCESSES
+    return min(usable_cpus() // 2, _MOST_PROCESSES) if worthwhile else 0
+
+
+def _scenes(
+    predictor: Predictor, pages: Sequence[Page], words: WordSource | None, ahead: int, problems: dict[int, InputError]
+) -> Iterator[PreparedImage]:
+    def prepare(page: Page) -> PreparedImage | InputError:
+        try:
+            return predictor.prepare_page(page, words)
+        except InputError as error:
+            return InputError(str(error))  # without the traceback, which holds the pixels
+
+    # A page waits for its OCR far longer than for the model, so every core gets one.
+    scenes = map_ahead(prepare, pages, max(ahead, usable_cpus()) if words else ahead)
+    for page, scene in zip(pages, scenes, strict=True):
+        if isinstance(scene, InputError):
+            logger.warning("%s", scene)
+            problems[page.id] = scene
+        else:
+            yield scene

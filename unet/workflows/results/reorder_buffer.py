@@ -1,0 +1,22 @@
+"""Pages finish in any order. What is to be written in the inputs' order waits in a temporary file."""
+
+from typing import IO
+
+
+class ReorderBuffer:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._places: dict[int, tuple[int, int]] = {}
+
+    def add(self, key: int, content: bytes) -> None:
+        self._places[key] = self._file.seek(0, 2), len(content)
+        self._file.write(content)
+
+    def in_order(self) -> list[int]:
+        return sorted(self._places)
+
+    def get(self, key: int) -> bytes:
+        """Empty if nothing was added under `key`."""
+        start, length = self._places.get(key, (0, 0))
+        self._file.seek(start)
+        return self._file.read(length)

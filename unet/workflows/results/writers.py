@@ -1,0 +1,165 @@
+"""Predictions to files, in the layout that the dataset readers load back."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from unet.documents.fields import Field, fields_of, is_field
+from unet.documents.pages import Page
+from unet.files import atomic_file, write_text
+from unet.imaging.canvas import preview
+from unet.inference.regions import drop_regions
+from unet.reporting.drawing import class_colours, draw_overlay
+from unet.structures.boxes import corner_and_size
+from unet.structures.prediction import Prediction, ScoredBoxes
+from unet.structures.preprocessing import Size
+from unet.structures.records import Mask, TextUnit
+from unet.structures.spec import ModelSpec
+from unet.workflows.results.layout import CLASS_FILE, COCO_FILE, DESCRIPTION, MASKS, OVERLAYS, PROBABILITIES, path_from
+from unet.workflows.results.reorder_buffer import ReorderBuffer
+
+_UNNAMED = {"id": 1, "name": "object"}  # the one category of a model without a classifier
+_LONGEST_JPEG_SIDE = 65500
+
+
+class ImageWriter:
+    """Each page's own files."""
+
+    def __init__(self, folder: Path, spec: ModelSpec, overlays: bool, probabilities: bool) -> None:
+        self._folder, self._spec, self._overlays = folder, spec, overlays
+        # All 256 entries, or PNG would store too few bits for the classes.
+        self._palette = bytes(3) + class_colours(256)[1:].tobytes()
+        has_masks = bool(spec.mask_classes)
+        for name, wanted in {MASKS: has_masks, OVERLAYS: overlays, PROBABILITIES: has_masks and probabilities}.items():
+            if wanted:
+                (folder / name).mkdir(exist_ok=True)
+        if has_masks:
+            lines = "".join(" ".join(name.splitlines()) + "\n" for name in spec.mask_classes)
+            write_text(folder / CLASS_FILE, lines)
+
+    def write(self, page: Page, prediction: Prediction) -> None:
+        if prediction.mask is not None:
+            self._write_mask(page, prediction.mask)
+        if prediction.mask_probabilities is not None:
+            np.save(self._folder / PROBABILITIES / f"{page.name}.npy", prediction.mask_probabilities)
+        if self._overlays:
+            self._write_overlay(page, prediction)
+
+    def _write_mask(self, page: Page, mask: Mask) -> None:
+        picture = Image.fromarray(mask)
+        picture.putpalette(self._palette)
+        picture.save(self._folder / mask_file(page), compress_level=1)
+
+    def _write_overlay(self, page: Page, prediction: Prediction) -> None:
+        boxes = reported_boxes(prediction.confident(0))
+        if boxes is not None and self._spec.text_unit == "words":  # the words of no field would hide the fields
+            boxes = boxes.select(
+                np.array([is_field(name) for name in self._spec.box_classes or [""]])[boxes.boxes.labels]
+            )
+        # Decoded again, so that no full-size image waits in memory for the model.
+        overlay = draw_overlay(
+            preview(page.load(), self._spec.preprocessing),
+            mask=prediction.mask,
+            mask_classes=prediction.mask_classes,
+            boxes=None if boxes is None else boxes.boxes,
+            box_classes=prediction.box_classes,
+            scores=None if boxes is None else boxes.scores,
+        )
+        if (scale := _LONGEST_JPEG_SIDE / max(overlay.shape)) < 1:
+            overlay = np.asarray(cv2.resize(overlay, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA))
+        Image.fromarray(overlay).save(self._folder / OVERLAYS / f"{page.name}.jpg", quality=90)
+
+
+class CocoEncoder:
+    """Each page's part of the COCO file."""
+
+    def __init__(self, folder: Path, spec: ModelSpec, with_boxes: bool) -> None:
+        self._folder, self._spec = folder, spec
+        named = [{"id": id_, "name": name} for id_, name in zip(spec.category_ids, spec.box_classes, strict=False)]
+        self.categories = (named or [_UNNAMED]) if with_boxes else []
+
+    def encode(self, page: Page, size: Size, prediction: Prediction) -> bytes:
+        """The image's entry, then a line per box."""
+        image = {"id": page.id, "file_name": path_from(self._folder, page.path), "height": size[0], "width": size[1]}
+        if page.dpi or page.count > 1:
+            image["page"] = page.number
+        if prediction.mask is not None:
+            image["mask_file"] = mask_file(page)
+        boxes = reported_boxes(prediction)
+        annotations = () if boxes is None else self._annotations(page, boxes, is_given=boxes is prediction.given)
+        return "\n".join(map(json.dumps, (image, *annotations))).encode()
+
+    def _annotations(self, page: Page, scored: ScoredBoxes, is_given: bool) -> Iterator[dict[str, Any]]:
+        boxes, scores = corner_and_size(scored.boxes.corners).round(3).tolist(), _rounded(scored.scores)
+        for row, label in enumerate(scored.boxes.labels.tolist()):
+            annotation = {
+                "image_id": page.id,
+                "category_id": self.categories[label]["id"],
+                "bbox": boxes[row],
+                "area": round(boxes[row][2] * boxes[row][3], 3),
+                "iscrowd": 0,
+                "score": scores[row],
+            }
+            if is_given:
+                probabilities = dict(zip(self._spec.box_classes, _rounded(scored.probabilities[row]), strict=True))
+                annotation |= {"text": scored.boxes.texts[row], "probabilities": probabilities}
+            yield annotation
+
+
+class CocoWriter:
+    def __init__(self, folder: Path, categories: list[Any], unit: TextUnit, spool: IO[bytes]) -> None:
+        self._folder, self._categories, self._spool = folder, categories, ReorderBuffer(spool)
+        self._info = {"description": DESCRIPTION, "text_unit": unit}
+
+    def add(self, page: Page, encoded: bytes) -> None:
+        self._spool.add(page.id, encoded)
+
+    def finish(self) -> None:
+        with atomic_file(self._folder / COCO_FILE) as file:
+            file.write(b'{"info": %s,\n"categories": ' % json.dumps(self._info).encode())
+            file.write(json.dumps(self._categories).encode() + b',\n"images": [')
+            for index, lines in enumerate(self._pages()):
+                file.write((b",\n" if index else b"\n") + lines[0])
+            file.write(b'],\n"annotations": [')
+            for id_, line in enumerate((line for lines in self._pages() for line in lines[1:]), 1):
+                file.write(b'%s\n{"id": %d, %s' % (b"," * (id_ > 1), id_, line[1:]))
+            file.write(b"]}\n")
+
+    def _pages(self) -> Iterator[list[bytes]]:
+        return (self._spool.get(key).split(b"\n") for key in self._spool.in_order())
+
+
+@dataclass(frozen=True)
+class PageWriter:
+    """All that is done for one page after the model. Threads may share it, and processes can be sent it."""
+
+    images: ImageWriter
+    coco: CocoEncoder
+    min_confidence: float
+    min_area: int
+    unit: TextUnit
+
+    def __call__(self, result: tuple[tuple[Page, Size], Prediction]) -> tuple[Page, bytes, list[Field]]:
+        (page, size), prediction = result[0], drop_regions(result[1], self.min_confidence, self.min_area)
+        self.images.write(page, prediction)
+        given = prediction.given
+        fields = [] if given is None else fields_of(given, prediction.box_classes, self.unit, page.number)
+        return page, self.coco.encode(page, size, prediction), fields
+
+
+def mask_file(page: Page) -> str:
+    return f"{MASKS}/{page.name}.png"
+
+
+def reported_boxes(prediction: Prediction) -> ScoredBoxes | None:
+    return prediction.found if prediction.given is None else prediction.given
+
+
+def _rounded(values: np.ndarray) -> list[float]:
+    return values.astype(np.float64).round(8).tolist()

@@ -1,0 +1,152 @@
+"""Builds the parts of a run from its settings. It writes nothing but the demo and the image cache."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from unet.config import settings_of
+from unet.data.dataset import load_dataset
+from unet.data.demo import write_demo
+from unet.data.readers.entry import OWN_WORDS
+from unet.data.readers.tree import root_of
+from unet.documents.tesseract import TESSERACT
+from unet.errors import InputError
+from unet.files import absolute_paths, path_list
+from unet.loading.cache import SampleCache
+from unet.loading.data_plan import DataPlan, plan_data
+from unet.loading.loader import TrainingLoader, plan_workers
+from unet.model.checkpoints import Checkpoint, describe_run, text_encoder_of
+from unet.model.criterion import JointCriterion
+from unet.model.fine_tuning import start_from
+from unet.model.network import JointUNet
+from unet.model.text_encoder import TextEncoder
+from unet.settings import Config
+from unet.structures.records import Dataset
+from unet.structures.spec import ModelSpec
+from unet.structures.text_rows import TextCoder, TextTable, encode_texts
+from unet.training.distributed import Ranks
+from unet.training.resume import read_for_resuming
+from unet.training.run_folder import RunFolder
+from unet.training.run_plan import Schedule, plan_model, plan_schedule, resolve_settings
+from unet.training.step import StepParts
+
+TRAINING_SPLITS = ("train", "valid")  # never the test split
+
+
+@dataclass(frozen=True)
+class Assembly:
+    config: Config  # resolved
+    dataset: Dataset
+    plan: DataPlan
+    spec: ModelSpec
+    schedule: Schedule
+    cache: SampleCache
+    loader: TrainingLoader
+    workers: int
+    text_encoder: TextEncoder | None
+
+    def description(self) -> Checkpoint:
+        digests = {name: {record.id: record.digest for record in self.dataset.splits[name]} for name in TRAINING_SPLITS}
+        config = self.config
+        described = describe_run(self.spec, config.data, config.experiment.seed, digests)
+        frozen = {"text_encoder": self.text_encoder.stored} if self.text_encoder else {}
+        return described | frozen | {"settings": settings_of(config)}
+
+
+def assemble(config: Config, folder: RunFolder, ranks: Ranks) -> Assembly:
+    config = _with_absolute_paths(config)
+    data, device = config.data, ranks.device
+    if data.path is None:
+        write_demo(folder.demo)
+    dataset = load_dataset(replace(data, path=data.path or str(folder.demo)), config.experiment.seed, TRAINING_SPLITS)
+    if data.ignore_value is None:  # saved with the run, so that other data is read by the same rule
+        config = replace(config, data=replace(data, ignore_value=dataset.ignore_value))
+    train, valid = (dataset.splits[name] for name in TRAINING_SPLITS)
+    plan = plan_data(dataset, config, accelerated=device.type == "cuda")
+    spec = plan_model(config, dataset, plan)
+    text_encoder = _text_encoder(config.unet.text_encoder, folder) if spec.reads_text else None
+    encode: TextCoder = encode_texts
+    if text_encoder:
+        spec = replace(spec, meaning_width=text_encoder.width)
+        texts = (text for record in train if record.boxes for text in record.boxes.texts)
+        encode = TextTable(texts, partial(text_encoder.encode, device=device))
+    cache_folder = Path(data.cache_dir).expanduser() if data.cache_dir else folder.cache
+    cache = SampleCache([*train, *valid], plan.preprocessing, cache_folder, data.cache_gigabytes)
+    workers = plan_workers(device, ranks.on_this_machine) if data.workers is None else data.workers
+    loader = TrainingLoader(
+        train,
+        cache,
+        plan,
+        seed=config.experiment.seed,
+        device=device,
+        workers=workers,
+        accumulate=config.optimizer.accumulate,
+        rank=ranks.rank,
+        world_size=ranks.size,
+        with_masks=bool(spec.mask_classes),
+        encode=encode,
+    )
+    schedule = plan_schedule(config, plan, spec, loader.steps_per_epoch, valid, device.type)
+    config = resolve_settings(config, plan, schedule)
+    return Assembly(config, dataset, plan, spec, schedule, cache, loader, workers, text_encoder)
+
+
+def build_step_parts(assembly: Assembly, ranks: Ranks, saved: dict[str, Tensor] | None) -> StepParts:
+    """With a `saved` model state, no other weights are fetched."""
+    config, dataset = assembly.config, assembly.dataset
+    init_from = config.experiment.init_from
+    pretrained = False if saved or init_from else config.unet.pretrained or False
+    torch.manual_seed(config.experiment.seed)
+    model = JointUNet(
+        assembly.spec, pretrained, config.augmentation.colour, config.unet.dropout or 0.0, assembly.text_encoder
+    )
+    if saved:
+        model.load_state_dict(saved)
+    elif init_from:
+        start_from(model, init_from)
+    model.encoder.freeze(config.optimizer.freeze_encoder)
+    return StepParts(
+        model,
+        JointCriterion(config.criterion, dataset.box_counts("train"), dataset.pixel_counts("train")),
+        config.optimizer,
+        ranks,
+        seed=config.experiment.seed,
+        average_decay=config.trainer.average_decay,
+        cuda_graph=config.trainer.cuda_graph,
+        compile=assembly.schedule.compile,
+    )
+
+
+def _text_encoder(name: str | None, folder: RunFolder) -> TextEncoder | None:
+    """A resumed run keeps its own, whatever has become of the original."""
+    if name is None:
+        return None
+    saved = text_encoder_of(read_for_resuming(folder.last)) if folder.last.exists() else None
+    return saved or TextEncoder.fetch(name)
+
+
+def _with_absolute_paths(config: Config) -> Config:
+    """So that the saved settings hold in any working directory."""
+    data, pretrained = config.data, config.unet.pretrained
+    paths = path_list(data.path)
+    if data.path is not None and not (paths and all(paths)):
+        raise InputError("Data.path is empty. Name a dataset, or set it to None for the demo.")
+    resolved = {name: absolute_paths(getattr(data, name)) for name in ("path", "valid_path", "test_path", "cache_dir")}
+    # These may be relative to the dataset instead, and then move with it.
+    for name in ("images_dir", "masks_dir", "class_file", "ocr"):
+        value = getattr(data, name)
+        is_path = value and not (name == "ocr" and value in (TESSERACT, OWN_WORDS))
+        if is_path and Path(value).exists() and not any((root_of(Path(path)) / value).exists() for path in paths):
+            resolved[name] = absolute_paths(value)
+    text_encoder = config.unet.text_encoder
+    if text_encoder and Path(text_encoder).expanduser().is_dir():
+        text_encoder = absolute_paths(text_encoder)
+    return replace(
+        config,
+        data=replace(data, **resolved),
+        unet=replace(config.unet, pretrained=absolute_paths(pretrained), text_encoder=text_encoder),
+        experiment=replace(config.experiment, init_from=absolute_paths(config.experiment.init_from)),
+    )

@@ -1,0 +1,123 @@
+"""Which images `unet evaluate` scores."""
+
+import logging
+from collections.abc import Collection, Sequence, Set
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from unet.config import format_config, load_config
+from unet.data.dataset import inspect_dataset
+from unet.data.demo import write_demo
+from unet.data.problems import DatasetError
+from unet.data.readers.entry import OWN_WORDS
+from unet.documents.tesseract import TESSERACT
+from unet.errors import InputError, counted, some
+from unet.files import path_list
+from unet.model.checkpoints import Trained
+from unet.settings import Config, Data
+from unet.structures.records import Dataset, Record
+
+logger = logging.getLogger(__name__)
+
+_OF_ONE_DATASET = ("valid_path", "test_path", "images_dir", "masks_dir", "class_file", "format", "group_by")
+_MOST_PROBLEMS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Selection:
+    split: str  # or 'all'
+    dataset: Dataset
+    records: list[Record]
+    notes: tuple[str, ...] = ()
+
+    def noting(self, note: str) -> "Selection":
+        return replace(self, notes=(*self.notes, note))
+
+
+def reading_config(
+    trained: Trained, files: Sequence[str], params: Sequence[str], data: Sequence[str], scratch: Path
+) -> Config:
+    """The run's reading settings under the user's. With no path, the demo is written into `scratch`."""
+    path = load_config(files, params, data).data.path or trained.data.path
+    saved, is_own = trained.data, _places(path) == _places(trained.data.path)
+    if not is_own:
+        saved = replace(saved, **dict.fromkeys(_OF_ONE_DATASET))  # type: ignore[arg-type]
+        saved = replace(saved, ocr=saved.ocr if saved.ocr in (TESSERACT, OWN_WORDS) else None)
+    (scratch / "run.gin").write_text(format_config(Config(data=saved), {}), encoding="utf-8")
+    config = load_config([scratch / "run.gin", *files], params)
+    if is_own and trained.needs_reader and config.data.reader is None:
+        raise InputError(f"This run's data needs Data.reader. Pass --config-file {trained.folder / 'config.gin'}")
+    if path is None:
+        write_demo(scratch / "demo")
+    return replace(config, data=replace(config.data, path=path or str(scratch / "demo")))
+
+
+def select_images(trained: Trained, settings: Data, split: str | None) -> Selection:
+    """Without a `split`: test, else validation. Another dataset without named splits is taken whole."""
+    _refuse_other_unit(trained, settings)
+    selection = _select(trained, settings, split)
+    if not selection.records:
+        cure = "Choose another --split, or leave it out." if split else "Check --data."
+        raise InputError(f"{settings.path} has no images in the split '{selection.split}'. {cure}")
+    problems = selection.dataset.problems
+    for problem in problems[:_MOST_PROBLEMS_SHOWN]:
+        logger.warning("%s: %s", problem.file, problem.message)
+    if len(problems) > _MOST_PROBLEMS_SHOWN:
+        logger.warning("`unet check` lists %d more such notes.", len(problems) - _MOST_PROBLEMS_SHOWN)
+    seen = set(trained.digests["train"].values())
+    if selection.split != "train" and (count := sum(record.digest in seen for record in selection.records)):
+        selection = selection.noting(f"The model was trained on {count} of these images, so the scores are too good.")
+    return selection
+
+
+def _refuse_other_unit(trained: Trained, settings: Data) -> None:
+    if trained.model.spec.text_unit == "words" and not settings.ocr:
+        raise InputError(
+            "This model learned from words, so it cannot be scored on whole entities. Say where this dataset's words "
+            "come from: --gin-param \"Data.ocr = 'tesseract'\", or its folder of TSV files."
+        )
+    if trained.model.spec.text_unit == "entities" and settings.ocr:
+        raise InputError("This model learned from whole entities, so it cannot be scored on words. Unset Data.ocr.")
+
+
+def _select(trained: Trained, settings: Data, split: str | None) -> Selection:
+    digests = trained.digests
+
+    def read(name: str, splits: Collection[str] | None, unnamed: str = "train") -> Selection:
+        dataset, faults = inspect_dataset(settings, trained.seed, splits, unnamed)
+        if faults:
+            raise DatasetError(faults)
+        return Selection(name, dataset, [record for records in dataset.splits.values() for record in records])
+
+    def is_copy(selection: Selection) -> bool:
+        """Of the training data, which may have been moved."""
+        present = {(record.id, record.digest) for record in selection.records}
+        return any(pair in present for pair in digests["train"].items()) and present >= digests["valid"].items()
+
+    if split == "all":
+        return read("all", None)
+    is_own = _places(settings.path) == _places(trained.data.path) and settings.valid_path == trained.data.valid_path
+    if split in (None, "test") or not is_own:
+        test = read("test", ["test"])
+        if not test.records and not is_own:
+            whole = read("all", ["test"], unnamed="test")
+            if whole.records and not is_copy(whole):
+                return whole.noting("This dataset has no named splits, so all of it is scored.")
+        if split == "test" or (split is None and test.records):
+            return test
+    both = read(split or "valid", ["train", "valid"])
+    if is_own or is_copy(both):
+        return _as_in_training(both, digests[both.split].keys())
+    return replace(both, records=both.dataset.splits.get(both.split, []))
+
+
+def _as_in_training(selection: Selection, ids: Set[str]) -> Selection:
+    """By the run's own list, which holds even if the dataset has grown since."""
+    selection = replace(selection, records=[record for record in selection.records if record.id in ids])
+    if gone := sorted(ids - {record.id for record in selection.records}):
+        return selection.noting(f"The dataset has lost {counted(len(gone), 'image')} of this split: {some(gone)}.")
+    return selection
+
+
+def _places(paths: str | list[str] | None) -> list[Path]:
+    return [Path(path).expanduser().resolve() for path in path_list(paths)]

@@ -1,0 +1,170 @@
+"""Runs one training. The command, sweeps and Python callers all come through here."""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import torch
+
+from unet.config import format_config, load_config, settings_of
+from unet.devices import dtype_name
+from unet.errors import InputError, UnetError
+from unet.evaluation.evaluator import Evaluation, Evaluator
+from unet.files import write_text
+from unet.logs import console_logging, file_logging, silenced
+from unet.reporting.board import Board
+from unet.settings import Config
+from unet.training.archive import Archive
+from unet.training.distributed import Ranks, join_ranks
+from unet.training.guard import Adjustments, Guard
+from unet.training.history import Entry, History
+from unet.training.precision import plan_precision
+from unet.training.progress import Progress
+from unet.training.resume import (
+    log_changes,
+    read_for_resuming,
+    refuse_changes,
+    resumed_adjustments,
+    resumed_config,
+    resumed_history,
+)
+from unet.training.run_folder import RunFolder, claim, new_run_path
+from unet.training.trainer import Trainer, TrainingResult
+from unet.workflows.run_builder import TRAINING_SPLITS, Assembly, assemble, build_step_parts
+from unet.workflows.run_summary import log_outcome, log_plan
+
+logger = logging.getLogger(__name__)
+
+_EXAMPLES = 4  # validation images drawn in TensorBoard
+
+
+def train(
+    config_files: Sequence[str | Path] | str | Path = (),
+    gin_params: Sequence[str] | str = (),
+    *,
+    data: str | Path | Sequence[str | Path] | None = None,
+    run_dir: str | Path | None = None,
+    resume: bool = False,
+    log_level: int | str = logging.INFO,
+) -> TrainingResult:
+    """Does what `unet train` does with the same options, and raises `unet.errors.UnetError` where that would exit."""
+    files = [config_files] if isinstance(config_files, str | Path) else config_files
+    params = [gin_params] if isinstance(gin_params, str) else gin_params
+    with console_logging(log_level.upper() if isinstance(log_level, str) else log_level):
+        if resume and run_dir:
+            return run_experiment(
+                resumed_config(RunFolder(Path(run_dir).expanduser()), files, params, data), run_dir, resume
+            )
+        return run_experiment(load_config(files, params, data), run_dir, resume)
+
+
+def run_experiment(
+    config: Config,
+    run_dir: str | Path | None = None,
+    resume: bool = False,
+    on_validation: Callable[[Entry], None] = lambda entry: None,
+) -> TrainingResult:
+    if resume and run_dir is None:
+        raise InputError("--resume needs --run-dir, to know which run to continue.")
+    with join_ranks(config.experiment.device) as ranks, ExitStack() as stack:
+        if not ranks.leads:
+            stack.enter_context(silenced())
+        plan_precision(config.precision, ranks.device)  # refuses before the data is read
+        folder = RunFolder(ranks.from_leader(lambda: Path(run_dir or new_run_path(config.data.path)).expanduser()))
+        ranks.from_leader(lambda: stack.enter_context(claim(folder, resume)))
+        if ranks.device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats()
+        assembly = assemble(config, folder, ranks)
+        stack.enter_context(assembly.loader)
+        guard, history, archive = _start_or_resume(assembly, folder, ranks)
+        ranks.gather([])  # every rank has read the folder before the leader writes to it
+
+        board = _open_run(assembly, guard, history, folder, stack) if ranks.leads else None
+        log_plan(assembly, guard, history)
+        if resume and not history.step:
+            logger.info("There is no checkpoint to resume from, so the run starts afresh.")
+        # cuDNN's search for the fastest kernels takes up to 20 s, so it pays in the same runs as compiling.
+        stack.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
+        torch.backends.cudnn.benchmark = assembly.schedule.compile
+        images_per_step = assembly.plan.batch_size * config.optimizer.accumulate * ranks.size
+        with closing(Progress(board, assembly.schedule, history.step, images_per_step)) as progress:
+            evaluate = _validation(assembly, guard)
+            try:
+                result = Trainer(
+                    assembly.config, assembly.schedule, guard, evaluate, history, archive, progress, on_validation
+                ).train()
+            except UnetError as error:
+                logger.error("%s", error, extra={"file_only": True})
+                raise
+            finally:
+                if board and archive.best:
+                    board.hparams(settings_of(assembly.config), archive.best["metrics"])
+        log_outcome(result, folder)
+        return result
+
+
+def _start_or_resume(assembly: Assembly, folder: RunFolder, ranks: Ranks) -> tuple[Guard, History, Archive]:
+    config, schedule, description = assembly.config, assembly.schedule, assembly.description()
+    history = History(schedule.steps_per_epoch)
+    # Validation keeps no activations, so a GPU can take more at once.
+    validation_batch = assembly.plan.batch_size * (2 if ranks.device.type == "cuda" else 1)
+    adjustments = Adjustments(assembly.plan.batch_size, validation_batch, config.precision)
+    last = read_for_resuming(folder.last) if folder.last.exists() else None
+    if last:
+        refuse_changes(last, description, folder.last)
+        history = resumed_history(last, schedule)
+        log_changes(last, description)
+        adjustments = resumed_adjustments(last, description, adjustments, ranks.device.type)
+    best = read_for_resuming(folder.best) if folder.best.exists() else None
+    if best:
+        refuse_changes(best, description, folder.best)
+    guard = Guard(
+        build_step_parts(assembly, ranks, last and last["model"]), assembly.loader, adjustments, config.trainer.recover
+    )
+    if last:
+        guard.step.load_state_dict(last["training"], last["model"])
+    return guard, history, Archive(folder, description, best, config.trainer.monitor, writes=ranks.leads)
+
+
+def _open_run(assembly: Assembly, guard: Guard, history: History, folder: RunFolder, stack: ExitStack) -> Board:
+    """Only now that every setting has been accepted does the folder become a run."""
+    splits = assembly.dataset.splits
+    folder.write_json("split.json", {name: [record.id for record in splits[name]] for name in TRAINING_SPLITS})
+    for earlier_crash in folder.crashes():
+        earlier_crash.unlink()
+    config, schedule = assembly.config, assembly.schedule
+    choices = {
+        "Experiment.device": guard.step.device,
+        "Data.workers": assembly.workers,
+        "Precision.dtype": dtype_name(guard.step.precision.dtype),
+        "Precision.loss_scale": guard.step.precision.loss_scale,
+        "Trainer.compile": schedule.compile,
+        "Trainer.patience": f"{schedule.patience}, counted from epoch {schedule.patience_from}",
+    }
+    bound = settings_of(config)
+    text = format_config(config, {name: choice for name, choice in choices.items() if bound[name] is None})
+    write_text(folder.config, text)
+    stack.enter_context(file_logging(folder.path / "train.log"))
+    board = stack.enter_context(Board(folder.tensorboard, purge_step=history.step + 1))
+    board.config(text)
+    return board
+
+
+def _validation(assembly: Assembly, guard: Guard) -> Callable[[], Evaluation]:
+    ranks = guard.parts.ranks
+    records = assembly.dataset.splits["valid"]
+    evaluator = Evaluator(
+        records, assembly.cache.get, assembly.spec, ranks.device, ranks.gather, ranks.rank, ranks.size
+    )
+
+    def evaluate() -> Evaluation:
+        model, criterion = guard.step.weights.average, guard.parts.criterion
+        examples = _EXAMPLES if ranks.leads else 0
+        measured = guard.within_memory(
+            "validation_batch", lambda size: evaluator.measure(model, size, criterion, examples)
+        )
+        guard.share_recoveries()
+        return evaluator.summarise(measured)
+
+    return evaluate
