@@ -28,7 +28,8 @@ PARTS = 5
 @click.option("--device", default="cpu")
 def main(run: str, count: int, dpi: int, overlays: bool, device: str) -> None:
     share_cores_with_programs()  # as the command does
-    from unet.inference.predictor import Options, load
+    from unet.inference.predictor import Options
+    from unet.workflows.load import load
     from unet.workflows.predict import predict_files
 
     with tempfile.TemporaryDirectory() as scratch:

@@ -49,13 +49,13 @@ def peers(names: list[str], data: str, files: tuple[str, ...], params: tuple[str
     from unet.evaluation.classes import align_classes
     from unet.training.distributed import Ranks
     from unet.training.run_folder import RunFolder
-    from unet.workflows.run_builder import assemble
+    from unet.workflows.run_builder import build_run
 
     config = load_config(files, params, data)
     device, seed = pick_device(config.experiment.device), config.experiment.seed
     torch.manual_seed(seed)
     with TemporaryDirectory() as scratch:
-        run = assemble(config, RunFolder(Path(scratch)), Ranks(device))
+        run = build_run(config, RunFolder(Path(scratch)), Ranks(device))
         trained = [(UNetPeer if name == "u-net" else DetectorPeer)(run, device) for name in names]
         held_out = load_dataset(replace(config.data, ignore_value=run.dataset.ignore_value), seed, ["test"])
         if not held_out.splits.get("test"):

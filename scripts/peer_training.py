@@ -16,20 +16,20 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.image_list import ImageList
 
 from unet.evaluation.metrics import Metrics
-from unet.imaging.canvas import load_sample, scale_boxes
+from unet.imaging.canvas import load_sample
 from unet.loading.batching import collate
 from unet.model.criterion import JointCriterion
 from unet.model.encoder import Encoder
 from unet.model.network import Outputs
 from unet.parallel import map_ahead
 from unet.structures.batch import PADDING, Batch
-from unet.structures.boxes import Boxes
+from unet.structures.boxes import Boxes, scale_boxes
 from unet.structures.prediction import Prediction, ScoredBoxes
 from unet.structures.records import Record, Sample
 from unet.training.cuda_graphs import CudaGraphs
 from unet.training.history import overall_score
 from unet.training.optimizers import rate_factor
-from unet.workflows.run_builder import Assembly
+from unet.workflows.run_builder import RunParts
 
 logger = logging.getLogger("unet.peers")
 
@@ -39,7 +39,7 @@ ANCHOR_SIZES = ((32,), (64,), (128,), (256,), (512,))
 
 
 class Peer(ABC):
-    def __init__(self, run: Assembly, model: nn.Module, body: nn.Module, device: torch.device) -> None:
+    def __init__(self, run: RunParts, model: nn.Module, body: nn.Module, device: torch.device) -> None:
         """`body` is the model's ResNet, which starts from the same weights as ours."""
         start = Encoder("resnet18", 3, run.config.unet.pretrained).to(device)
         nn.Module.load_state_dict(body, start.body.state_dict())
@@ -97,7 +97,7 @@ class Peer(ABC):
 class UNetPeer(Peer):
     """Masks and given boxes, with our losses and class weights."""
 
-    def __init__(self, run: Assembly, device: torch.device) -> None:
+    def __init__(self, run: RunParts, device: torch.device) -> None:
         model = UNetWithBoxes(max(len(run.spec.mask_classes), 1), len(run.spec.box_classes))
         super().__init__(run, model, model.unet.encoder, device)
         counts = run.dataset.box_counts("train"), run.dataset.pixel_counts("train")
@@ -133,7 +133,7 @@ class UNetPeer(Peer):
 class DetectorPeer(Peer):
     """Faster R-CNN, with flat anchors for text, and with our limits on the number and the score of boxes."""
 
-    def __init__(self, run: Assembly, device: torch.device) -> None:
+    def __init__(self, run: RunParts, device: torch.device) -> None:
         shapes = (0.15, 0.4, 1.0) if run.spec.reads_text else (0.5, 1.0, 2.0)
         model = build_faster_rcnn(
             len(run.spec.box_classes),
@@ -177,7 +177,7 @@ def _scored(boxes: Boxes, scores: Tensor) -> ScoredBoxes:
     return ScoredBoxes(boxes, scores.numpy(), np.zeros((len(boxes), 0), np.float32))
 
 
-def train_peers(peers: Sequence[Peer], run: Assembly) -> None:
+def train_peers(peers: Sequence[Peer], run: RunParts) -> None:
     """Side by side, because Faster R-CNN mostly waits for Python and leaves the GPU to the U-Net."""
     schedule = run.schedule
     steps = schedule.epochs * schedule.steps_per_epoch

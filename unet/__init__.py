@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from unet.inference.predictor import load
+    from unet.workflows.load import load
     from unet.workflows.train import train
 
 __all__ = ["load", "train"]
@@ -14,4 +14,4 @@ def __getattr__(name: str) -> Any:
     """Imports torch only on first use, which keeps `--help` and `check` quick."""
     if name not in __all__:
         raise AttributeError(f"module 'unet' has no attribute {name!r}")
-    return getattr(import_module("unet.workflows.train" if name == "train" else "unet.inference.predictor"), name)
+    return getattr(import_module(f"unet.workflows.{name}"), name)

@@ -1,5 +1,8 @@
 """Choosing a device, and knowing what it can do."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from unet.errors import InputError
@@ -7,12 +10,10 @@ from unet.errors import InputError
 
 def available_devices() -> list[torch.device]:
     """Fastest first."""
-    names = [
-        *(f"cuda:{index}" for index in range(torch.cuda.device_count())),
-        *["mps"] * torch.mps.device_count(),
-        "cpu",
-    ]
-    return list(map(torch.device, names))
+    names = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    if torch.mps.device_count():
+        names.append("mps")
+    return list(map(torch.device, [*names, "cpu"]))
 
 
 def pick_device(name: str | None = None) -> torch.device:
@@ -36,6 +37,16 @@ def native_half_types(device: torch.device) -> tuple[torch.dtype, ...]:
     if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
         return (torch.bfloat16,)
     return ()
+
+
+@contextmanager
+def kernel_search(enabled: bool) -> Iterator[None]:
+    """Whether cuDNN times its kernels for each new shape."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, enabled
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -18,7 +18,6 @@ NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Side = Annotated[int, Field(ge=LEAST_SIDE, le=8192)]
 WeightConstant = Annotated[float, Field(gt=1, allow_inf_nan=False)]
-Monitor = Literal["score", "loss", "miou", "foreground_miou", "box_accuracy", "box_macro_f1", "ap", "ap50"]
 
 
 @dataclass(frozen=True)
@@ -125,7 +124,7 @@ class Trainer:
     epochs: Count | None = None
     validate_every: Count | None = None
     patience: Count | None = None
-    monitor: Monitor = "score"
+    monitor: str = "score"  # or 'loss', or a task's metric
     save_every_seconds: NonNegative = 30.0
     average_decay: Fraction = 0.998
     cuda_graph: bool = True

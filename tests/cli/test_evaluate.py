@@ -27,8 +27,8 @@ def weights():
 def train(tmp_path, weights, monkeypatch):
     """Writes a run as if trained on `data`. Its model is replaced by one that is right about painted boxes."""
 
-    def load_trained(run):
-        return replace(checkpoints.load_trained(run), model=ColourModel())
+    def open_run(run):
+        return replace(checkpoints.open_run(run), model=ColourModel())
 
     def train(path, needs_reader=False, is_demo=False, **settings):
         data = Data(str(path), **settings)
@@ -75,7 +75,7 @@ def test_validation_is_the_runs_own_after_the_data_moved_and_grew(run, tmp_path)
     for index, data in enumerate([(), ("--data", tmp_path / "moved")]):
         scores, log = evaluate(run, *data, "--out", tmp_path / str(index), "--gin-param", "Data.valid_fraction = 0.7")
         rows = csv.DictReader((tmp_path / f"{index}/images.csv").read_text("utf-8-sig").splitlines())
-        assert {row["image"] for row in rows} == set(checkpoints.load_trained(run).digests["valid"])
+        assert {row["image"] for row in rows} == set(checkpoints.open_run(run).digests["valid"])
         assert (scores["split"], "too good" in log) == ("valid", False)
 
 

@@ -35,16 +35,16 @@ def own_cache(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def checkpoint(tmp_path_factory):
-    return checkpoints.load_trained(write_checkpoint(tmp_path_factory.mktemp("run"), random_model()))
+    return checkpoints.open_run(write_checkpoint(tmp_path_factory.mktemp("run"), random_model()))
 
 
 @pytest.fixture(autouse=True)
 def digit_runs(checkpoint, monkeypatch):
     """The runs 'words' and 'entities' stand for a `DigitModel` that learned from those."""
 
-    def load_trained(run):
+    def open_run(run):
         is_made_up = run in ("words", "entities")
-        return replace(checkpoint, model=DigitModel(run)) if is_made_up else checkpoints.load_trained(run)
+        return replace(checkpoint, model=DigitModel(run)) if is_made_up else checkpoints.open_run(run)
 
     monkeypatch.setattr("unet.inference.predictor.load_trained", load_trained)
     monkeypatch.setattr("unet.workflows.evaluate.load_trained", load_trained)

@@ -68,7 +68,7 @@ def test_the_table_encodes_each_text_once():
 
 
 def test_the_model_reads_meanings_as_signed_values():
-    embedding = JointUNet(tiny_spec(meaning_width=2)).eval().classifier.text
+    embedding = JointUNet(tiny_spec(text_encoder_width=2)).eval().classifier.text
     text = torch.zeros(1, 2, TEXT_BYTES + 2, dtype=torch.uint8)
     text[0, 1, TEXT_BYTES:] = torch.tensor([64, -16], dtype=torch.int8).view(torch.uint8)
     blank, meant = embedding(text, torch.ones(1, 2))[0]
@@ -97,7 +97,7 @@ def test_a_run_resumes_predicts_and_exports_without_the_original(invoices, tmp_p
 
 @pytest.mark.parametrize("seed", [0, 1])
 def test_fine_tuning_keeps_meanings_for_the_same_encoder_alone(encoder, tmp_path, seed):
-    spec = tiny_spec(meaning_width=WIDTH)
+    spec = tiny_spec(text_encoder_width=WIDTH)
     old = JointUNet(spec, text_encoder=encoder)
     stored = {"model": old.state_dict(), "text_encoder": encoder.stored, "settings": {"UNet.text_encoder": "old"}}
     write_checkpoint(tmp_path / "best.pt", describe_run(spec, Data(), 0, {}) | stored)

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 from torchvision.ops import box_iou, generalized_box_iou
+from unet.tasks.class_weights import class_weights
 
 from tests.builders import random_batch, tiny_spec
 from unet import settings
@@ -15,7 +16,6 @@ from unet.model.criterion import JointCriterion
 from unet.model.network import JointUNet, Outputs
 from unet.structures.batch import Batch
 from unet.structures.records import IGNORE
-from unet.tasks.class_weights import class_weights
 from unet.tasks.finder.assignment import assign
 from unet.tasks.finder.loss import detection_loss
 from unet.tasks.finder.overlap import paired_iou

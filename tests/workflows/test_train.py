@@ -15,7 +15,7 @@ from unet.cli import main
 from unet.data.demo import write_demo
 from unet.errors import InputError
 from unet.evaluation.metrics import Metrics
-from unet.model.checkpoints import load_trained
+from unet.workflows.load import open_run
 
 ROOT = Path(__file__).parents[2]
 METRICS = {"miou", "foreground_miou", "box_accuracy", "box_macro_f1", "ap", "ap50"}
@@ -46,7 +46,7 @@ def test_a_run_leaves_the_documented_files(finished):
     assert (len(split["train"]), len(split["valid"]), len({*split["train"], *split["valid"]})) == (4, 1, 5)
     for name in ("best.pt", "last.pt"):
         assert torch.load(folder / name, weights_only=True)["format_version"] == 3
-        assert len(load_trained(folder / name).model.spec.box_classes) == 14
+        assert len(open_run(folder / name).model.spec.box_classes) == 14
 
 
 def test_the_log_tells_the_story(finished):
@@ -157,7 +157,7 @@ def test_fine_tuning_matches_classes_by_name(finished, tmp_path):
     unet.train([], [*params, "Trainer.epochs = 1"], data=tmp_path / "data", run_dir=tmp_path / "run")
 
     def rows(folder):
-        model = load_trained(folder).model
+        model = open_run(folder).model
         boxes = zip(model.spec.box_classes, model.classifier.predict.weight, strict=True)
         masks = zip(model.spec.mask_classes, model.mask_head.predict.weight.split(16), strict=True)
         return {f"box {name}": row for name, row in boxes} | {f"mask {name}": row for name, row in masks}
@@ -194,4 +194,4 @@ def test_doctor_tries_every_level_and_fails_when_one_does(monkeypatch):
 
 def test_the_planned_ignore_value_is_saved_for_other_data(finished):
     assert "Data.ignore_value = 255" in (finished[0] / "config.gin").read_text()
-    assert load_trained(finished[0]).data.ignore_value == 255
+    assert open_run(finished[0]).data.ignore_value == 255

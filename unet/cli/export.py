@@ -21,15 +21,15 @@ def export(run: str, out: str, overwrite: bool) -> None:
     if not overwrite:
         refuse_existing([path])
 
-    from unet.model.checkpoints import load_trained
     from unet.workflows.export import export_onnx
+    from unet.workflows.load import open_run
 
-    trained = load_trained(run)
+    trained = open_run(run)
     make_folder(path.parent)
     difference = export_onnx(trained, path)
     size = path.stat().st_size / 2**20
     click.echo(
         f"Wrote {path} ({size:.0f} MiB). In ONNX Runtime, its probabilities are within {difference:.1g} of torch's."
     )
-    if trained.model.spec.meaning_width:
+    if trained.model.spec.text_encoder_width:
         click.echo("The text encoder is not in it. Get the `text` input from unet.load(RUN).model.encode_texts(texts).")

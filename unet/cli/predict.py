@@ -78,7 +78,8 @@ def predict(
     if ocr:
         share_cores_with_programs()
 
-    from unet.inference.predictor import Options, load
+    from unet.inference.predictor import Options
+    from unet.workflows.load import load
     from unet.workflows.predict import predict_files
 
     predictor, start = load(run, device), time.perf_counter()

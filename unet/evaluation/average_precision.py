@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unet.evaluation.matching import match_boxes
-from unet.structures.boxes import Boxes
-from unet.structures.prediction import ScoredBoxes
-from unet.structures.scores import Scores
+from unet.model.task import Metric
+from unet.structures.prediction import Prediction
+from unet.structures.records import Truth
+from unet.structures.scores import ClassTotals, Scores
 
 _RECALL_POINTS = np.linspace(0, 1, 101)
 
@@ -24,7 +25,7 @@ class _Ranked(NamedTuple):
     ignored: NDArray[np.bool_]
 
 
-class DetectionMetric:
+class AveragePrecision(Metric):
     """With no `classes`, every box counts as one class."""
 
     def __init__(self, classes: tuple[str, ...]) -> None:
@@ -32,31 +33,34 @@ class DetectionMetric:
         self._true_counts = np.zeros(max(len(classes), 1), np.int64)
         self._images: list[tuple[str, _Ranked]] = []
 
-    def add(self, image_id: str, truth: Boxes, crowd: Boxes, found: ScoredBoxes) -> None:
-        found = found.best_first()
-        boxes = found.boxes
+    def add(self, truth: Truth, prediction: Prediction) -> None:
+        if truth.boxes is None or prediction.found is None:
+            return
+        found = prediction.found.best_first()
+        boxes, true, crowd = found.boxes, truth.boxes, truth.crowd
         if not self.classes:
-            boxes, truth, crowd = (replace(part, labels=np.zeros_like(part.labels)) for part in (boxes, truth, crowd))
-        self._true_counts += np.bincount(truth.labels, minlength=len(self._true_counts))
-        ranked = _Ranked(found.scores, boxes.labels, found.is_runner_up(), *match_boxes(boxes, truth, crowd))
-        self._images.append((image_id, ranked))
+            boxes, true, crowd = (replace(part, labels=np.zeros_like(part.labels)) for part in (boxes, true, crowd))
+        self._true_counts += np.bincount(true.labels, minlength=len(self._true_counts))
+        ranked = _Ranked(found.scores, boxes.labels, found.is_runner_up(), *match_boxes(boxes, true, crowd))
+        self._images.append((truth.id, ranked))
 
-    def merge(self, other: "DetectionMetric") -> None:
+    def merge(self, other: "AveragePrecision") -> None:
         self._true_counts += other._true_counts
         self._images += other._images
 
     def scores(self) -> Scores:
         present = np.flatnonzero(self._true_counts).tolist()
         if not present:
-            return Scores({})
+            return Scores()
         ranked = self._ranked()
         precisions = np.array([self._average_precisions(ranked, label) for label in present])
         metrics = {"ap": float(precisions.mean()), "ap50": float(precisions[:, 0].mean())}
-        per_class = {}
-        if self.classes:
-            names = [self.classes[label] for label in present]
-            per_class["ap"] = dict(zip(names, precisions.mean(1).tolist(), strict=True))
-        return Scores(metrics, per_class, score_threshold=self._best_threshold(ranked))
+        scores = Scores(metrics, score_threshold=self._best_threshold(ranked))
+        if not self.classes:
+            return scores
+        counts = {self.classes[label]: int(self._true_counts[label]) for label in present}
+        by_class = dict(zip(counts, precisions.mean(1).tolist(), strict=True))
+        return replace(scores, per_class={"ap": by_class}, totals={"ap": ClassTotals("Box class", "boxes", counts)})
 
     def _ranked(self) -> _Ranked:
         # Sorted by image first, so that ties do not depend on batches or ranks.

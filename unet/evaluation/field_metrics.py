@@ -10,10 +10,17 @@ from unet.documents.fields import fields_of
 from unet.errors import counted
 from unet.structures.boxes import Boxes
 from unet.structures.prediction import ScoredBoxes
-from unet.structures.records import Record, TextUnit
-from unet.structures.scores import Tally
+from unet.structures.records import TextUnit, Truth
+from unet.structures.scores import Scores, Tally
 
 Texts = Counter[tuple[str, str]]  # by class and text
+_MEANINGS = {
+    "field_precision": "share of the predicted fields whose class and whole text are right",
+    "field_recall": "share of the true fields that come back with their class and whole text",
+    "field_f1": "F1 of whole fields, over all classes",
+    "document_accuracy": "share of the documents with every field right, and no extra one",
+    "field_f1_ceiling": "field F1 if every word got its true class: what the OCR and the merging allow",
+}
 
 
 @dataclass
@@ -53,23 +60,23 @@ class FieldMetrics:
         self.counts, self._ceiling = FieldCounts(), FieldCounts()
         self.caveats = Counter({"text_from_words": 0, "uncovered": 0, "multi_row": 0})  # numbers of true fields
 
-    def add(self, record: Record, given: ScoredBoxes | None) -> None:
-        if record.boxes is None or given is None:
+    def add(self, truth: Truth, given: ScoredBoxes | None) -> None:
+        if truth.boxes is None or given is None:
             return
-        flawless = self._texts(ScoredBoxes(record.boxes, given.scores, given.probabilities))
-        true = flawless if record.fields is None else self._true_texts(record.fields.boxes)
+        flawless = self._texts(ScoredBoxes(truth.boxes, given.scores, given.probabilities))
+        true = flawless if truth.fields is None else self._true_texts(truth.fields.boxes)
         self.counts.add(true, self._texts(given))
         self._ceiling.add(true, flawless)
-        if record.fields is not None:
-            rows = np.array(record.fields.rows)
+        if truth.fields is not None:
+            rows = np.array(truth.fields.rows)
             uncovered, multi_row = int((rows == 0).sum()), int((rows > 1).sum())
-            self.caveats.update(text_from_words=record.fields.borrowed, uncovered=uncovered, multi_row=multi_row)
+            self.caveats.update(text_from_words=truth.fields.borrowed, uncovered=uncovered, multi_row=multi_row)
 
-    def metrics(self) -> dict[str, float]:
+    def scores(self) -> Scores:
         metrics = self.counts.metrics()
         if metrics and self._unit == "words":
             metrics["field_f1_ceiling"] = self._ceiling.total().scores()["f1"]
-        return metrics
+        return Scores(metrics, meanings=_MEANINGS, fields=self.counts.by_class())
 
     def notes(self) -> list[str]:
         meanings = {

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
-from unet.imaging.canvas import preview, scale_boxes, scale_mask, scale_sample
-from unet.inference.tiling import PreparedImage
+from unet.imaging.canvas import preview, scale_mask, scale_sample
+from unet.structures.boxes import scale_boxes
 from unet.structures.prediction import Prediction, ScoredBoxes
 from unet.structures.preprocessing import Preprocessing, Size
 from unet.structures.records import Sample
+from unet.structures.tiles import PreparedImage
 
 _LONGEST_SIDE = 768
 
@@ -17,11 +18,11 @@ def preview_truth(sample: Sample, preprocessing: Preprocessing) -> Sample:
     return scale_sample(shown, _preview_size(*sample.image.shape[:2]))
 
 
-def preview_prediction(prediction: Prediction, scene: PreparedImage) -> Prediction:
-    size = _preview_size(*scene.grid.size)
+def preview_prediction(prediction: Prediction, image: PreparedImage) -> Prediction:
+    size = _preview_size(*image.grid.size)
 
     def shrink(scored: ScoredBoxes | None) -> ScoredBoxes | None:
-        return None if scored is None else replace(scored, boxes=scale_boxes(scored.boxes, scene.size, size))
+        return None if scored is None else replace(scored, boxes=scale_boxes(scored.boxes, image.size, size))
 
     mask = None if prediction.mask is None else scale_mask(prediction.mask, size)
     found, given = shrink(prediction.found), shrink(prediction.given)

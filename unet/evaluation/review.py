@@ -1,15 +1,16 @@
 """Goes through a split image by image, for the report."""
 
 from bisect import insort
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from unet.evaluation.disputes import Dispute, box_disputes, mask_disputes
 from unet.evaluation.evaluator import Example
 from unet.evaluation.metrics import Metrics
 from unet.evaluation.previews import preview_prediction, preview_truth
 from unet.inference.engine import Result
+from unet.model.task import Task
+from unet.structures.scores import Dispute
 from unet.structures.spec import ModelSpec
-from unet.training.history import overall_score
 
 WORST_SHOWN = 12
 
@@ -24,24 +25,24 @@ class ImageReview:
 
 @dataclass
 class Review:
+    tasks: Sequence[Task]
     spec: ModelSpec  # with the class tables that the labels use
     threshold: float  # for drawing found boxes
     images: list[ImageReview] = field(default_factory=list)
     worst: list[tuple[ImageReview, Example]] = field(default_factory=list)  # the worst first
 
     def add(self, result: Result, metrics: Metrics) -> None:
-        (record, true_mask), prediction = result.scene.source, result.prediction()
-        disputes = list(box_disputes(record, prediction, self.spec.box_classes))
-        if true_mask is not None:
-            disputes += mask_disputes(record.id, true_mask, prediction, self.spec.mask_classes)
-        values, confident = metrics.scores().metrics, prediction.confident(self.threshold)
-        image = ImageReview(record.id, _score(values), values, disputes)
+        truth, prediction, scores = result.image.source, result.prediction(), metrics.scores()
+        disputes = [each for task in self.tasks for each in task.disputes(self.spec, truth, prediction)]
+        # An image of pure background has no headline metric, but can still be got wrong.
+        score = min(scores.metrics.values(), default=None) if scores.overall is None else scores.overall
+        image, confident = ImageReview(truth.id, score, scores.metrics, disputes), prediction.confident(self.threshold)
         self.images.append(image)
         if image.score is not None and (len(self.worst) < WORST_SHOWN or _rank(image) < _rank(self.worst[-1][0])):
-            truth = preview_truth(result.scene.sample, self.spec.preprocessing)
+            labels = preview_truth(result.image.sample, self.spec.preprocessing)
             shown = replace(confident, mask_classes=self.spec.mask_classes, box_classes=self.spec.box_classes)
             insort(
-                self.worst, (image, (truth, preview_prediction(shown, result.scene))), key=lambda pair: _rank(pair[0])
+                self.worst, (image, (labels, preview_prediction(shown, result.image))), key=lambda pair: _rank(pair[0])
             )
             del self.worst[WORST_SHOWN:]
 
@@ -51,8 +52,3 @@ class Review:
 
 def _rank(image: ImageReview) -> tuple[float, str]:
     return (2.0 if image.score is None else image.score), image.id
-
-
-def _score(metrics: dict[str, float]) -> float | None:
-    # An image of pure background has no foreground to score, but can still be got wrong.
-    return overall_score(metrics).get("score", metrics.get("miou"))

@@ -8,7 +8,7 @@ import numpy as np
 from unet.errors import InputError
 from unet.imaging.images import load_image
 from unet.parallel import Result, map_all
-from unet.structures.boxes import Boxes
+from unet.structures.boxes import scale_boxes
 from unet.structures.preprocessing import Preprocessing, Size
 from unet.structures.records import Mask, Pixels, Record, Sample
 
@@ -75,12 +75,6 @@ def scale_mask(mask: Mask, size: Size) -> Mask:
     return mask.take(rows, axis=0).take(columns, axis=1)
 
 
-def scale_boxes(boxes: Boxes, old: Size, new: Size) -> Boxes:
-    if old == new or not len(boxes):
-        return boxes
-    return boxes.moved(boxes.corners * np.tile(np.divide(new, old)[::-1], 2))
-
-
 def scale_sample(sample: Sample, size: Size) -> Sample:
     old = sample.image.shape[0], sample.image.shape[1]
     return Sample(
@@ -137,10 +131,12 @@ def paste(source: Pixels, target: Pixels, fill: int) -> None:
     target[height:] = fill
 
 
-def pad_image(image: Pixels, size: Size, preprocessing: Preprocessing) -> Pixels:
-    """A new image of `size`, with `image` in its top left corner."""
-    padded = np.empty((*size, image.shape[2]), image.dtype)
-    paste(image, padded, padding_value(preprocessing))
+def pad(pixels: Pixels, size: Size, fill: int) -> Pixels:
+    """An image or a mask in the top left corner of `size`. One that fills it is not copied."""
+    if pixels.shape[:2] == size:
+        return pixels
+    padded = np.empty((*size, *pixels.shape[2:]), pixels.dtype)
+    paste(pixels, padded, fill)
     return padded
 
 

@@ -12,7 +12,6 @@ import torch
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from unet.devices import pick_device
 from unet.documents.fields import Document, fields_of
 from unet.documents.pages import Page, find_pages
 from unet.documents.pdf import DEFAULT_DPI
@@ -24,14 +23,14 @@ from unet.imaging.images import pixels_from_pil
 from unet.inference.engine import Engine
 from unet.inference.given_boxes import boxes_at_size, refuse_other_unit
 from unet.inference.regions import drop_regions
-from unet.inference.tiling import PreparedImage, TileBatch, batch_tiles, default_batch_size
-from unet.model.checkpoints import load_trained
+from unet.inference.tiling import TileBatch, batch_tiles, default_batch_size
 from unet.model.network import JointUNet
 from unet.parallel import map_ahead, usable_cpus
 from unet.settings import Data
 from unet.structures.boxes import MAX_BOXES_PER_IMAGE, Boxes
 from unet.structures.prediction import MaskDetail, Prediction
 from unet.structures.records import Pixels, Sample, TextUnit
+from unet.structures.tiles import PreparedImage
 
 logger = logging.getLogger(__name__)
 
@@ -53,12 +52,6 @@ class Options:
         if self.probabilities:
             return MaskDetail.PROBABILITIES
         return MaskDetail.CONFIDENCE if self.min_confidence else MaskDetail.CLASSES
-
-
-def load(run: str | Path, device: str | None = None) -> "Predictor":
-    """`run` is a run folder or a checkpoint file. Without a `device`: CUDA, then MPS, then the CPU."""
-    chosen, trained = pick_device(device), load_trained(run)
-    return Predictor(trained.model, trained.score_threshold, chosen, trained.data)
 
 
 class Predictor:
@@ -95,8 +88,8 @@ class Predictor:
         given = _given_boxes(boxes, texts)
         if given and self.spec.text_unit == "words" and texts is None:
             raise InputError("This model learned from words, and needs their text. Pass `texts` with the boxes.")
-        scene = self.prepare("the image", self._pixels(image), given)
-        [(_, prediction)] = self.run(self.batches([scene]), options)
+        prepared = self.prepare("the image", self._pixels(image), given)
+        [(_, prediction)] = self.run(self.batches([prepared]), options)
         return drop_regions(prediction, min_confidence, min_area)
 
     def predict_pages(
@@ -110,8 +103,8 @@ class Predictor:
         """Each page of a PDF, a TIFF or an image, in order. The keywords are the options of `unet predict`."""
         pages = _pages_of_file(path, dpi)
         words = self.word_source(pages, ocr, ocr_language)
-        for scene in map_ahead(lambda page: self.prepare_page(page, words), pages, usable_cpus()):
-            [(_, prediction)] = self.run(self.batches([scene]), Options())
+        for prepared in map_ahead(lambda page: self.prepare_page(page, words), pages, usable_cpus()):
+            [(_, prediction)] = self.run(self.batches([prepared]), Options())
             yield prediction
 
     def read_fields(
@@ -148,15 +141,15 @@ class Predictor:
             _check_boxes(name, given, *size)
         return PreparedImage.of(Sample(name, resize_image(pixels, preprocessing)), size, given, preprocessing, source)
 
-    def batches(self, scenes: Iterable[PreparedImage]) -> Iterator[TileBatch]:
-        return batch_tiles(scenes, self.model, self.batch_size)
+    def batches(self, images: Iterable[PreparedImage]) -> Iterator[TileBatch]:
+        return batch_tiles(images, self.model, self.batch_size)
 
     def run(self, batches: Iterable[TileBatch], options: Options) -> Iterator[tuple[Any, Prediction]]:
-        """Each scene's source with its prediction, in the order that they finish, before `drop_regions`."""
+        """Each image's source with its prediction, in the order that they finish, before `drop_regions`."""
         threshold = self.score_threshold if options.threshold is None else options.threshold
         engine = Engine(self.model, self.device, threshold, options.detail)
         for result in engine.results(batches):
-            yield result.scene.source, result.prediction()
+            yield result.image.source, result.prediction()
 
     def require_classifier(self) -> None:
         if not self.spec.box_classes:

@@ -2,55 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from unet.imaging.canvas import scale_boxes
-from unet.loading.batching import collate
+from unet.loading.batching import Collator
 from unet.model.network import JointUNet
 from unet.structures.batch import Batch
-from unet.structures.boxes import NO_BOXES, Boxes, box_areas, clip_boxes
-from unet.structures.grid import Grid
+from unet.structures.boxes import NO_BOXES, box_areas, clip_boxes
 from unet.structures.preprocessing import Preprocessing, Size
 from unet.structures.records import Sample
+from unet.structures.tiles import PreparedImage, Tile
 
 _VISIBLE_SHARE = 0.25  # a tile that shows this much of a given box uses it as context
-
-
-@dataclass(frozen=True, eq=False)
-class PreparedImage:
-    """One image on its way through the model."""
-
-    sample: Sample  # scaled, unpadded
-    size: Size  # of the original
-    given: Boxes | None  # at the original size
-    grid: Grid
-    source: Any  # the caller's own, to recognise the result by
-
-    @classmethod
-    def of(
-        cls, sample: Sample, size: Size, given: Boxes | None, preprocessing: Preprocessing, source: Any = None
-    ) -> "PreparedImage":
-        scaled = sample.image.shape[0], sample.image.shape[1]
-        boxes = None if given is None else scale_boxes(given, size, scaled)
-        return cls(replace(sample, boxes=boxes), size, given, Grid.over(scaled, preprocessing), source)
-
-
-class Tile(NamedTuple):
-    scene: PreparedImage
-    number: int  # in the scene's grid
-    sample: Sample
-    offset: NDArray[np.float32]  # added to corners in the tile, gives corners in the scene
-    given_rows: NDArray[np.intp]  # which of the scene's given boxes the sample holds
-    owned: NDArray[np.bool_]  # which of those take their class from this tile
-
-    @property
-    def size(self) -> Size:
-        return self.sample.image.shape[0], self.sample.image.shape[1]
 
 
 class TileBatch(NamedTuple):
@@ -59,21 +24,22 @@ class TileBatch(NamedTuple):
 
 
 def batch_tiles(
-    scenes: Iterable[PreparedImage], model: JointUNet, batch_size: int, with_masks: bool = False
+    images: Iterable[PreparedImage], model: JointUNet, batch_size: int, with_targets: bool = False
 ) -> Iterator[TileBatch]:
     """Only tiles of one padded size share a batch, so no image's result depends on its company."""
     waiting: defaultdict[Size, list[Tile]] = defaultdict(list)
+    targets = [task.targets for task in model.tasks] if with_targets else []
+    collate = Collator(model.spec.preprocessing, targets, model.encode_texts)
 
     def stack(size: Size) -> TileBatch:
         tiles = waiting.pop(size)
-        samples = [tile.sample for tile in tiles]
-        return TileBatch(tiles, collate(samples, size, 1, with_masks, model.spec.preprocessing, model.encode_texts))
+        return TileBatch(tiles, collate([tile.sample for tile in tiles], size, bucket=1 if with_targets else 0))
 
-    for scene in scenes:
-        for tile in _cut(scene):
-            waiting[scene.grid.tile_size].append(tile)
-            if len(waiting[scene.grid.tile_size]) == batch_size:
-                yield stack(scene.grid.tile_size)
+    for image in images:
+        for tile in _cut(image):
+            waiting[image.grid.tile_size].append(tile)
+            if len(waiting[image.grid.tile_size]) == batch_size:
+                yield stack(image.grid.tile_size)
     for size in list(waiting):
         yield stack(size)
 
@@ -89,10 +55,10 @@ def images_ahead(preprocessing: Preprocessing, batch_size: int) -> int:
     return 3 if preprocessing.tiled else 2 * batch_size + 2
 
 
-def _cut(scene: PreparedImage) -> Iterator[Tile]:
-    sample, boxes = scene.sample, scene.sample.boxes or NO_BOXES
-    owners, areas = scene.grid.owners(boxes.corners), box_areas(boxes.corners)
-    for number, window in enumerate(scene.grid.windows):
+def _cut(image: PreparedImage) -> Iterator[Tile]:
+    sample, boxes = image.sample, image.sample.boxes or NO_BOXES
+    owners, areas = image.grid.owners(boxes.corners), box_areas(boxes.corners)
+    for number, window in enumerate(image.grid.windows):
         left, top, right, bottom = window
         offset = np.array([left, top, left, top], np.float32)
         inside, crowd = clip_boxes(boxes.corners, window) - offset, clip_boxes(sample.crowd.corners, window) - offset
@@ -104,4 +70,4 @@ def _cut(scene: PreparedImage) -> Iterator[Tile]:
             None if sample.boxes is None else boxes.moved(inside).select(rows),
             sample.crowd.moved(crowd).select(box_areas(crowd) > 0),
         )
-        yield Tile(scene, number, part, offset, rows, owners[rows] == number)
+        yield Tile(image, number, part, offset, rows, owners[rows] == number)

@@ -1,47 +1,43 @@
 """Builds the batches of given steps, in a worker or in the training process."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from unet.imaging.canvas import padding_value, pixel_type
 from unet.loading.augmentation import Augmenter
-from unet.loading.batching import BoxArrays, BoxLabels, box_bucket, most_boxes, stack_boxes, write_pixels
+from unet.loading.batching import Arrays, Collator, box_bucket
 from unet.loading.cache import SampleCache
 from unet.loading.crops import CropChooser
 from unet.loading.data_plan import DataPlan
 from unet.loading.order import Order
 from unet.loading.splicing import splice
+from unet.structures.boxes import Boxes
 from unet.structures.records import Record, Sample
-from unet.structures.text_rows import TextCoder
 
-HostBatch = tuple[np.ndarray, ...]  # the fields of a `Batch`
 Place = tuple[int, int]  # a step, and a row of its batch
 
 
 @dataclass
 class BatchBuilder:
-    """Writes pixels and masks into memory that it is lent, and returns the small arrays."""
+    """Writes the canvas arrays into memory that it is lent, and returns the small box arrays."""
 
     records: Sequence[Record]
     cache: SampleCache
     plan: DataPlan
     order: Order
-    with_masks: bool
+    collator: Collator
     few_shapes: bool
-    encode: TextCoder
 
     def __post_init__(self) -> None:
         self._augment = Augmenter(self.plan)
         shape = self.plan.preprocessing
-        self._images_shape = (self.order.step_size, *shape.canvas, shape.channels)
-        self._masks_shape = (self.order.step_size, *(shape.canvas if self.with_masks else (0, 0)))
-        self._images_bytes = math.prod(self._images_shape) * pixel_type(shape).itemsize
-        self.step_bytes = self._images_bytes + math.prod(self._masks_shape)
+        blank = Sample("", np.zeros((1, 1, shape.channels), pixel_type(shape)))
+        rows = self.collator.canvas_arrays(blank, shape.canvas)
+        fields = [(name, row.dtype, (self.order.step_size, *row.shape)) for name, row in rows.items()]
+        self.step_type = np.dtype(fields, align=True)  # one step's canvas arrays, as one record
 
     def ids(self, step: int) -> tuple[str, ...]:
         """A sample that may be spliced is named after both of its images."""
@@ -51,27 +47,23 @@ class BatchBuilder:
             names.append(self.records[index].id + (f" + {partner.id}" if partner else ""))
         return tuple(names)
 
-    def fill(self, steps: range, memory: np.ndarray) -> list[BoxArrays]:
-        """`memory` has a row of `step_bytes` for each step."""
-        pixels = {step: self._views(row) for step, row in zip(steps, memory, strict=False)}
-        fill, labels = padding_value(self.plan.preprocessing), {}
+    def fill(self, steps: range, memory: np.ndarray) -> list[Arrays]:
+        """`memory` has a record of `step_type` for each step."""
+        boxes = {}
         for (step, row), sample in self._samples(steps):
-            images, masks = pixels[step]
-            write_pixels(sample, images[row], masks[row], fill)
-            labels[step, row] = BoxLabels(sample.boxes, sample.crowd)
-        return [self._stack([labels[step, row] for row in range(self.order.step_size)]) for step in steps]
+            for name, array in self.collator.canvas_arrays(sample, self.plan.preprocessing.canvas).items():
+                memory[name][step - steps.start, row] = array
+            boxes[step, row] = sample.boxes
+        return [self._stack([boxes[step, row] for row in range(self.order.step_size)]) for step in steps]
 
-    def join(self, memory: np.ndarray, boxes: Sequence[BoxArrays]) -> list[HostBatch]:
+    def join(self, memory: np.ndarray, boxes: Sequence[Arrays]) -> list[Arrays]:
         """The batches that `fill` made. Their pixels still lie in `memory`."""
-        return [(*self._views(row), *arrays) for row, arrays in zip(memory, boxes, strict=False)]
+        names = self.step_type.names or ()
+        return [{name: memory[name][step] for name in names} | arrays for step, arrays in enumerate(boxes)]
 
-    def build(self, steps: range) -> list[HostBatch]:
-        memory = np.empty((len(steps), self.step_bytes), np.uint8)
+    def build(self, steps: range) -> list[Arrays]:
+        memory = np.empty(len(steps), self.step_type)
         return self.join(memory, self.fill(steps, memory))
-
-    def _views(self, row: np.ndarray) -> tuple[Any, Any]:
-        images = row[: self._images_bytes].view(pixel_type(self.plan.preprocessing))
-        return images.reshape(self._images_shape), row[self._images_bytes :].reshape(self._masks_shape)
 
     def _samples(self, steps: range) -> Iterator[tuple[Place, Sample]]:
         """Goes image by image, so that each is decoded once and only one is held."""
@@ -83,15 +75,11 @@ class BatchBuilder:
             yield from self._augmented(self.records[index], wanted)
 
     def _augmented(self, record: Record, places: Sequence[Place]) -> Iterator[tuple[Place, Sample]]:
-        source, shape = self._load(record), self.plan.preprocessing
+        source, shape = self.cache.get(record), self.plan.preprocessing
         chooser = CropChooser(source, shape.canvas) if shape.tiled else None
         for place in places:
             rng = self.order.rng(*place)
             yield place, self._augment(self._spliced(source, rng), rng, chooser.centre(rng) if chooser else None)
-
-    def _load(self, record: Record) -> Sample:
-        sample = self.cache.get(record)
-        return sample if self.with_masks else replace(sample, mask=None)
 
     def _partner(self, rng: np.random.Generator) -> Record | None:
         """The image to splice in, if any. These must be the sample's first draws, which `ids` repeats."""
@@ -101,10 +89,10 @@ class BatchBuilder:
     def _spliced(self, sample: Sample, rng: np.random.Generator) -> Sample:
         if (partner := self._partner(rng)) is None:
             return sample
-        spliced = splice(sample, self._load(partner), padding_value(self.plan.preprocessing), rng)
+        spliced = splice(sample, self.cache.get(partner), padding_value(self.plan.preprocessing), rng)
         # More boxes than planned would need another shape of batch, and so another compilation.
         return spliced if len(spliced.boxes or ()) <= box_bucket(self.plan.max_boxes) else sample
 
-    def _stack(self, labels: Sequence[BoxLabels]) -> BoxArrays:
-        bucket = box_bucket(most_boxes(labels), self.plan.max_boxes if self.few_shapes else None)
-        return stack_boxes(labels, self.plan.preprocessing.canvas, bucket, self.encode)
+    def _stack(self, images: Sequence[Boxes | None]) -> Arrays:
+        most = max(len(boxes or ()) for boxes in images)
+        return self.collator.box_arrays(images, box_bucket(most, self.plan.max_boxes if self.few_shapes else None))

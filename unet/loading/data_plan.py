@@ -85,7 +85,7 @@ def plan_data(dataset: Dataset, config: Config, accelerated: bool) -> DataPlan:
     records = sorted(dataset.splits.get("train", ()), key=lambda record: record.id)
     if not records:
         raise InputError("The dataset has no training images. Point --data at a dataset with a training split.")
-    has_text = any(text.strip() for record in records if record.boxes for text in record.boxes.texts)
+    has_text = dataset.has_text("train")
     geometry = _plan_geometry(records, config, GPU_RULE if accelerated else CPU_RULE, has_text)
     preprocessing = _plan_pixels(records, config.data, geometry)
     augmentation = _plan_augmentation(config.augmentation, preprocessing.tiled, has_text)

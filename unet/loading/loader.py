@@ -6,7 +6,8 @@ from typing import Self
 
 import torch
 
-from unet.loading.batch_builder import BatchBuilder, HostBatch
+from unet.loading.batch_builder import BatchBuilder
+from unet.loading.batching import Arrays, Collator
 from unet.loading.cache import SampleCache
 from unet.loading.data_plan import DataPlan
 from unet.loading.order import Order
@@ -15,7 +16,6 @@ from unet.loading.workers import WorkerPool
 from unet.parallel import usable_cpus
 from unet.structures.batch import Batch
 from unet.structures.records import Record
-from unet.structures.text_rows import TextCoder, encode_texts
 
 Step = tuple[tuple[str, ...], Batch]  # sample ids, and the batch on the device
 
@@ -38,6 +38,7 @@ class TrainingLoader:
         records: Sequence[Record],
         cache: SampleCache,
         plan: DataPlan,
+        collator: Collator,
         *,
         seed: int,
         device: torch.device | str,
@@ -45,14 +46,10 @@ class TrainingLoader:
         accumulate: int = 1,
         rank: int = 0,
         world_size: int = 1,
-        with_masks: bool,
-        encode: TextCoder = encode_texts,
     ) -> None:
         self._device, self._workers = torch.device(device), workers
         order = Order(seed, len(records), plan.batch_size * accumulate, plan.crops_per_visit, rank, world_size)
-        self._builder = BatchBuilder(
-            records, cache, plan, order, with_masks, few_shapes=self._device.type != "cpu", encode=encode
-        )
+        self._builder = BatchBuilder(records, cache, plan, order, collator, few_shapes=self._device.type != "cpu")
         self._pool: WorkerPool | None = None
         self.steps_per_epoch = order.steps_per_epoch
 
@@ -72,7 +69,7 @@ class TrainingLoader:
         self.close()
         if self._workers:
             self._pool = WorkerPool(self._builder, self._workers, start_step)
-        source: Iterable[HostBatch] = self._pool or self._built_here(start_step)
+        source: Iterable[Arrays] = self._pool or self._built_here(start_step)
         ids = map(self._builder.ids, count(start_step))
         return zip(ids, stream_to_device(source, self._device), strict=True)
 
@@ -81,7 +78,7 @@ class TrainingLoader:
         (arrays,) = self._builder.build(range(step, step + 1))
         return self._builder.ids(step), to_device(arrays, self._device)
 
-    def _built_here(self, step: int) -> Iterator[HostBatch]:
+    def _built_here(self, step: int) -> Iterator[Arrays]:
         while True:
             steps = self._builder.order.bundle(step)
             yield from self._builder.build(steps)

@@ -32,7 +32,7 @@ def band_of(sample: Sample, start: int, end: int) -> Sample:
         sample.image[start:end],
         None if sample.mask is None else sample.mask[start:end],
         None if sample.boxes is None else boxes.select(left >= _LEAST_LEFT),
-        _together(crowd.select(crowd_left > 0), boxes.select((left > 0) & (left < _LEAST_LEFT))),
+        Boxes.concatenate([crowd.select(crowd_left > 0), boxes.select((left > 0) & (left < _LEAST_LEFT))]),
     )
 
 
@@ -52,7 +52,7 @@ def stack_bands(top: Sample, bottom: Sample, fill: int) -> Sample:
         for joined, own in ((boxes, band.boxes or NO_BOXES), (crowds, crowd)):
             joined.append(own.moved(own.corners + offset))
     has_boxes = top.boxes is not None or bottom.boxes is not None
-    return Sample(top.id, image, mask, _together(*boxes) if has_boxes else None, _together(*crowds))
+    return Sample(top.id, image, mask, Boxes.concatenate(boxes) if has_boxes else None, Boxes.concatenate(crowds))
 
 
 def _quiet_row(sample: Sample, share: float, rng: np.random.Generator) -> int:
@@ -60,8 +60,3 @@ def _quiet_row(sample: Sample, share: float, rng: np.random.Generator) -> int:
     rows = np.ceil((share + rng.uniform(-0.06, 0.06, _CUTS_TRIED)) * len(sample.image))[:, None]
     corners = (sample.boxes or NO_BOXES).corners
     return int(rows[((corners[:, 1] < rows) & (corners[:, 3] > rows)).sum(1).argmin(), 0])
-
-
-def _together(first: Boxes, second: Boxes) -> Boxes:
-    corners, labels = np.concatenate([first.corners, second.corners]), np.concatenate([first.labels, second.labels])
-    return Boxes(corners, labels, first.texts + second.texts)

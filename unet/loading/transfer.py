@@ -6,17 +6,17 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import torch
 
-from unet.loading.batch_builder import HostBatch
+from unet.loading.batching import Arrays
 from unet.structures.batch import Batch
 
 MAX_STEPS_QUEUED = 3
 
 
-def to_device(arrays: HostBatch, device: torch.device) -> Batch:
+def to_device(arrays: Arrays, device: torch.device) -> Batch:
     """A batch that shares no memory with `arrays`."""
     if device.type == "cuda":
-        return Batch(*(_pinned(array).to(device, non_blocking=True) for array in arrays))
-    return Batch(*(torch.from_numpy(array.copy()).to(device) for array in arrays))
+        return Batch.of({name: _pinned(array).to(device, non_blocking=True) for name, array in arrays.items()})
+    return Batch.of({name: torch.from_numpy(array.copy()).to(device) for name, array in arrays.items()})
 
 
 def _pinned(array: np.ndarray) -> torch.Tensor:
@@ -26,13 +26,13 @@ def _pinned(array: np.ndarray) -> torch.Tensor:
     return tensor
 
 
-def stream_to_device(batches: Iterable[HostBatch], device: torch.device) -> Iterator[Batch]:
+def stream_to_device(batches: Iterable[Arrays], device: torch.device) -> Iterator[Batch]:
     if device.type == "cuda":
         return _overlapped(batches, device)
     return (to_device(arrays, device) for arrays in batches)
 
 
-def _overlapped(batches: Iterable[HostBatch], device: torch.device) -> Iterator[Batch]:
+def _overlapped(batches: Iterable[Arrays], device: torch.device) -> Iterator[Batch]:
     """Uploads each batch on a side stream, while the GPU is still running the steps queued before it."""
     side = torch.cuda.Stream(device)
     queued: deque[torch.cuda.Event] = deque()
@@ -41,7 +41,7 @@ def _overlapped(batches: Iterable[HostBatch], device: torch.device) -> Iterator[
             batch = to_device(arrays, device)
         main = torch.cuda.current_stream(device)
         main.wait_stream(side)
-        for tensor in batch:
+        for tensor in batch.tensors().values():
             tensor.record_stream(main)
         yield batch
         # Replaying a graph returns at once, so batches would pile up in GPU memory. The GPU never idles for this wait.

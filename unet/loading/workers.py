@@ -24,7 +24,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from unet.errors import InputError, RunError, UnetError
-from unet.loading.batch_builder import BatchBuilder, HostBatch
+from unet.loading.batch_builder import BatchBuilder
+from unet.loading.batching import Arrays
 from unet.parallel import become_worker
 
 logger = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ class WorkerPool:
 
     def __init__(self, builder: BatchBuilder, workers: int, start_step: int) -> None:
         self._builder, self._next_step = builder, start_step
-        slot_bytes = builder.order.bundle_steps * builder.step_bytes
+        slot_bytes = builder.order.bundle_steps * builder.step_type.itemsize
         workers = _affordable(workers, slot_bytes)
         arena = _shared_memory((workers + SPARE_SLOTS) * slot_bytes)
         self._ring = _ring(arena, builder)
@@ -66,7 +67,7 @@ class WorkerPool:
             self.close()
             raise
 
-    def __iter__(self) -> Iterator[HostBatch]:
+    def __iter__(self) -> Iterator[Arrays]:
         while True:
             worker, task = self._pending.popleft()
             yield from self._builder.join(self._ring[task.slot], self._receive(worker, task))
@@ -145,7 +146,7 @@ def _shared_memory(size: int) -> heap.Arena:
 
 
 def _ring(arena: heap.Arena, builder: BatchBuilder) -> np.ndarray:
-    return np.frombuffer(arena.buffer, np.uint8).reshape(-1, builder.order.bundle_steps, builder.step_bytes)
+    return np.frombuffer(arena.buffer, builder.step_type).reshape(-1, builder.order.bundle_steps)
 
 
 def _pickled(builder: BatchBuilder) -> bytes:

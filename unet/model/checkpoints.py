@@ -1,22 +1,21 @@
 """Checkpoints: plain data that loads with `weights_only=True`. docs/architecture.md lists the keys."""
 
 import io
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any
 
 import torch
 from pydantic import TypeAdapter
 
 from unet.errors import InputError
 from unet.files import atomic_file
+from unet.model.migrations import FORMAT_VERSION, MIGRATIONS, Checkpoint, migrate
 from unet.model.network import JointUNet
+from unet.model.task import Task
 from unet.model.text_encoder import TextEncoder
 from unet.settings import Data
 from unet.structures.spec import ModelSpec
-
-FORMAT_VERSION = 3
-Checkpoint = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -61,12 +60,12 @@ def read_checkpoint(run: str | Path) -> Checkpoint:
         raise InputError(f"{path} is damaged or is not a checkpoint. Use a run's best.pt or last.pt.") from error
     if not isinstance(checkpoint, dict) or not {"format_version", "spec", "model"} <= checkpoint.keys():
         raise InputError(f"{path} was not written by joint-unet. Use a run's best.pt or last.pt.")
-    if checkpoint["format_version"] != FORMAT_VERSION:
+    if checkpoint["format_version"] not in (*MIGRATIONS, FORMAT_VERSION):
         raise InputError(
-            f"{path} has format {checkpoint['format_version']}, and this joint-unet reads format {FORMAT_VERSION}. "
-            "Open it with the version that wrote it."
+            f"{path} has format {checkpoint['format_version']}, and this joint-unet reads formats {min(MIGRATIONS)} "
+            f"to {FORMAT_VERSION}. Open it with the version that wrote it."
         )
-    return checkpoint
+    return migrate(checkpoint)
 
 
 def spec_of(checkpoint: Checkpoint) -> ModelSpec:
@@ -77,9 +76,15 @@ def text_encoder_of(checkpoint: Checkpoint) -> TextEncoder | None:
     return TextEncoder(checkpoint["text_encoder"]) if "text_encoder" in checkpoint else None
 
 
-def load_trained(run: str | Path) -> Trained:
+def load_trained(run: str | Path, tasks: Sequence[Task]) -> Trained:
     checkpoint = read_checkpoint(run)
-    model = JointUNet(spec_of(checkpoint), text_encoder=text_encoder_of(checkpoint))
+    spec = spec_of(checkpoint)
+    if unknown := set(spec.heads) - {task.name for task in tasks}:
+        raise InputError(
+            f"{run} has the head {min(unknown)!r}, which this joint-unet lacks. Use the one that wrote it."
+        )
+    with torch.random.fork_rng(devices=[]):  # the caller's random numbers go on as they would have
+        model = JointUNet(spec, tasks, text_encoder=text_encoder_of(checkpoint))
     model.load_state_dict(checkpoint["model"])
     return Trained(
         model=model.eval().requires_grad_(False),

@@ -34,7 +34,8 @@ class Level(nn.Module):
 
     def forward(self, coarse: Tensor, skip: Tensor | None) -> Tensor:
         # By broadcasting: autocast would run `interpolate` in fp32, and its compiled backward pass is slow.
-        cells = self.coarse(coarse).permute(0, 2, 3, 1)[:, :, None, :, None].expand(-1, -1, 2, -1, 2, -1)
+        cells = self.coarse(coarse).permute(0, 2, 3, 1)
+        cells = cells[:, :, None, :, None].expand(-1, -1, 2, -1, 2, -1)  # B x H x 2 x W x 2 x C
         if self.skip is not None:
             cells = cells + self.skip(skip).to(cells.dtype).permute(0, 2, 3, 1).reshape(cells.shape)
         return self.blend(cells.flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from unet.errors import InputError, brief_reason
-from unet.model.resnet import RESNET_LAYERS, fused_stem, is_plain_resnet, pack_first_convolution, pool_before_activating
+from unet.model.resnet import fastest_pyramid
 from unet.process import without_telemetry
 
 with without_telemetry():
@@ -21,6 +21,8 @@ _RESIDUAL_BLOCKS = (resnet.BasicBlock, resnet.Bottleneck, convnext.ConvNeXtBlock
 
 
 class Encoder(nn.Module):
+    """All that the rest needs of a backbone: `channels` by stride, `forward` and `freeze`."""
+
     mean: Tensor
     deviation: Tensor
 
@@ -29,12 +31,9 @@ class Encoder(nn.Module):
     ) -> None:
         super().__init__()
         self.body = _create(name, channels, pretrained)
-        pack_first_convolution(self.body)
         if dropout:
             _skip_blocks_at_random(self.body, dropout)
-        self._pools_first = finest_stride >= 4 and is_plain_resnet(self.body)
-        if self._pools_first:
-            pool_before_activating(self.body)
+        self._pyramid = fastest_pyramid(self.body, finest_stride)
         self.strides: list[int] = self.body.feature_info.reduction()
         self.channels: dict[int, int] = dict(zip(self.strides, self.body.feature_info.channels(), strict=True))
         for buffer, key in (("mean", "mean"), ("deviation", "std")):
@@ -43,18 +42,11 @@ class Encoder(nn.Module):
         self._frozen: list[nn.Module] = []
 
     def forward(self, images: Tensor) -> dict[int, Tensor]:
-        """Feature maps by stride, from fp32 images that run from 0 to 1."""
+        """B x C x H x W maps by stride, at least down to `finest_stride`, from fp32 images that run from 0 to 1."""
         # Where the weights are half precision, this is the one cast of the images.
         inputs = ((images - self.mean) / self.deviation).to(next(self.body.parameters()).dtype)
-        if self._pools_first and self.body.bn1.training and torch.compiler.is_compiling():
-            return self._with_fused_stem(inputs)
-        return dict(zip(self.strides, self.body(inputs), strict=True))
-
-    def _with_fused_stem(self, inputs: Tensor) -> dict[int, Tensor]:
-        features, levels = fused_stem(inputs, self.body.conv1.weight, self.body.bn1), {}
-        for stride, name in zip(self.strides[1:], RESNET_LAYERS[4:], strict=True):
-            features = levels[stride] = self.body[name](features)
-        return levels
+        levels = self._pyramid(self.body, inputs)
+        return dict(zip(self.strides[-len(levels) :], levels, strict=True))
 
     def freeze(self, stages: bool | int) -> None:
         """Fix the weights and BatchNorm statistics of the first `stages` levels of the pyramid; True is all."""

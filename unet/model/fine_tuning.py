@@ -1,14 +1,15 @@
 """Starting from an earlier run's weights, whose classes may differ."""
 
 import logging
-from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
-from torch import Tensor
+from torch import nn
 
 from unet.errors import InputError
 from unet.model.checkpoints import Checkpoint, read_checkpoint, spec_of
 from unet.model.network import JointUNet
+from unet.structures.batch import Tensors
 
 logger = logging.getLogger(__name__)
 
@@ -26,29 +27,19 @@ def start_from(model: JointUNet, run: str) -> None:
             raise InputError(
                 f"Experiment.init_from names a run with UNet.{setting} = {getattr(old, setting)!r}. Set the same here."
             )
-    box_rows = _shared(old.box_classes, new.box_classes)
-    # Mask class 0 is the background, whatever each dataset calls it.
-    mask_rows = _shared(old.mask_classes, new.mask_classes) | {0: 0}
-    kept_fresh = ["encoder.mean", "encoder.deviation"]
-    if new.reads_text and old.meaning_width and not _same_text_encoder(checkpoint, model):
-        kept_fresh.append("classifier.text.meaning.")
+    if new.reads_text and old.text_encoder_width and not _same_text_encoder(checkpoint, model):
+        old = replace(old, text_encoder_width=0)
         logger.warning(
-            "%s was trained with UNet.text_encoder = %r. What it learnt of that encoder's meanings is left behind.",
+            "%s was trained with UNet.text_encoder = %r. What it learnt from that encoder is left behind.",
             *(run, checkpoint["settings"]["UNet.text_encoder"]),
         )
-    for name, tensor in model.state_dict().items():
-        source = checkpoint["model"].get(name)
-        if source is None or name.startswith(tuple(kept_fresh)):
-            continue
-        if name.startswith("classifier.predict."):
-            _copy_classes(tensor, source, box_rows, 1)
-        elif name.startswith("mask_head.predict."):
-            _copy_classes(tensor, source, mask_rows, new.output_stride**2)
-        elif source.shape == tensor.shape:
-            tensor.copy_(source)
-        else:  # the first layer, for another number of channels: a grey image gives the same response as before
-            tensor.copy_(source.sum(1, keepdim=True) / tensor.shape[1])
-    kept = {new.box_classes[row] for row in box_rows} | {new.mask_classes[row] for row in mask_rows if row}
+    saved = checkpoint["model"]
+    _copy(_within(saved, "encoder.body."), model.encoder.body)
+    _copy(_within(saved, "decoder."), model.decoder)
+    for name, head in model.heads.items():
+        if name in old.heads:
+            _copy(head.adapt(_within(saved, f"heads.{name}."), old), head)
+    kept = {*new.box_classes} & {*old.box_classes} | {*new.mask_classes[1:]} & {*old.mask_classes}
     fresh = {*new.box_classes, *new.mask_classes[1:]} - kept
     logger.info("From %s, %d classes keep their weights. New: %s.", run, len(kept), ", ".join(sorted(fresh)) or "none")
 
@@ -58,10 +49,13 @@ def _same_text_encoder(checkpoint: Checkpoint, model: JointUNet) -> bool:
     return old.keys() == new.keys() and all(torch.equal(old[name], new[name]) for name in old)
 
 
-def _shared(old: Sequence[str], new: Sequence[str]) -> dict[int, int]:
-    return {index: old.index(name) for index, name in enumerate(new) if name in old}
+def _within(saved: Tensors, prefix: str) -> Tensors:
+    return {name.removeprefix(prefix): tensor for name, tensor in saved.items() if name.startswith(prefix)}
 
 
-def _copy_classes(target: Tensor, source: Tensor, old_by_new: dict[int, int], rows_per_class: int) -> None:
-    for new, old in old_by_new.items():
-        target.split(rows_per_class)[new].copy_(source.split(rows_per_class)[old])
+def _copy(saved: Tensors, module: nn.Module) -> None:
+    for name, tensor in module.state_dict().items():
+        source = saved.get(name, tensor)
+        if source.shape != tensor.shape:  # the first layer, for other channels: a grey image gives the same response
+            source = source.sum(1, keepdim=True) / tensor.shape[1]
+        tensor.copy_(source)

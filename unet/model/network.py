@@ -1,7 +1,7 @@
-"""One encoder and one decoder, feeding three heads that know nothing of each other."""
+"""One encoder and one decoder, feeding heads that know nothing of each other."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,73 +13,75 @@ from unet.imaging.canvas import DETAIL_WINDOW
 from unet.imaging.colour import jitter_colours
 from unet.model.decoder import Decoder
 from unet.model.encoder import Encoder
+from unet.model.task import Axes, Decoding, Features, Task
 from unet.model.text_encoder import TextEncoder
+from unet.structures.batch import Batch, Tensors
 from unet.structures.spec import ModelSpec
 from unet.structures.text_rows import encode_texts
-from unet.tasks.classifier.head import POOLED_STRIDES, BoxClassifier
-from unet.tasks.finder.head import BoxFinder, FinderOutputs
-from unet.tasks.masks.head import MaskHead
 
 
 class Outputs(NamedTuple):
-    """Raw outputs, the same in training and in use. None where the model lacks the head."""
+    features: Features
+    heads: dict[str, Any]  # each head's raw output, by its task's name
 
-    features: dict[int, Tensor]  # what the classifier pools from, by stride
-    mask_logits: Tensor | None = None  # B x classes x H x W
-    finder: FinderOutputs | None = None
-    box_logits: Tensor | None = None  # B x N x classes, for given boxes
+
+class Stages(NamedTuple):
+    """The parts of a forward pass. Training wraps them, to compile each and to give heads their own streams."""
+
+    prompts: Mapping[str, Callable[[Batch], Any]]
+    features: Callable[[Tensor], Features]
+    heads: Mapping[str, Callable[[Features, Any], Any]]
 
 
 class JointUNet(nn.Module):
     def __init__(
         self,
         spec: ModelSpec,
+        tasks: Sequence[Task],
         pretrained: bool | str = False,
         colour_jitter: float = 0.0,
         dropout: float = 0.0,
         text_encoder: TextEncoder | None = None,
     ) -> None:
+        """It gets a head for each of `tasks` that `spec` names."""
         super().__init__()
-        self.spec = spec
+        self.spec, self.tasks = spec, tuple(task for task in tasks if task.name in spec.heads)
         self.colour_jitter = colour_jitter
         self.text_encoder = text_encoder  # frozen, and no part of the state dict
-        finest_stride = spec.output_stride if spec.mask_classes else 4
+        finest_stride = min(task.finest_stride(spec) for task in self.tasks)
         self.encoder = Encoder(spec.encoder, spec.preprocessing.channels, pretrained, finest_stride, dropout)
         self.decoder = Decoder(self.encoder.channels, finest_stride)
-        self.mask_head = MaskHead(spec.output_stride, len(spec.mask_classes)) if spec.mask_classes else None
-        self.finder = BoxFinder(dropout) if spec.finds_boxes else None
-        self.classifier = BoxClassifier(spec, dropout) if spec.box_classes else None
+        self.heads: Any = nn.ModuleDict({task.name: task.build_head(spec, dropout) for task in self.tasks})
         self.to(memory_format=torch.channels_last)
 
-    def forward(self, images: Tensor, boxes: Tensor, valid: Tensor, text: Tensor | None = None) -> Outputs:
-        """Raw B x H x W x C pixels, with H and W multiples of 32, and the given boxes, padded to B x N x 4."""
-        if self.classifier is None:
-            return self.dense(images)
-        queries, outputs = self.classifier.queries(boxes, valid, text), self.dense(images)
-        return outputs._replace(box_logits=self.classifier(outputs.features, queries))
+    @property
+    def output_axes(self) -> dict[str, Axes]:
+        return {name: axes for task in self.tasks for name, axes in task.outputs(self.spec).items()}
 
-    def dense(self, images: Tensor) -> Outputs:
-        """All that depends on the image alone. Given boxes and text cannot reach it, so they cannot leak into it."""
-        features = self.features(images)
-        return Outputs(
-            {stride: features[stride] for stride in POOLED_STRIDES},
-            None if self.mask_head is None else self.mask_head(features),
-            None if self.finder is None else self.finder(features),
-        )
+    def forward(self, batch: Batch, stages: Stages | None = None) -> Outputs:
+        """The images' sides are multiples of 32."""
+        stages = stages or self.stages()
+        prompts = {name: prompt(batch) for name, prompt in stages.prompts.items()}
+        features = stages.features(batch.images)
+        return Outputs(features, {name: head(features, prompts.get(name)) for name, head in stages.heads.items()})
 
-    def features(self, images: Tensor) -> dict[int, Tensor]:
-        """The decoder's maps by stride, which the heads share."""
+    def stages(self) -> Stages:
+        prompts = {task.name: self.heads[task.name].prompt for task in self.tasks if task.reads_boxes}
+        return Stages(prompts, self.features, dict(self.heads))
+
+    def features(self, images: Tensor) -> Features:
+        """From raw B x H x W x C pixels."""
         return self.decoder(self.encoder(self._normalise(images)))
 
-    def classify(
-        self, features: dict[int, Tensor], boxes: Tensor, context: Tensor, text: Tensor | None = None
-    ) -> Tensor:
-        """Class logits for B x N boxes. Each attends to itself and to the boxes marked in `context`."""
-        assert self.classifier is not None
-        return self.classifier(features, self.classifier.queries(boxes, context, text))
+    def decode(self, outputs: Outputs, limits: Tensor, threshold: float = 0.0) -> Tensors:
+        """The tensors of `output_axes`. `Decoding` explains the arguments."""
+        decoding = Decoding(outputs.features, limits, threshold, {})
+        for task in self.tasks:
+            decoding.tensors |= task.decode(self.heads[task.name], outputs.heads[task.name], decoding)
+        return decoding.tensors
 
     def encode_texts(self, texts: Sequence[str]) -> NDArray[np.uint8]:
-        """A row for each text, as `forward`, `classify` and the exported graph take it."""
+        """A row for each text, as a batch and the exported graph take it."""
         if self.text_encoder is None:
             return encode_texts(texts)
         return self.text_encoder.encode(texts, self.encoder.mean.device)

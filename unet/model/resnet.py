@@ -1,5 +1,6 @@
-"""Faster ways to train the layers that many encoders start with. Results and stored weights stay the same."""
+"""Faster ways to train a ResNet's stem, which many encoders share. Results and stored weights stay the same."""
 
+from collections.abc import Callable
 from itertools import product
 from typing import Any
 
@@ -10,23 +11,37 @@ from torch import Tensor, nn
 RESNET_LAYERS = ["conv1", "bn1", "act1", "maxpool", "layer1", "layer2", "layer3", "layer4"]
 
 
-def pack_first_convolution(encoder: nn.Module) -> None:
-    first = next(module for module in encoder.modules() if isinstance(module, nn.Conv2d))
+def fastest_pyramid(body: Any, finest_stride: int) -> Callable[[Any, Tensor], list[Tensor]]:
+    """Prepares a timm model, and returns the function that gives its maps, the coarsest last."""
+    first = next(module for module in body.modules() if isinstance(module, nn.Conv2d))
     if type(first) is nn.Conv2d and first.groups == 1 and _geometry(first) == [7, 2, 3, 1]:
         first.__class__ = _PackedConv
+    if finest_stride < 4 or not _is_plain_resnet(body):
+        return _own_pyramid
+    # The first ReLU then has a quarter of the work. The map at stride 2 is left without it.
+    body.act1, body.maxpool = nn.Identity(), nn.Sequential(body.maxpool, nn.ReLU())
+    return _resnet_pyramid
 
 
-def is_plain_resnet(encoder: Any) -> bool:
+def _is_plain_resnet(body: Any) -> bool:
     return (
-        [name for name, _ in encoder.named_children()] == RESNET_LAYERS
-        and [type(layer) for layer in encoder.children()][:4] == [_PackedConv, nn.BatchNorm2d, nn.ReLU, nn.MaxPool2d]
-        and _geometry(encoder.maxpool) == [3, 2, 1, 1]
+        [name for name, _ in body.named_children()] == RESNET_LAYERS
+        and [type(layer) for layer in body.children()][:4] == [_PackedConv, nn.BatchNorm2d, nn.ReLU, nn.MaxPool2d]
+        and _geometry(body.maxpool) == [3, 2, 1, 1]
     )
 
 
-def pool_before_activating(resnet: Any) -> None:
-    """The first ReLU then has a quarter of the work. The map at stride 2 is left without it."""
-    resnet.act1, resnet.maxpool = nn.Identity(), nn.Sequential(resnet.maxpool, nn.ReLU())
+def _own_pyramid(body: Any, images: Tensor) -> list[Tensor]:
+    return body(images)
+
+
+def _resnet_pyramid(body: Any, images: Tensor) -> list[Tensor]:
+    if not (body.bn1.training and torch.compiler.is_compiling()):
+        return body(images)
+    levels = [fused_stem(images, body.conv1.weight, body.bn1)]
+    for name in RESNET_LAYERS[4:]:
+        levels.append(body[name](levels[-1]))
+    return levels[1:]
 
 
 def fused_stem(images: Tensor, weight: Tensor, norm: Any) -> Tensor:

@@ -1,7 +1,6 @@
-"""A frozen, pretrained language model that says what a box's text means. It needs the `text` extra."""
+"""A frozen, pretrained language model that embeds a box's text. It needs the `text` extra."""
 
 import json
-import os
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,8 +10,10 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
+from torch.nn.utils.rnn import pad_sequence
 
 from unet.errors import InputError, brief_reason
+from unet.process import without_telemetry
 from unet.structures.text_rows import EMBEDDING_SCALE, encode_texts
 
 MOST_TOKENS = 48
@@ -23,6 +24,7 @@ _TEXTS_AT_ONCE = 256
 class TextEncoder:
     """`stored` is plain data that checkpoints carry, so using a model needs no download and runs no foreign code."""
 
+    @without_telemetry()
     def __init__(self, stored: dict[str, Any]) -> None:
         _require_extra()
         from tokenizers import Tokenizer
@@ -38,10 +40,12 @@ class TextEncoder:
         self._network.eval().requires_grad_(False)
         self._tokenizer = Tokenizer.from_str(stored["tokenizer"])
         self._tokenizer.enable_truncation(MOST_TOKENS)
-        self._tokenizer.enable_padding(pad_id=config.pad_token_id or 0)
+        self._tokenizer.no_padding()
+        self._padding = config.pad_token_id or 0
         self.width: int = config.hidden_size
 
     @classmethod
+    @without_telemetry()
     def fetch(cls, name: str) -> Self:
         """From the Hugging Face hub, or from a folder."""
         _require_extra()
@@ -73,26 +77,27 @@ class TextEncoder:
         return self  # frozen, so the copies of a model share it
 
     def encode(self, texts: Sequence[str], device: torch.device) -> NDArray[np.uint8]:
-        """Each text's bytes, then its meaning as `width` signed bytes. An empty text is all zeros."""
+        """Each text's bytes, then its embedding as `width` signed bytes. An empty text is all zeros."""
         cleaned = [text.strip()[:_MOST_CHARACTERS].encode(errors="replace").decode() for text in texts]
-        meanings = np.zeros((len(texts), self.width), np.int8)
+        embeddings = np.zeros((len(texts), self.width), np.int8)
         rows = sorted((row for row, text in enumerate(cleaned) if text), key=lambda row: len(cleaned[row]))
         for start in range(0, len(rows), _TEXTS_AT_ONCE):
             part = rows[start : start + _TEXTS_AT_ONCE]
-            meanings[part] = self._meanings([cleaned[row] for row in part], device)
-        return np.hstack([encode_texts(texts), meanings.view(np.uint8)])
+            embeddings[part] = self._embeddings([cleaned[row] for row in part], device)
+        return np.hstack([encode_texts(texts), embeddings.view(np.uint8)])
 
     @torch.inference_mode()
-    def _meanings(self, texts: list[str], device: torch.device) -> NDArray[np.int8]:
+    def _embeddings(self, texts: list[str], device: torch.device) -> NDArray[np.int8]:
         """The direction of the tokens' mean."""
-        rows = [(row.ids, row.attention_mask) for row in self._tokenizer.encode_batch(texts)]
-        tokens, present = torch.tensor(rows, device=device).unbind(1)
+        # One by one: the threads of `encode_batch` would not survive a loader worker's fork.
+        rows = [torch.tensor(self._tokenizer.encode(text).ids) for text in texts]
+        padded = pad_sequence(rows, batch_first=True, padding_value=-1).to(device)
+        tokens, present = padded.where(padded >= 0, self._padding), (padded >= 0).long()
         states = self._network.to(device)(input_ids=tokens, attention_mask=present).last_hidden_state
-        meanings = F.normalize((states * present[..., None]).sum(1)) * self.width**0.5
-        return (meanings * EMBEDDING_SCALE).round().clamp(-127, 127).to(torch.int8).cpu().numpy()
+        embeddings = F.normalize((states * present[..., None]).sum(1)) * self.width**0.5
+        return (embeddings * EMBEDDING_SCALE).round().clamp(-127, 127).to(torch.int8).cpu().numpy()
 
 
 def _require_extra() -> None:
-    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # its threads do not survive a loader worker's fork
     if find_spec("transformers") is None:
         raise InputError("UNet.text_encoder needs transformers. Install the extra: pip install 'joint-unet[text]'")

@@ -69,7 +69,7 @@ def _table(table: Table) -> str:
 
 def _matrix(kind: str, confusion: Confusion) -> str:
     counts, names = confusion.counts, [escape(name) for name in confusion.classes]
-    unit, title = ("pixels", "mask classes") if kind == "masks" else ("boxes", "given boxes")
+    unit, title = confusion.unit, confusion.title
     used = np.flatnonzero(counts.sum(0) + counts.sum(1))
     header = "".join(f"<th><span>{names[column]}</span></th>" for column in used)
     rows = [

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # they import torch
-    from unet.evaluation.disputes import Dispute
     from unet.evaluation.review import ImageReview
+    from unet.structures.scores import Dispute
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _SIGNED_AMOUNT = re.compile(r"[+-] ?[$€£¥]?\d[\d.,]* ?[$€£¥%]?")

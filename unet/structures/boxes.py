@@ -1,36 +1,52 @@
 """Boxes with their per-box fields, and their geometry."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pycocotools import mask as coco_mask
 
+from unet.structures.preprocessing import Size
+
 MAX_BOXES_PER_IMAGE = 5000
 
 
 @dataclass(frozen=True, slots=True)
 class Boxes:
-    """Boxes with their classes and texts, always filtered together.
+    """Boxes with their classes, texts and any further per-box fields, always filtered together.
 
     Corners are (left, top, right, bottom) on pixel edges: (0, 0, 2, 2) covers 2 x 2 pixels.
     """
 
-    corners: NDArray[np.float32]
+    corners: NDArray[np.float32]  # N x 4
     labels: NDArray[np.int64]
     texts: tuple[str, ...]
+    extras: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # by name, each with a row for every box
 
     def __post_init__(self) -> None:
-        if self.corners.shape != (len(self.labels), 4) or len(self.texts) != len(self.labels):
-            raise ValueError(f"{self.corners.shape} corners, {len(self.labels)} labels and {len(self.texts)} texts")
+        lengths = {"corners": len(self.corners), "labels": len(self.labels), "texts": len(self.texts)}
+        lengths |= {name: len(values) for name, values in self.extras.items()}
+        if self.corners.shape[1:] != (4,) or len(set(lengths.values())) > 1:
+            raise ValueError(f"Corners of shape {self.corners.shape}, and fields of lengths {lengths}")
 
     @classmethod
-    def of(cls, corners: ArrayLike = (), labels: ArrayLike | None = None, texts: Sequence[str] = ()) -> "Boxes":
+    def of(
+        cls, corners: ArrayLike = (), labels: ArrayLike | None = None, texts: Sequence[str] = (), **extras: NDArray[Any]
+    ) -> "Boxes":
         array = np.asarray(corners, np.float32).reshape(-1, 4)
         classes = np.zeros(len(array), np.int64) if labels is None else np.asarray(labels, np.int64)
-        return cls(array, classes, tuple(texts) or ("",) * len(array))
+        return cls(array, classes, tuple(texts) or ("",) * len(array), extras)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Boxes"]) -> "Boxes":
+        """A field that only some parts have is zero in the others."""
+        examples = {name: values for part in parts for name, values in part.extras.items()}
+        extras = {name: np.concatenate([part._extra(name, like) for part in parts]) for name, like in examples.items()}
+        corners, labels = [part.corners for part in parts], [part.labels for part in parts]
+        texts = tuple(text for part in parts for text in part.texts)
+        return cls(np.concatenate(corners), np.concatenate(labels), texts, extras)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -38,10 +54,14 @@ class Boxes:
     def select(self, rows: NDArray[Any]) -> "Boxes":
         """The boxes at `rows`: indices, or one boolean per box."""
         indices = np.arange(len(self))[rows]
-        return Boxes(self.corners[indices], self.labels[indices], tuple(self.texts[i] for i in indices))
+        extras = {name: values[indices] for name, values in self.extras.items()}
+        return Boxes(self.corners[indices], self.labels[indices], tuple(self.texts[i] for i in indices), extras)
 
     def moved(self, corners: ArrayLike) -> "Boxes":
-        return Boxes.of(corners, self.labels, self.texts)
+        return replace(self, corners=np.asarray(corners, np.float32).reshape(-1, 4))
+
+    def _extra(self, name: str, like: NDArray[Any]) -> NDArray[Any]:
+        return self.extras[name] if name in self.extras else np.zeros((len(self), *like.shape[1:]), like.dtype)
 
 
 NO_BOXES = Boxes.of()
@@ -73,3 +93,13 @@ def corner_and_size(corners: NDArray[np.floating]) -> NDArray[np.float64]:
     boxes = corners.astype(np.float64)
     boxes[:, 2:] -= boxes[:, :2]
     return boxes
+
+
+def scale_boxes(boxes: Boxes, old: Size, new: Size) -> Boxes:
+    if old == new or not len(boxes):
+        return boxes
+    return boxes.moved(boxes.corners * np.tile(np.divide(new, old)[::-1], 2))
+
+
+def describe_box(corners: NDArray[np.float32]) -> str:
+    return "box at ({:.0f}, {:.0f}, {:.0f}, {:.0f})".format(*corners)

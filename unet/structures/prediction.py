@@ -1,6 +1,7 @@
 """What a model says about one image, at the image's original size."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from unet.structures.boxes import Boxes
 from unet.structures.records import Mask
 
+CONFIDENT_SCORE = 0.3  # of a found box, until validation has chosen a threshold
 RUNNERS_UP = 2
 _LEAST_RUNNER_UP_SCORE = 0.01
 
@@ -55,6 +57,7 @@ class Prediction:
     # Only when asked for:
     mask_confidence: NDArray[np.float16] | None = None  # height x width, the probability of each pixel's class
     mask_probabilities: NDArray[np.float16] | None = None  # classes x height x width
+    extras: Mapping[str, Any] = field(default_factory=dict)  # the answers of further heads, by name
 
     def confident(self, threshold: float) -> "Prediction":
         """Without the found boxes that score less, and with each of the others once."""

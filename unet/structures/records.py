@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,6 +55,11 @@ class Problem:
     message: str
 
 
+class ClassCounts(NamedTuple):
+    boxes: NDArray[np.int64]
+    pixels: NDArray[np.int64]
+
+
 @dataclass(frozen=True)
 class Dataset:
     format: str
@@ -65,6 +70,12 @@ class Dataset:
     problems: list[Problem] = field(default_factory=list)  # repairs and warnings
     text_unit: TextUnit = "entities"
     ignore_value: int | None = None  # that its mask files were read with, if they agree on one
+
+    def has_text(self, split: str) -> bool:
+        return any(text.strip() for record in self.splits[split] if record.boxes for text in record.boxes.texts)
+
+    def class_counts(self, split: str) -> ClassCounts:
+        return ClassCounts(self.box_counts(split), self.pixel_counts(split))
 
     def box_counts(self, split: str) -> NDArray[np.int64]:
         labels = [record.boxes.labels for record in self.splits[split] if record.boxes is not None]
@@ -84,3 +95,22 @@ class Sample:
     mask: Mask | None = None
     boxes: Boxes | None = None
     crowd: Boxes = NO_BOXES
+
+
+@dataclass(frozen=True, slots=True)
+class Truth:
+    """An image's labels at its original size, to score a prediction against."""
+
+    id: str
+    mask: Mask | None = None
+    boxes: Boxes | None = None
+    crowd: Boxes = NO_BOXES
+    fields: TrueFields | None = None
+
+    @classmethod
+    def of(cls, record: Record, mask: Mask | None = None) -> "Truth":
+        """A `mask` of the right size saves rendering the record's."""
+        size = record.height, record.width
+        if record.mask is not None and (mask is None or mask.shape != size):
+            mask = record.mask.render(*size)
+        return cls(record.id, mask, record.boxes, record.crowd, record.fields)

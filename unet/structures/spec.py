@@ -11,11 +11,11 @@ class ModelSpec:
     encoder: str
     output_stride: int
     preprocessing: Preprocessing
-    mask_classes: tuple[str, ...]  # empty: no mask head
-    box_classes: tuple[str, ...]  # empty: no classifier
-    category_ids: tuple[int, ...]
-    finds_boxes: bool
-    reads_text: bool
+    heads: tuple[str, ...] = ()  # the names of its tasks
+    mask_classes: tuple[str, ...] = ()  # empty unless it predicts them
+    box_classes: tuple[str, ...] = ()  # likewise
+    category_ids: tuple[int, ...] = ()
+    reads_text: bool = False
     text_unit: TextUnit = "entities"
     max_detections: int = 100
-    meaning_width: int = 0  # of the text encoder; 0 without one
+    text_encoder_width: int = 0  # 0 without a text encoder

@@ -7,11 +7,10 @@ from typing import Any
 
 from unet.devices import dtype_name
 from unet.model.checkpoints import Checkpoint, write_checkpoint
+from unet.structures.prediction import CONFIDENT_SCORE
 from unet.training.guard import Guard
 from unet.training.history import Entry, History, is_better
 from unet.training.run_folder import RunFolder
-
-_UNTUNED_THRESHOLD = 0.3
 
 
 class Archive:
@@ -30,7 +29,7 @@ class Archive:
 
     def offer_best(self, guard: Guard, entry: Entry, score_threshold: float | None) -> None:
         if is_better(entry, self.best and self.best["metrics"], self.monitor):
-            threshold = _UNTUNED_THRESHOLD if score_threshold is None else score_threshold
+            threshold = CONFIDENT_SCORE if score_threshold is None else score_threshold
             learnt = {"model": guard.step.average_state(), "metrics": entry, "score_threshold": threshold}
             self.best = self.description | learnt
             if self.writes:
@@ -74,7 +73,7 @@ class Archive:
     def _snapshot(self, guard: Guard, history: History) -> Checkpoint:
         return self.description | {
             "model": guard.step.average_state(),
-            "score_threshold": self.best["score_threshold"] if self.best else _UNTUNED_THRESHOLD,
+            "score_threshold": self.best["score_threshold"] if self.best else CONFIDENT_SCORE,
             "training": guard.step.state_dict(),
             "history": asdict(history),
             "adjustments": asdict(guard.adjustments),

@@ -1,7 +1,7 @@
 """Replaying a function as a CUDA graph."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor
@@ -26,39 +26,39 @@ class CudaGraphs:
     def capture(
         self,
         function: Callable[..., None],
-        examples: Sequence[Tensor],
+        examples: Mapping[str, Tensor],
         before_warm_up: Callable[[], object] = lambda: 0,
     ) -> Callable[..., None]:
-        """A replay of `function`, for inputs shaped as `examples`. Two warm-up calls come first, with their effects."""
-        inputs = [example.clone() for example in examples]
+        """A replay of `function`, for keywords like `examples`. Two warm-up calls come first, and have effect."""
+        inputs = {name: example.clone() for name, example in examples.items()}
         graph = torch.cuda.CUDAGraph()
         self._stream.wait_stream(torch.cuda.current_stream())
         try:
             with torch.cuda.stream(self._stream):
                 before_warm_up()
-                function(*inputs)
+                function(**inputs)
                 before_warm_up()
                 _run_without_synchronising(function, inputs)
                 # Other threads, such as NCCL's watchdog, may use CUDA meanwhile.
                 with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
-                    function(*inputs)
+                    function(**inputs)
         finally:
             torch.cuda.current_stream().wait_stream(self._stream)
 
-        def replay(*tensors: Tensor) -> None:
-            for fixed, tensor in zip(inputs, tensors, strict=True):
-                fixed.copy_(tensor)
+        def replay(**tensors: Tensor) -> None:
+            for name, fixed in inputs.items():
+                fixed.copy_(tensors[name])
             graph.replay()
 
         return replay
 
 
-def _run_without_synchronising(function: Callable[..., None], inputs: Sequence[Tensor]) -> None:
+def _run_without_synchronising(function: Callable[..., None], inputs: Mapping[str, Tensor]) -> None:
     """Raises on what would break a capture. A broken capture can leave CUDA's random generator unusable."""
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         mode = torch.cuda.get_sync_debug_mode()
         torch.cuda.set_sync_debug_mode("error")
         try:
-            function(*inputs)
+            function(**inputs)
         finally:
             torch.cuda.set_sync_debug_mode(mode)

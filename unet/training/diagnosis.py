@@ -1,5 +1,6 @@
 """Looking inside a step by running its forward pass again, eagerly and with hooks. Nothing is learnt from it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +13,6 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torchvision.ops import RoIPool
 
 from unet.devices import dtype_name
-from unet.model.criterion import TERMS
 from unet.structures.batch import Batch
 from unet.training.step import TrainingStep
 
@@ -20,7 +20,7 @@ Hook = Callable[[str, nn.Module, tuple[Any, ...], Any], None]
 
 
 @dataclass(frozen=True)
-class Fault:
+class NonFiniteOrigin:
     samples: tuple[str, ...]
     terms: tuple[str, ...]
     layer: str | None  # None: every layer is finite, so the loss itself is at fault
@@ -30,7 +30,9 @@ class Fault:
         return f"{origin}; loss terms: {', '.join(self.terms) or 'none yet'}; samples: {', '.join(self.samples)}"
 
 
-def find_fault(step: TrainingStep, ids: Sequence[str], batch: Batch, index: int, micro_batch: int) -> Fault | None:
+def find_fault(
+    step: TrainingStep, ids: Sequence[str], batch: Batch, index: int, micro_batch: int
+) -> NonFiniteOrigin | None:
     """Where the forward pass of step `index` turns non-finite, if it does."""
     faults: list[tuple[str, Tensor]] = []
 
@@ -51,18 +53,19 @@ def find_fault(step: TrainingStep, ids: Sequence[str], batch: Batch, index: int,
             # BatchNorm spreads a fault over the batch, so only the first layer can tell the samples apart.
             if len(bad_rows) == len(samples) and bad_rows.any():
                 samples = tuple(sample for sample, bad in zip(samples, bad_rows.tolist(), strict=True) if bad)
-            return Fault(samples, tuple(t for t, finite in zip(TERMS, finite_terms, strict=True) if not finite), layer)
+            terms = zip(step.parts.criterion.names, finite_terms, strict=True)
+            return NonFiniteOrigin(samples, tuple(name for name, finite in terms if not finite), layer)
     return None
 
 
 def precision_report(step: TrainingStep, batch: Batch, micro_batch: int) -> list[str]:
     """The dtypes that a real forward pass shows."""
-    activations: dict[str, set[torch.dtype]] = {part: set() for part, _ in step.weights.model.named_children()}
+    activations: dict[str, set[torch.dtype]] = defaultdict(set)
     pooled: set[torch.dtype] = set()
 
     def look(name: str, module: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
         if isinstance(module, nn.Conv2d | nn.Linear):
-            activations[name.partition(".")[0]].add(output.dtype)
+            activations[name.removeprefix("heads.").partition(".")[0]].add(output.dtype)
         elif isinstance(module, RoIPool):
             pooled.update(tensor.dtype for tensor in inputs)
 

@@ -3,24 +3,25 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from unet.model.criterion import JointCriterion
-from unet.model.network import JointUNet, Outputs
-from unet.structures.batch import PADDING, Batch
-from unet.tasks.classifier.head import Queries
+from unet.model.criterion import JointCriterion, loss_terms
+from unet.model.network import JointUNet, Stages
+from unet.model.task import Features
+from unet.structures.batch import Batch
 from unet.training.cuda_graphs import urgent_stream
 from unet.training.weight_gradients import COMPILE_OPTIONS
 
-Features = dict[int, Tensor]
+_MOST_COMPILATIONS = 64  # of one function; all the heads share two, for each shape of batch
 
 
 class ForwardPass:
     """The heads and their losses are hundreds of small kernels, each of which leaves most of a GPU idle.
 
-    So the finder and the classifier get a stream each. Autograd keeps their backward passes on those streams.
+    So a task can have a stream of its own. Autograd keeps its backward pass on that stream.
     """
 
     def __init__(
@@ -28,55 +29,44 @@ class ForwardPass:
     ) -> None:
         self._model, self._criterion, self._autocast = model, criterion, autocast
         prepared = partial(torch.compile, dynamic=False, options=COMPILE_OPTIONS, disable=not compiled)
-        self._features, self._queries = prepared(self._find_features), prepared(self._find_queries)
-        self._masks, self._found, self._given = map(prepared, (self._mask_sums, self._found_sums, self._given_sums))
-        self._streams: list[torch.cuda.Stream] = []
+        self._stage, self._loss = prepared(self._run_stage), prepared(self._run_head_and_loss)
+        self._streams: dict[str, torch.cuda.Stream] = {}
 
+    @torch._dynamo.config.patch(recompile_limit=_MOST_COMPILATIONS)
     def __call__(self, batch: Batch, totals: Tensor | None, side_by_side: bool) -> Tensor:
-        """The criterion's `terms`."""
+        """The criterion's terms. For a part of a batch, pass the whole batch's `totals`."""
+        aside = [task.name for task in self._model.tasks if task.side_stream]
         if side_by_side and not self._streams:
-            self._streams = [urgent_stream(2), urgent_stream(2)]
-        streams = self._streams if side_by_side else []
-        finder_stream, classifier_stream = streams or (None, None)
-        with _branch(classifier_stream):
+            self._streams = {name: urgent_stream(2) for name in aside}
+        streams, plain = self._streams if side_by_side else {}, self._model.stages()
+
+        def prompt(name: str, batch: Batch) -> Any:
+            with _branch(streams.get(name)):
+                return self._stage(plain.prompts[name], batch)
+
+        def loss(name: str, features: Features, prompt: Any) -> Tensor:
+            with _branch(streams.get(name), features.values()):
+                return self._loss(name, plain.heads[name], features, prompt, batch)
+
+        with _branch(next(reversed(streams.values()), None)):
             totals = self._criterion.totals(batch) if totals is None else totals
-            queries = self._queries(batch) if self._model.classifier else None
-        features, sums = self._features(batch.images), []
-        with _branch(finder_stream, features.values()):
-            sums += [self._found(features, batch)] if self._model.finder else []
-        with _branch(classifier_stream, features.values()):
-            sums += [self._given(features, queries, batch)] if queries else []
-        sums += [self._masks(features, batch)] if self._model.mask_head else []
-        for stream in streams:
+        # The side streams go first, or they would wait for the heads on the main one.
+        losses = {name: partial(loss, name) for name in (*aside, *plain.heads)}
+        prompts = {name: partial(prompt, name) for name in plain.prompts}
+        sums = self._model(batch, Stages(prompts, partial(self._stage, plain.features), losses)).heads
+        for stream in streams.values():
             torch.cuda.current_stream().wait_stream(stream)
-        return self._criterion.terms(sum(sums[1:], sums[0]), batch, totals)
+        return loss_terms(torch.stack([sums[name] for name in plain.heads]), totals)
 
-    def _find_features(self, images: Tensor) -> Features:
+    def _run_stage(self, stage: Callable[[Any], Any], inputs: Any) -> Any:
         with self._autocast():
-            return self._model.features(images)
+            return stage(inputs)
 
-    def _find_queries(self, batch: Batch) -> Queries:
-        assert self._model.classifier is not None
+    def _run_head_and_loss(self, name: str, head: Any, features: Features, prompt: Any, batch: Batch) -> Tensor:
+        """As one function, so that the compiler need not write out what the loss does not read."""
         with self._autocast():
-            return self._model.classifier.queries(batch.boxes, batch.labels != PADDING, batch.text)
-
-    def _given_sums(self, features: Features, queries: Queries, batch: Batch) -> Tensor:
-        assert self._model.classifier is not None
-        with self._autocast():
-            logits = self._model.classifier(features, queries)
-        return self._criterion.sums(Outputs(features, box_logits=logits), batch)
-
-    def _found_sums(self, features: Features, batch: Batch) -> Tensor:
-        assert self._model.finder is not None
-        with self._autocast():
-            found = self._model.finder(features)
-        return self._criterion.sums(Outputs(features, finder=found), batch)
-
-    def _mask_sums(self, features: Features, batch: Batch) -> Tensor:
-        assert self._model.mask_head is not None
-        with self._autocast():
-            logits = self._model.mask_head(features)
-        return self._criterion.sums(Outputs(features, mask_logits=logits), batch)
+            output = head(features, prompt)
+        return self._criterion.weighted_sum(name, output, batch)
 
 
 @contextmanager

@@ -73,7 +73,7 @@ class Guard:
 
     def review(self) -> list[ReviewedStep]:
         """Wait for the steps started since the last review, act on what went wrong, and report them."""
-        reports = map(StepReport.read, torch.stack(self._rows).tolist() if self._rows else [])
+        reports = map(self.step.read_report, torch.stack(self._rows).tolist() if self._rows else [])
         steps = [(index, ids, report) for (index, ids), report in zip(self.unreviewed.items(), reports, strict=True)]
         self._recent_skips.extend(not report.applied for _, _, report in steps)
         faulty = [index for index, _, report in steps if not report.forward_finite]

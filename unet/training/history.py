@@ -1,15 +1,8 @@
 """How far a run has come, and which of its models is best."""
 
 from dataclasses import dataclass, field
-from statistics import fmean
 
 Entry = dict[str, float]  # one validation: the epoch, the losses and the metrics
-SCORE_PARTS = ("foreground_miou", "box_macro_f1", "ap")
-
-
-def overall_score(metrics: dict[str, float]) -> dict[str, float]:
-    parts = [metrics[name] for name in SCORE_PARTS if name in metrics]
-    return {"score": fmean(parts)} if parts else {}
 
 
 def is_better(entry: Entry, other: Entry | None, monitor: str) -> bool:
@@ -25,7 +18,7 @@ class History:
     steps_per_epoch: int
     step: int = 0  # steps done
     skipped_steps: int = 0
-    epoch_losses: list[list[float]] = field(default_factory=list)  # the terms of this epoch's applied steps
+    epoch_losses: list[dict[str, float]] = field(default_factory=list)  # the terms of this epoch's applied steps
     entries: list[Entry] = field(default_factory=list)
     best: Entry | None = None
     stale: int = 0  # validations that have counted against patience

@@ -11,13 +11,13 @@ import torch
 from tqdm import tqdm
 
 from unet.evaluation.evaluator import Evaluation
-from unet.model.criterion import TERMS
 from unet.reporting.board import Board
 from unet.training.guard import ReviewedStep
 from unet.training.history import Entry
 from unet.training.run_plan import Schedule
 
 logger = logging.getLogger(__name__)
+Terms = dict[str, float]  # of the loss
 
 _SECONDS_BETWEEN_PICTURES = 20  # drawing competes with a fast GPU's Python thread
 
@@ -37,7 +37,7 @@ def peak_memory_gib(device: torch.device) -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
 
 
-class Progress:
+class TrainingProgress:
     def __init__(self, board: Board | None, schedule: Schedule, first_step: int, images_per_step: int) -> None:
         """Only the leading rank has a board."""
         self.board, self.schedule, self.images_per_step = board, schedule, images_per_step
@@ -67,7 +67,7 @@ class Progress:
             self.bar.set_postfix_str(f"loss {values['train/loss']:.4f}", refresh=False)
         self.board.scalars(values, index + 1)
 
-    def epoch(self, epoch: int, terms: Sequence[float], steps: int, seconds: float, device: torch.device) -> None:
+    def epoch(self, epoch: int, terms: Terms, steps: int, seconds: float, device: torch.device) -> None:
         self.speeds.append(steps * self.images_per_step / seconds)
         loss = _format_terms(terms) if terms else "unknown"
         skips = f", {self._skips} of {steps} steps skipped" if self._skips else ""
@@ -77,15 +77,13 @@ class Progress:
             values = {"speed/images_per_second": self.speeds[-1], "speed/peak_memory_gib": peak_memory_gib(device)}
             self.board.scalars(values, epoch * self.schedule.steps_per_epoch)
 
-    def validation(
-        self, entry: Entry, evaluation: Evaluation, terms: Sequence[float], improved: bool, stale: int
-    ) -> None:
+    def validation(self, entry: Entry, evaluation: Evaluation, improved: bool, stale: int) -> None:
         verdict = "better model found" if improved else f"patience left: {self.schedule.patience - stale}"
         logger.info("  %s; %s", format_metrics(entry), verdict)
         if self.board:
             step = int(entry["epoch"]) * self.schedule.steps_per_epoch
             overall = {"metrics/score": entry["score"]} if "score" in entry else {}
-            self.board.scalars(_loss_scalars("valid", terms) | overall, step)
+            self.board.scalars(_loss_scalars("valid", evaluation.losses) | overall, step)
             self.board.scores(evaluation.scores, step)
             if improved:
                 self._undrawn = evaluation, step
@@ -103,15 +101,15 @@ class Progress:
             self._undrawn, self._drawn_at = None, time.monotonic()
 
 
-def mean_terms(rows: Sequence[Sequence[float]]) -> list[float]:
-    return [fmean(column) for column in zip(*rows, strict=True)]
+def mean_terms(rows: Sequence[Terms]) -> Terms:
+    return {name: fmean(row[name] for row in rows) for name in rows[-1]} if rows else {}
 
 
-def _format_terms(terms: Sequence[float]) -> str:
-    named = ", ".join(f"{name} {value:.4f}" for name, value in zip(TERMS, terms, strict=True) if value)
-    return f"{sum(terms):.4f} ({named})"
+def _format_terms(terms: Terms) -> str:
+    named = ", ".join(f"{name} {value:.4f}" for name, value in terms.items() if value)
+    return f"{sum(terms.values()):.4f} ({named})"
 
 
-def _loss_scalars(split: str, terms: Sequence[float]) -> dict[str, float]:
-    named = {f"{split}/{name}_loss": value for name, value in zip(TERMS, terms, strict=True) if value}
-    return named | {f"{split}/loss": sum(terms)}
+def _loss_scalars(split: str, terms: Terms) -> dict[str, float]:
+    named = {f"{split}/{name}_loss": value for name, value in terms.items() if value}
+    return named | {f"{split}/loss": sum(terms.values())}

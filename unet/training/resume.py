@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from unet import tasks
 from unet.config import load_config, settings_of
 from unet.errors import InputError
 from unet.model.checkpoints import Checkpoint, read_checkpoint
@@ -31,12 +32,11 @@ FIXED_SETTINGS = (
     "Trainer.monitor",
 )
 _SPEC_SOURCES = {
-    "mask_classes": "the mask classes or Criterion.segmentation_weight",
-    "box_classes": "the box classes or Criterion.box_weight",
-    "finds_boxes": "Criterion.detection_weight",
+    "mask_classes": "the mask classes",
+    "box_classes": "the box classes",
     "preprocessing": "the image size, crops or intensity range",
     "reads_text": "whether boxes have text",
-    "meaning_width": "UNet.text_encoder",
+    "text_encoder_width": "UNet.text_encoder",
     "text_unit": "whether boxes are words or entities",
 }
 
@@ -87,6 +87,8 @@ def _setting_changes(saved: Checkpoint, current: Checkpoint, names: Sequence[str
 def refuse_changes(saved: Checkpoint, current: Checkpoint, path: Path) -> None:
     changes = _setting_changes(saved, current, FIXED_SETTINGS)
     changes = changes or _data_changes(saved["digests"], current["digests"])
+    heads = set(saved["spec"]["heads"]) ^ set(current["spec"]["heads"])
+    changes = changes or [f"Criterion.{task.weight_setting} changed" for task in tasks.TASKS if task.name in heads]
     changes = changes or [
         f"{source} changed" for key, source in _SPEC_SOURCES.items() if saved["spec"][key] != current["spec"][key]
     ]

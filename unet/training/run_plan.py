@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from unet import tasks
 from unet.errors import InputError
 from unet.loading.data_plan import DataPlan
 from unet.model.encoder import uses_batchnorm
+from unet.model.task import Task
 from unet.settings import Config
 from unet.structures.preprocessing import Preprocessing
 from unet.structures.records import Dataset, Record
@@ -45,29 +47,32 @@ class Schedule:
 
 def plan_model(config: Config, dataset: Dataset, plan: DataPlan) -> ModelSpec:
     """A head exists when the training split has its labels and its loss has a weight."""
-    weights = config.criterion
-    has_boxes = bool(dataset.box_counts("train").any())
-    classifies = has_boxes and weights.box_weight > 0
-    segments = bool(dataset.pixel_counts("train").any()) and weights.segmentation_weight > 0
+    chosen = [task for task in tasks.TASKS if task.weight(config.criterion) > 0 and task.has_labels(dataset, "train")]
+    if not chosen:
+        weights = ", ".join(f"Criterion.{task.weight_setting}" for task in tasks.TASKS)
+        raise InputError(
+            "There is nothing to train: no head has both labels in the training split and a weight above 0. "
+            f"Check {weights}, and run `unet check` on the data."
+        )
+    _check_measurable(config.trainer.monitor, chosen, dataset)
     spec = ModelSpec(
         encoder=config.unet.encoder,
         output_stride=config.unet.output_stride,
         preprocessing=plan.preprocessing,
-        mask_classes=dataset.mask_classes if segments else (),
-        box_classes=dataset.box_classes if classifies else (),
-        category_ids=dataset.category_ids if classifies else (),
-        finds_boxes=has_boxes and weights.detection_weight > 0,
-        reads_text=classifies and plan.reads_text,
+        heads=tuple(task.name for task in chosen),
         text_unit=dataset.text_unit,
         max_detections=plan.max_detections,
     )
-    if not (spec.mask_classes or spec.box_classes or spec.finds_boxes):
-        raise InputError(
-            "There is nothing to train: no head has both labels in the training split and a weight above 0. "
-            "Check Criterion.box_weight, .segmentation_weight and .detection_weight, and run `unet check` on the data."
-        )
-    _check_monitor(config.trainer.monitor, spec, dataset)
+    for task in chosen:
+        spec = task.specify(spec, dataset)
     return spec
+
+
+def check_monitor(monitor: str) -> None:
+    """Before any data is read."""
+    names = ["score", "loss", *(name for task in tasks.TASKS for name in task.metrics)]
+    if monitor not in names:
+        raise InputError(f"Trainer.monitor = {monitor!r} is not valid. It should be {', '.join(map(repr, names))}.")
 
 
 def plan_schedule(
@@ -137,16 +142,12 @@ def _or(bound: Value | None, planned: Value) -> Value:
     return planned if bound is None else bound
 
 
-def _check_monitor(monitor: str, spec: ModelSpec, dataset: Dataset) -> None:
-    pixels, has_boxes = dataset.pixel_counts("valid"), dataset.box_counts("valid").any()
-    applies = {
-        "miou": spec.mask_classes and pixels.any(),
-        "foreground_miou": spec.mask_classes and pixels[1:].any(),
-        **dict.fromkeys(("box_accuracy", "box_macro_f1"), spec.box_classes and has_boxes),
-        **dict.fromkeys(("ap", "ap50"), spec.finds_boxes and has_boxes),
-    }
-    usable = [name for name, applied in applies.items() if applied]
-    usable += ["score"] * (usable not in ([], ["miou"])) + ["loss"] * bool(usable)
+def _check_measurable(monitor: str, chosen: Sequence[Task], dataset: Dataset) -> None:
+    usable = [name for task in chosen for name in task.measurable(dataset, "valid")]
+    if any(task.headline in usable for task in chosen):
+        usable.append("score")
+    if usable:
+        usable.append("loss")
     if monitor not in usable:
         others = f"Set Trainer.monitor to one of {', '.join(map(repr, usable))}, or label" if usable else "Label"
         raise InputError(

@@ -5,7 +5,7 @@ Neither part waits for the device, and each replays as a CUDA graph where it can
 
 import gc
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,9 +17,10 @@ from torch.utils._pytree import tree_map_only
 
 from unet import settings
 from unet.devices import is_out_of_memory
-from unet.model.criterion import TERMS, JointCriterion
+from unet.errors import InputError, UnetError, brief_reason
+from unet.model.criterion import JointCriterion
 from unet.model.network import JointUNet
-from unet.structures.batch import Batch
+from unet.structures.batch import Batch, Tensors
 from unet.training.cuda_graphs import CudaGraphs
 from unet.training.distributed import Ranks
 from unet.training.forward import ForwardPass
@@ -46,16 +47,11 @@ class StepParts:
 
 
 class StepReport(NamedTuple):
-    terms: list[float]
+    terms: dict[str, float]  # of the loss
     gradient_norm: float
     loss_scale: float
     forward_finite: bool
     applied: bool
-
-    @classmethod
-    def read(cls, row: list[float]) -> "StepReport":
-        *terms, gradient_norm, loss_scale, forward_finite, applied = row
-        return cls(terms, gradient_norm, loss_scale, bool(forward_finite), bool(applied))
 
 
 class TrainingStep:
@@ -66,7 +62,7 @@ class TrainingStep:
         self.scale = LossScale(precision.loss_scale, self.device)
         self.updates = torch.zeros((), device=self.device)
         self._criterion = parts.criterion.to(self.device)
-        self._report = torch.zeros(len(TERMS) + 4, device=self.device)
+        self._report = torch.zeros(len(parts.criterion.names) + 4, device=self.device)
         self.compiled = parts.compile
         forward = partial(ForwardPass, self.weights.model, self._criterion, partial(precision.autocast, self.device))
         self._forwards = {compiled: forward(compiled) for compiled in {False, parts.compile}}
@@ -92,30 +88,36 @@ class TrainingStep:
     def accumulate(self, batch: Batch, totals: Tensor | None, step: int, micro_batch: int) -> None:
         if totals is None and micro_batch < len(batch.images):
             totals = self._criterion.totals(batch)
-        shared = () if totals is None else (totals,)
-        for inputs in ((*part, *shared) for part in _split(batch, micro_batch)):
+        shared = {} if totals is None else {"totals": totals}
+        for row in range(0, len(batch.images), micro_batch):
+            inputs = batch.rows(row, row + micro_batch).tensors() | shared
             if _shapes(inputs) not in self._accumulators:
                 self._accumulators[_shapes(inputs)] = self._prepare(inputs)
-        for inputs in ((*part, *shared) for _, part in self.seeded_parts(batch, step, micro_batch)):
-            self._accumulators[_shapes(inputs)](*inputs)
+        for _, part in self.seeded_parts(batch, step, micro_batch):
+            inputs = part.tensors() | shared
+            self._accumulators[_shapes(inputs)](**inputs)
 
     def update(self, rate_factor: float) -> Tensor:
-        """Apply what has accumulated, if it is finite. The result is for `StepReport.read`, whenever convenient."""
+        """Apply what has accumulated, if it is finite. The result is for `read_report`, whenever convenient."""
         self.parts.ranks.add_up(self.weights.pending)
         self.optimizer.set_rate(rate_factor)
         (self._updater or self._update)()
         return self._report.clone()
 
+    def read_report(self, row: list[float]) -> StepReport:
+        *values, gradient_norm, loss_scale, forward_finite, applied = row
+        terms = dict(zip(self._criterion.names, values, strict=True))
+        return StepReport(terms, gradient_norm, loss_scale, bool(forward_finite), bool(applied))
+
     def seeded_parts(self, batch: Batch, step: int, micro_batch: int) -> Iterator[tuple[int, Batch]]:
         """Each micro-batch and its first row, with the device's randomness set by (seed, step, rank, row)."""
-        for index, part in enumerate(_split(batch, micro_batch)):
-            row = index * micro_batch
+        for row in range(0, len(batch.images), micro_batch):
             entropy = np.random.SeedSequence([self.parts.seed, step, self.parts.ranks.rank, row])
             _seed(self.device, int(entropy.generate_state(1)[0]))
-            yield row, part
+            yield row, batch.rows(row, row + micro_batch)
 
     def losses(self, batch: Batch, totals: Tensor | None = None, fast: bool = False) -> Tensor:
-        """The weighted TERMS. Unless `fast`, they are computed plainly, so that hooks see every layer."""
+        """The criterion's terms. Unless `fast`, they are computed plainly, so that hooks see every layer."""
         return self._forwards[fast and self.compiled](batch, totals, side_by_side=fast and self.graphed)
 
     def discard(self) -> None:
@@ -146,14 +148,25 @@ class TrainingStep:
         self.scale.load_state_dict(state["loss_scale"])
         self.updates.fill_(state["updates"])
 
-    def _accumulate(self, *inputs: Tensor) -> None:
-        """A batch's tensors, then its totals if it is a part of a larger one."""
-        fields = len(Batch._fields)
-        terms = self.losses(Batch(*inputs[:fields]), inputs[fields] if inputs[fields:] else None, fast=True)
-        parameters = list(self.weights.parameters.values())
-        with weight_gradients_on(self._side_stream if self.graphed else None):
-            gradients = torch.autograd.grad(terms.sum() * self.scale.value, parameters, allow_unused=True)
+    def _accumulate(self, totals: Tensor | None = None, **tensors: Tensor) -> None:
+        """A batch's tensors, with the `totals` of the larger one that it is a part of."""
+        terms, parameters = self.losses(Batch.of(tensors), totals, fast=True), self.weights.parameters
+        gradients: Sequence[Tensor | None] = [None] * len(parameters)
+        if terms.requires_grad:
+            with weight_gradients_on(self._side_stream if self.graphed else None):
+                scaled = terms.sum() * self.scale.value
+                gradients = torch.autograd.grad(scaled, list(parameters.values()), allow_unused=True)
+        self._refuse_idle_heads(name for name, each in zip(parameters, gradients, strict=True) if each is not None)
         self.weights.add(gradients, terms.detach())
+
+    def _refuse_idle_heads(self, reached: Iterable[str]) -> None:
+        learning = {name.split(".")[1] for name in reached if name.startswith("heads.")}
+        for task in self.weights.model.tasks:
+            if task.name not in learning:
+                raise InputError(
+                    f"The head '{task.title}' gets no gradient from the {task.loss_name} loss, so it cannot learn. "
+                    "A loss of your own must be computed from the logits, without detach() or no_grad()."
+                )
 
     @torch.no_grad()
     def _update(self) -> None:
@@ -177,30 +190,30 @@ class TrainingStep:
         forward_finite = (self.weights.terms.sum() + self.weights.new_statistics.sum()).isfinite()
         return forward_finite, forward_finite & norm.isfinite()
 
-    def _prepare(self, inputs: Sequence[Tensor]) -> Callable[..., None]:
+    def _prepare(self, inputs: Tensors) -> Callable[..., None]:
         """Compile and capture for this shape, as far as that works, leaving all state as it was."""
         try:
             if self.compiled:
-                self._try("compile", lambda: self._accumulate(*inputs))
+                self._try("compile", lambda: self._accumulate(**inputs))
             replay = self._try("capture", lambda: self._capture(inputs)) if self.graphed else None
         finally:
             self.discard()
         return replay or self._accumulate
 
-    def _capture(self, inputs: Sequence[Tensor]) -> Callable[..., None]:
+    def _capture(self, inputs: Tensors) -> Callable[..., None]:
         assert self._graphs is not None
         if self._updater is None and self.optimizer.on_device:
             # Warming up on a NaN loss runs every kernel and changes nothing.
-            self._updater = self._graphs.capture(self._update, (), lambda: self.weights.terms.fill_(torch.nan))
+            self._updater = self._graphs.capture(self._update, {}, lambda: self.weights.terms.fill_(torch.nan))
         return self._graphs.capture(self._accumulate, inputs)
 
     def _try(self, action: str, attempt: Callable[[], Any]) -> Any:
         try:
             return attempt()
         except Exception as error:  # a fault in the step itself raises again when it runs plainly
-            if is_out_of_memory(error):
+            if is_out_of_memory(error) or isinstance(error, UnetError):
                 raise
-            reason = str(error).strip().partition("\n")[0]
+            reason = brief_reason(error)
         if action == "compile":
             self.compiled = False
             logger.warning("The step runs uncompiled, because torch.compile failed: %s", reason)
@@ -210,12 +223,8 @@ class TrainingStep:
         return None
 
 
-def _split(batch: Batch, size: int) -> list[Batch]:
-    return [Batch(*tensors) for tensors in zip(*(tensor.split(size) for tensor in batch), strict=True)]
-
-
-def _shapes(tensors: Sequence[Tensor]) -> tuple[torch.Size, ...]:
-    return tuple(tensor.shape for tensor in tensors)
+def _shapes(tensors: Tensors) -> tuple[torch.Size, ...]:
+    return tuple(tensor.shape for tensor in tensors.values())
 
 
 def _seed(device: torch.device, seed: int) -> None:

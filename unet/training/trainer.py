@@ -1,7 +1,6 @@
 """The epoch loop."""
 
 import logging
-import math
 import signal
 import time
 from collections.abc import Callable, Iterator
@@ -19,9 +18,9 @@ from unet.logs import shell_path
 from unet.settings import Config
 from unet.training.archive import Archive
 from unet.training.guard import REVIEW_INTERVAL, Guard, NonFiniteError
-from unet.training.history import Entry, History, overall_score
+from unet.training.history import Entry, History
 from unet.training.optimizers import rate_factor
-from unet.training.progress import Progress, mean_terms, peak_memory_gib
+from unet.training.progress import TrainingProgress, mean_terms, peak_memory_gib
 from unet.training.run_plan import Schedule
 from unet.training.signals import StopRequest
 
@@ -46,7 +45,7 @@ class Trainer:
     evaluate: Callable[[], Evaluation]
     history: History
     archive: Archive
-    progress: Progress
+    progress: TrainingProgress
     on_validation: Callable[[Entry], None] = lambda entry: None
     _stop: StopRequest = field(default_factory=StopRequest)
     _bad_validations: int = 0
@@ -62,7 +61,7 @@ class Trainer:
                 with self._crash_kept():
                     terms = self._train_epoch(epoch)
                 if self.schedule.validates(epoch) and terms:
-                    self._validate(epoch, sum(terms))
+                    self._validate(epoch, sum(terms.values()))
                 overdue = time.monotonic() - self.archive.saved_at >= self.config.trainer.save_every_seconds
                 if overdue and epoch < self.schedule.epochs and not self._bad_validations:
                     self.archive.save_last(self.guard, self.history)
@@ -78,7 +77,7 @@ class Trainer:
             self.archive.best["model"], optimizer_state, self._write_metrics(), self.archive.folder.path
         )
 
-    def _train_epoch(self, epoch: int) -> list[float]:
+    def _train_epoch(self, epoch: int) -> dict[str, float]:
         """Returns the mean of each loss term."""
         history, started = self.history, time.monotonic()
         steps = range(history.step, epoch * self.schedule.steps_per_epoch)
@@ -104,23 +103,17 @@ class Trainer:
 
     def _validate(self, epoch: int, train_loss: float) -> None:
         evaluation = self.evaluate()
-        terms = [] if evaluation.loss_terms is None else evaluation.loss_terms.tolist()
-        if not (evaluation.finite and math.isfinite(sum(terms))):
+        if not evaluation.finite:
             self._note_bad_validation(epoch)
             return
         self._bad_validations = 0
-        metrics = evaluation.scores.metrics
-        entry = {
-            "epoch": epoch,
-            "train_loss": train_loss,
-            "valid_loss": sum(terms),
-            **metrics,
-            **overall_score(metrics),
-        }
+        scores = evaluation.scores
+        entry = {"epoch": epoch, "train_loss": train_loss, "valid_loss": sum(evaluation.losses.values())}
+        entry |= scores.metrics | ({} if scores.overall is None else {"score": scores.overall})
         self.history.add(entry, self.config.trainer.monitor, epoch >= self.schedule.patience_from)
-        self.archive.offer_best(self.guard, entry, evaluation.scores.score_threshold)
+        self.archive.offer_best(self.guard, entry, scores.score_threshold)
         self._write_metrics()
-        self.progress.validation(entry, evaluation, terms, self.history.best is entry, self.history.stale)
+        self.progress.validation(entry, evaluation, self.history.best is entry, self.history.stale)
         self.on_validation(entry)
 
     def _note_bad_validation(self, epoch: int) -> None:

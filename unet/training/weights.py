@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from unet.model.criterion import TERMS
 from unet.model.network import JointUNet
 from unet.training.precision import PrecisionPlan
 
@@ -32,8 +31,9 @@ class Weights:
 
         size, boundary = _padded_size(tensors.values()), _padded_size(self.parameters.values())
         self.values, self.averaged = torch.zeros(size, device=device), torch.zeros(size, device=device)
-        self.pending = torch.zeros(size + len(TERMS), device=device)
-        self.gradients, self.new_statistics, self.terms = self.pending.split([boundary, size - boundary, len(TERMS)])
+        terms = len(template.tasks)
+        self.pending = torch.zeros(size + terms, device=device)
+        self.gradients, self.new_statistics, self.terms = self.pending.split([boundary, size - boundary, terms])
         self._good_statistics = self.values[boundary:]
 
         self.named_values = _views(self.values, tensors)

@@ -9,17 +9,18 @@ from torchvision.ops import roi_pool
 
 from unet import settings
 from unet.errors import InputError
-from unet.loading.batching import collate
+from unet.loading.batching import Collator
 from unet.model.criterion import JointCriterion
 from unet.model.network import JointUNet
 from unet.structures.batch import Batch
 from unet.structures.boxes import Boxes
 from unet.structures.preprocessing import Preprocessing
-from unet.structures.records import Sample
+from unet.structures.records import ClassCounts, Sample
 from unet.structures.spec import ModelSpec
+from unet.tasks import TASKS
 from unet.training.distributed import Ranks
 from unet.training.precision import plan_precision
-from unet.training.step import StepParts, StepReport, TrainingStep
+from unet.training.step import StepParts, TrainingStep
 
 _CANVAS = (64, 64)
 _LEVELS = [
@@ -56,24 +57,26 @@ def _try_step(device: torch.device, level: settings.Precision) -> str:
         torch.cuda.set_device(device)
     torch.manual_seed(0)
     classes = ("background", "square")
-    spec = ModelSpec("test_resnet", 4, Preprocessing(_CANVAS, _CANVAS), classes, classes, (1, 2), True, True)
-    criterion = JointCriterion(settings.Criterion(), np.ones(2, np.int64), np.ones(2, np.int64))
+    heads = tuple(task.name for task in TASKS)
+    spec = ModelSpec("test_resnet", 4, Preprocessing(_CANVAS, _CANVAS), heads, classes, classes, (1, 2), True)
+    model = JointUNet(spec, TASKS)
+    criterion = JointCriterion(model, settings.Criterion(), ClassCounts(np.ones(2, np.int64), np.ones(2, np.int64)))
     optimizer = settings.Optimizer(learning_rate=1e-3, weight_decay=0.0)
-    step = TrainingStep(StepParts(JointUNet(spec), criterion, optimizer, Ranks(device)), precision)
+    step = TrainingStep(StepParts(model, criterion, optimizer, Ranks(device)), precision)
     step.scale.value.clamp_(max=128)  # the first steps of a real run may overflow while the scale settles
-    batch = _tiny_batch(device)
+    batch = _tiny_batch(spec).map(lambda tensor: tensor.to(device))
     step.accumulate(batch, step.totals(batch), 0, micro_batch=2)
-    report = StepReport.read(step.update(1.0).tolist())
+    report = step.read_report(step.update(1.0).tolist())
     if not (report.applied and step.weights.finite()):
         raise ArithmeticError("the step gave non-finite values")
-    remarks = ["ok", f"loss {sum(report.terms):.2f}", "CUDA graph" * step.graphed, precision.note]
+    remarks = ["ok", f"loss {sum(report.terms.values()):.2f}", "CUDA graph" if step.graphed else "", precision.note]
     return ", ".join(filter(None, remarks))
 
 
-def _tiny_batch(device: torch.device) -> Batch:
+def _tiny_batch(spec: ModelSpec) -> Batch:
     mask = np.zeros(_CANVAS, np.uint8)
     mask[16:40, 8:32] = 1
     noise = np.random.default_rng(0).integers(0, 100, (2, *_CANVAS, 3), np.uint8)
     boxes = Boxes.of([8, 16, 32, 40], [1], ["12.50"])
     samples = [Sample("square", image + 150 * mask[..., None], mask, boxes) for image in noise]
-    return Batch(*(tensor.to(device) for tensor in collate(samples, _CANVAS, 8, with_masks=True)))
+    return Collator(spec.preprocessing, [task.targets for task in TASKS])(samples, _CANVAS, 8)

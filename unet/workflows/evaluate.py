@@ -3,7 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -19,10 +19,10 @@ from unet.evaluation.metrics import Metrics
 from unet.evaluation.review import Review
 from unet.imaging.canvas import load_sample
 from unet.inference.tiling import default_batch_size
-from unet.model.checkpoints import load_trained
 from unet.model.network import JointUNet
 from unet.structures.prediction import MaskDetail
 from unet.structures.scores import Scores
+from unet.workflows.load import open_run
 from unet.workflows.split_selection import reading_config, select_images
 
 logger = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ def assess(
     batch_size: int | None = None,
     with_review: bool = False,
 ) -> Assessment:
-    trained = load_trained(run)
+    trained = open_run(run)
     with tempfile.TemporaryDirectory() as scratch:
         config = reading_config(trained, config_files, gin_params, data, Path(scratch))
         chosen = pick_device(device or config.experiment.device)
@@ -60,7 +60,7 @@ def assess(
             notes += [f"The model lacks these classes of {kind}, which score 0: {some(names, 30)}."] if names else []
         for note in notes:
             logger.warning("%s", note)
-        review = Review(aligned.spec, trained.score_threshold) if with_review else None
+        review = Review(trained.model.tasks, aligned.spec, trained.score_threshold) if with_review else None
         fields = FieldMetrics(aligned.spec.box_classes, aligned.spec.text_unit)
         scores = _score(trained.model.to(chosen), aligned, chosen, batch_size, review, fields)
     for note in fields.notes():
@@ -93,12 +93,11 @@ def _score(
         batch_size or default_batch_size(spec.preprocessing, device),
         MaskDetail.CLASSES if review is None else MaskDetail.CONFIDENCE,
     )
-    total = Metrics(spec.mask_classes, spec.box_classes)
+    total = Metrics(model.tasks, spec)
     for result, metrics in tqdm(images, total=len(aligned.records), unit="image", disable=None, leave=False):
         total.merge(metrics)
         if spec.reads_text:
-            fields.add(result.scene.source.record, result.without_mask.given)
+            fields.add(result.image.source, result.on_device.given)
         if review is not None:
             review.add(result, metrics)
-    scores = total.scores()
-    return replace(scores, metrics=scores.metrics | fields.metrics(), fields=fields.counts.by_class())
+    return total.scores() | fields.scores()

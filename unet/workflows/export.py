@@ -10,21 +10,21 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from timm.layers import padding
 
 from unet.errors import InputError
 from unet.files import atomic_file
-from unet.inference.onnx_check import check_graph, feed, probe
-from unet.inference.onnx_graph import Graph, input_names, output_names
+from unet.inference.onnx_check import check_graph, probe
+from unet.inference.onnx_graph import OnnxGraph, input_axes
 from unet.model.checkpoints import Trained
+from unet.process import without_telemetry
 from unet.structures.preprocessing import CANVAS_MULTIPLE
 
 OPSET = 20  # ONNX Runtime has no MaxRoiPool for opset 22
 _NEEDED_OUTSIDE = ("canvas", "fit", "tile_scale", "channels", "bits")  # the graph does the rest of the preprocessing
 
 
+@without_telemetry()
 def export_onnx(trained: Trained, path: Path) -> float:
     """Returns the largest difference in probability between ONNX Runtime and torch."""
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if find_spec(name) is None]:
@@ -41,15 +41,14 @@ def export_onnx(trained: Trained, path: Path) -> float:
 def _trace(trained: Trained) -> Any:
     spec = trained.model.spec
     height, width = spec.preprocessing.canvas
-    example = feed(probe(spec, (height + 37, width + 70), boxes=5), trained.model)
-    shapes = {"image": {0: "height", 1: "width"}, "boxes": {0: "given"}, "text": {0: "given"}}
+    inputs, axes = probe(trained.model, (height + 37, width + 70), boxes=5), input_axes(trained.model)
     with _quiet(), _constant_same_padding():
         program = torch.onnx.export(
-            Graph(trained.model).eval(),
-            tuple(torch.from_numpy(np.array(array)) for array in example.values()),
-            input_names=input_names(spec),
-            output_names=output_names(spec),
-            dynamic_shapes=tuple(shapes[name] for name in example),
+            OnnxGraph(trained.model).eval(),
+            tuple(inputs.values()),
+            input_names=list(axes),
+            output_names=list(trained.model.output_axes),
+            dynamic_shapes=tuple(axes.values()),
             opset_version=OPSET,
             custom_translation_table={torch.ops.torchvision.roi_pool.default: _roi_pool},
             verbose=False,
@@ -72,7 +71,7 @@ def _describe(exported: Any, trained: Trained) -> None:
         "mask_classes": spec.mask_classes,
         "box_classes": spec.box_classes,
         "category_ids": spec.category_ids,
-        "meaning_width": spec.meaning_width,
+        "meaning_width": spec.text_encoder_width,
         "score_threshold": trained.score_threshold,
         **{key: value for key, value in asdict(spec.preprocessing).items() if key in _NEEDED_OUTSIDE},
     }
@@ -81,11 +80,9 @@ def _describe(exported: Any, trained: Trained) -> None:
     for node in exported.graph.node:
         node.ClearField("metadata_props")  # stack traces, with this machine's paths
     for output in exported.graph.output:
-        sides = output.type.tensor_type.shape.dim
-        if output.name == "mask_logits":
-            sides[1].dim_param, sides[2].dim_param = "height", "width"
-        else:
-            sides[0].dim_param = output.name.partition("_")[0]
+        for side, axis in zip(output.type.tensor_type.shape.dim, trained.model.output_axes[output.name], strict=True):
+            if axis:
+                side.dim_param = axis
 
 
 @contextmanager
@@ -94,6 +91,8 @@ def _constant_same_padding() -> Iterator[None]:
 
     Our sizes are multiples of every stride, so the padding is the same for all of them.
     """
+    from timm.layers import padding
+
     by_size = padding.get_same_padding
     padding.get_same_padding = lambda x, kernel_size, stride, dilation: by_size(
         CANVAS_MULTIPLE, kernel_size, stride, dilation

@@ -12,8 +12,9 @@ from unet.documents.pages import Page
 from unet.documents.words import WordSource
 from unet.errors import InputError, RunError
 from unet.inference.predictor import Options, Predictor
-from unet.inference.tiling import PreparedImage, images_ahead
+from unet.inference.tiling import images_ahead
 from unet.parallel import map_ahead, one_ahead, usable_cpus
+from unet.structures.tiles import PreparedImage
 from unet.workflows.results.field_files import FieldWriter
 from unet.workflows.results.layout import make_folder, replacing_results
 from unet.workflows.results.writers import CocoEncoder, CocoWriter, ImageWriter, PageWriter
@@ -37,7 +38,7 @@ def predict_files(
     with_fields = words is not None or any(any(page.given.boxes.texts) for page in pages if page.given)
     if has_given := words is not None or any(page.given is not None for page in pages):
         predictor.require_classifier()
-    with_boxes = spec.finds_boxes or has_given
+    with_boxes = "found_boxes" in predictor.model.output_axes or has_given
     if not with_boxes and not spec.mask_classes:
         raise InputError("This model only classifies the boxes that it is given. Name them with --boxes or --ocr.")
     ahead = images_ahead(spec.preprocessing, predictor.batch_size)
@@ -49,15 +50,15 @@ def predict_files(
             tempfile.TemporaryFile(dir=folder) as field_spool,
             tqdm(total=len(pages), unit="page", disable=None, leave=False) as bar,
         ):
-            images = ImageWriter(folder, spec, overlays, options.probabilities)
+            pictures = ImageWriter(folder, spec, overlays, options.probabilities)
             encoder = CocoEncoder(folder, spec, with_boxes)
-            write = PageWriter(images, encoder, options.min_confidence, options.min_area, spec.text_unit)
+            write = PageWriter(pictures, encoder, options.min_confidence, options.min_area, spec.text_unit)
             coco, fields = (
                 CocoWriter(folder, encoder.categories, spec.text_unit, spool),
                 FieldWriter(folder, field_spool),
             )
-            scenes = _scenes(predictor, pages, words, ahead, problems)
-            results = predictor.run(one_ahead(predictor.batches(scenes)), options)
+            images = _prepared_images(predictor, pages, words, ahead, problems)
+            results = predictor.run(one_ahead(predictor.batches(images)), options)
             # Probabilities take 2 bytes per class and pixel, so few of them may wait, and none is copied.
             waiting, processes = (3, 0) if options.probabilities else (ahead, _writer_processes(predictor, len(pages)))
             for page, encoded, found in map_ahead(write, results, waiting, min(processes, waiting)):
@@ -83,7 +84,7 @@ def _writer_processes(predictor: Predictor, pages: int) -> int:
     return min(usable_cpus() // 2, _MOST_PROCESSES) if worthwhile else 0
 
 
-def _scenes(
+def _prepared_images(
     predictor: Predictor, pages: Sequence[Page], words: WordSource | None, ahead: int, problems: dict[int, InputError]
 ) -> Iterator[PreparedImage]:
     def prepare(page: Page) -> PreparedImage | InputError:
@@ -93,10 +94,10 @@ def _scenes(
             return InputError(str(error))  # without the traceback, which holds the pixels
 
     # A page waits for its OCR far longer than for the model, so every core gets one.
-    scenes = map_ahead(prepare, pages, max(ahead, usable_cpus()) if words else ahead)
-    for page, scene in zip(pages, scenes, strict=True):
-        if isinstance(scene, InputError):
-            logger.warning("%s", scene)
-            problems[page.id] = scene
+    images = map_ahead(prepare, pages, max(ahead, usable_cpus()) if words else ahead)
+    for page, image in zip(pages, images, strict=True):
+        if isinstance(image, InputError):
+            logger.warning("%s", image)
+            problems[page.id] = image
         else:
-            yield scene
+            yield image

@@ -18,7 +18,7 @@ from unet.training.precision import plan_precision
 from unet.training.resume import refuse_changes, stored_adjustments
 from unet.training.run_folder import RunFolder
 from unet.training.step import TrainingStep
-from unet.workflows.run_builder import assemble, build_step_parts
+from unet.workflows.run_builder import build_run, build_step_parts
 
 logger = logging.getLogger(__name__)
 
@@ -40,12 +40,12 @@ def _replay(folder: RunFolder, path: Path, device_name: str) -> None:
     ranks = Ranks(pick_device(device_name), crash["rank"], crash["ranks"])
     config = load_config([folder.config], ["Data.workers = 0", "Data.cache_gigabytes = 0", "Data.cache_dir = None"])
     with TemporaryDirectory() as scratch:
-        assembly = assemble(config, RunFolder(Path(scratch)), ranks)
-        refuse_changes(saved, assembly.description(), path)
+        run = build_run(config, RunFolder(Path(scratch)), ranks)
+        refuse_changes(saved, run.description(), path)
         if saved["model"] is None:
             logger.info("The weights of that moment were lost with the device; the last saved ones stand in.")
             saved = read_checkpoint(folder.last) if folder.last.is_file() else saved
-        parts = replace(build_step_parts(assembly, ranks, saved["model"]), cuda_graph=False, compile=False)
+        parts = replace(build_step_parts(run, ranks, saved["model"]), cuda_graph=False, compile=False)
         precision = (
             Precision("O0") if crash["dtype"] == "float32" else replace(adjustments.precision, dtype=crash["dtype"])
         )
@@ -55,7 +55,7 @@ def _replay(folder: RunFolder, path: Path, device_name: str) -> None:
         step.scale.value.fill_(1)  # ordinary overflow is no anomaly
         # A GPU reports errors late, so any step since the last review may be at fault. The latest is likeliest.
         for index in sorted(crash["steps"], reverse=True):
-            ids, batch = assembly.loader.batch_at(index)
+            ids, batch = run.loader.batch_at(index)
             logger.info("Step %d on %s at %s: %s", index + 1, ranks.device, step.precision, ", ".join(ids))
             if fault := find_fault(step, ids, batch, index, adjustments.micro_batch):
                 raise RunError(f"Step {index + 1} is non-finite in the forward pass, {fault}.")

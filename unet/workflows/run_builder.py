@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from unet import tasks
 from unet.config import settings_of
 from unet.data.dataset import load_dataset
 from unet.data.demo import write_demo
@@ -15,6 +16,7 @@ from unet.data.readers.tree import root_of
 from unet.documents.tesseract import TESSERACT
 from unet.errors import InputError
 from unet.files import absolute_paths, path_list
+from unet.loading.batching import Collator
 from unet.loading.cache import SampleCache
 from unet.loading.data_plan import DataPlan, plan_data
 from unet.loading.loader import TrainingLoader, plan_workers
@@ -24,7 +26,7 @@ from unet.model.fine_tuning import start_from
 from unet.model.network import JointUNet
 from unet.model.text_encoder import TextEncoder
 from unet.settings import Config
-from unet.structures.records import Dataset
+from unet.structures.records import Dataset, Record
 from unet.structures.spec import ModelSpec
 from unet.structures.text_rows import TextCoder, TextTable, encode_texts
 from unet.training.distributed import Ranks
@@ -37,9 +39,10 @@ TRAINING_SPLITS = ("train", "valid")  # never the test split
 
 
 @dataclass(frozen=True)
-class Assembly:
+class RunParts:
     config: Config  # resolved
     dataset: Dataset
+    valid: list[Record]
     plan: DataPlan
     spec: ModelSpec
     schedule: Schedule
@@ -56,7 +59,7 @@ class Assembly:
         return described | frozen | {"settings": settings_of(config)}
 
 
-def assemble(config: Config, folder: RunFolder, ranks: Ranks) -> Assembly:
+def build_run(config: Config, folder: RunFolder, ranks: Ranks) -> RunParts:
     config = _with_absolute_paths(config)
     data, device = config.data, ranks.device
     if data.path is None:
@@ -64,13 +67,13 @@ def assemble(config: Config, folder: RunFolder, ranks: Ranks) -> Assembly:
     dataset = load_dataset(replace(data, path=data.path or str(folder.demo)), config.experiment.seed, TRAINING_SPLITS)
     if data.ignore_value is None:  # saved with the run, so that other data is read by the same rule
         config = replace(config, data=replace(data, ignore_value=dataset.ignore_value))
-    train, valid = (dataset.splits[name] for name in TRAINING_SPLITS)
     plan = plan_data(dataset, config, accelerated=device.type == "cuda")
     spec = plan_model(config, dataset, plan)
+    train, valid = ([_as_used(record, spec) for record in dataset.splits[name]] for name in TRAINING_SPLITS)
     text_encoder = _text_encoder(config.unet.text_encoder, folder) if spec.reads_text else None
     encode: TextCoder = encode_texts
     if text_encoder:
-        spec = replace(spec, meaning_width=text_encoder.width)
+        spec = replace(spec, text_encoder_width=text_encoder.width)
         texts = (text for record in train if record.boxes for text in record.boxes.texts)
         encode = TextTable(texts, partial(text_encoder.encode, device=device))
     cache_folder = Path(data.cache_dir).expanduser() if data.cache_dir else folder.cache
@@ -80,28 +83,27 @@ def assemble(config: Config, folder: RunFolder, ranks: Ranks) -> Assembly:
         train,
         cache,
         plan,
+        Collator(plan.preprocessing, [task.targets for task in tasks.TASKS if task.name in spec.heads], encode),
         seed=config.experiment.seed,
         device=device,
         workers=workers,
         accumulate=config.optimizer.accumulate,
         rank=ranks.rank,
         world_size=ranks.size,
-        with_masks=bool(spec.mask_classes),
-        encode=encode,
     )
     schedule = plan_schedule(config, plan, spec, loader.steps_per_epoch, valid, device.type)
     config = resolve_settings(config, plan, schedule)
-    return Assembly(config, dataset, plan, spec, schedule, cache, loader, workers, text_encoder)
+    return RunParts(config, dataset, valid, plan, spec, schedule, cache, loader, workers, text_encoder)
 
 
-def build_step_parts(assembly: Assembly, ranks: Ranks, saved: dict[str, Tensor] | None) -> StepParts:
+def build_step_parts(run: RunParts, ranks: Ranks, saved: dict[str, Tensor] | None) -> StepParts:
     """With a `saved` model state, no other weights are fetched."""
-    config, dataset = assembly.config, assembly.dataset
+    config, dataset = run.config, run.dataset
     init_from = config.experiment.init_from
     pretrained = False if saved or init_from else config.unet.pretrained or False
     torch.manual_seed(config.experiment.seed)
     model = JointUNet(
-        assembly.spec, pretrained, config.augmentation.colour, config.unet.dropout or 0.0, assembly.text_encoder
+        run.spec, tasks.TASKS, pretrained, config.augmentation.colour, config.unet.dropout or 0.0, run.text_encoder
     )
     if saved:
         model.load_state_dict(saved)
@@ -110,14 +112,19 @@ def build_step_parts(assembly: Assembly, ranks: Ranks, saved: dict[str, Tensor] 
     model.encoder.freeze(config.optimizer.freeze_encoder)
     return StepParts(
         model,
-        JointCriterion(config.criterion, dataset.box_counts("train"), dataset.pixel_counts("train")),
+        JointCriterion(model, config.criterion, dataset.class_counts("train")),
         config.optimizer,
         ranks,
         seed=config.experiment.seed,
         average_decay=config.trainer.average_decay,
         cuda_graph=config.trainer.cuda_graph,
-        compile=assembly.schedule.compile,
+        compile=run.schedule.compile,
     )
+
+
+def _as_used(record: Record, spec: ModelSpec) -> Record:
+    """Without a mask that no head would learn from, which saves caching and augmenting it."""
+    return record if spec.mask_classes else replace(record, mask=None)
 
 
 def _text_encoder(name: str | None, folder: RunFolder) -> TextEncoder | None:

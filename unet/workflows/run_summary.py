@@ -1,9 +1,6 @@
 """The lines that open and close a run's log."""
 
 import logging
-from collections.abc import Sequence
-
-from torch import Tensor
 
 from unet.data.dataset import describe_splits
 from unet.logs import shell_path
@@ -13,36 +10,34 @@ from unet.training.history import History
 from unet.training.progress import format_metrics
 from unet.training.run_folder import RunFolder
 from unet.training.trainer import TrainingResult
-from unet.workflows.run_builder import Assembly
+from unet.workflows.run_builder import RunParts
 
 logger = logging.getLogger(__name__)
 
 
-def log_plan(assembly: Assembly, guard: Guard, history: History) -> None:
-    config, spec, step, criterion = assembly.config, assembly.spec, guard.step, guard.parts.criterion
-    heads = {"masks": spec.mask_classes, "box finder": spec.finds_boxes, "box classifier": spec.box_classes}
+def log_plan(run: RunParts, guard: Guard, history: History) -> None:
+    config, spec, step, criterion = run.config, run.spec, guard.step, guard.parts.criterion
     pretrained, optimizer, ranks = config.unet.pretrained, config.optimizer, guard.parts.ranks
     origin = config.experiment.init_from or ("pretrained weights" if pretrained is True else pretrained or "scratch")
     lines = [
         *environment_report(),
         f"Data: {config.data.path or 'the generated demo'}",
-        *describe_splits(assembly.dataset),
-        *_weights("Box", spec.box_classes, criterion.box_weights),
-        *_weights("Mask", spec.mask_classes, criterion.mask_weights),
-        *assembly.plan.describe(),
+        *describe_splits(run.dataset),
+        *criterion.describe(),
+        *run.plan.describe(),
         f"Model: {spec.encoder} from {origin}, output stride {spec.output_stride}, "
-        f"heads: {', '.join(name for name, present in heads.items() if present)}"
-        + (f", text encoder {config.unet.text_encoder}" if spec.meaning_width else ""),
+        f"heads: {', '.join(task.title for task in guard.parts.model.tasks)}"
+        + (f", text encoder {config.unet.text_encoder}" if spec.text_encoder_width else ""),
         f"Optimizer: {'your own' if optimizer.factory else optimizer.name}, learning rate {optimizer.learning_rate:g}, "
         f"encoder {optimizer.encoder_learning_rate or optimizer.learning_rate:g}, "
         f"weight decay {optimizer.weight_decay:g}, {optimizer.schedule} decay",
-        assembly.schedule.describe(),
-        f"Device: {step.device}" + (f" x {ranks.size} processes" if ranks.joined else "") + f", {assembly.workers} "
+        run.schedule.describe(),
+        f"Device: {step.device}" + (f" x {ranks.size} processes" if ranks.joined else "") + f", {run.workers} "
         f"loader workers, {'CUDA graph' if step.graphed else 'eager step'}{', compiled' if step.compiled else ''}",
     ]
     for line in lines:
         logger.info("%s", line)
-    for problem in assembly.dataset.problems:  # the console had them before the log file was open
+    for problem in run.dataset.problems:  # the console had them before the log file was open
         logger.warning("%s: %s", problem.file, problem.message, extra={"file_only": True})
     if history.step:
         logger.info("Resuming after step %d.", history.step)
@@ -57,8 +52,3 @@ def log_outcome(result: TrainingResult, folder: RunFolder) -> None:
         logger.info("Recoveries: %d; metrics.json describes them.", len(recoveries))
     logger.info("Files: %s (best.pt, last.pt, config.gin, metrics.json, train.log)", folder.path)
     logger.info("See the run with: tensorboard --logdir %s", shell_path(folder.tensorboard))
-
-
-def _weights(kind: str, classes: Sequence[str], weights: Tensor) -> list[str]:
-    named = ", ".join(f"{name} {weight:.2f}" for name, weight in zip(classes, weights.tolist(), strict=False))
-    return [f"{kind} class weights: {named}"] if classes else []

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from unet.config import format_config, load_config, settings_of
-from unet.devices import dtype_name
+from unet.devices import dtype_name, kernel_search
 from unet.errors import InputError, UnetError
 from unet.evaluation.evaluator import Evaluation, Evaluator
 from unet.files import write_text
@@ -20,7 +20,7 @@ from unet.training.distributed import Ranks, join_ranks
 from unet.training.guard import Adjustments, Guard
 from unet.training.history import Entry, History
 from unet.training.precision import plan_precision
-from unet.training.progress import Progress
+from unet.training.progress import TrainingProgress
 from unet.training.resume import (
     log_changes,
     read_for_resuming,
@@ -30,8 +30,9 @@ from unet.training.resume import (
     resumed_history,
 )
 from unet.training.run_folder import RunFolder, claim, new_run_path
+from unet.training.run_plan import check_monitor
 from unet.training.trainer import Trainer, TrainingResult
-from unet.workflows.run_builder import TRAINING_SPLITS, Assembly, assemble, build_step_parts
+from unet.workflows.run_builder import TRAINING_SPLITS, RunParts, build_run, build_step_parts
 from unet.workflows.run_summary import log_outcome, log_plan
 
 logger = logging.getLogger(__name__)
@@ -70,46 +71,47 @@ def run_experiment(
     with join_ranks(config.experiment.device) as ranks, ExitStack() as stack:
         if not ranks.leads:
             stack.enter_context(silenced())
-        plan_precision(config.precision, ranks.device)  # refuses before the data is read
+        # These refuse before the data is read.
+        plan_precision(config.precision, ranks.device)
+        check_monitor(config.trainer.monitor)
         folder = RunFolder(ranks.from_leader(lambda: Path(run_dir or new_run_path(config.data.path)).expanduser()))
         ranks.from_leader(lambda: stack.enter_context(claim(folder, resume)))
         if ranks.device.type == "cuda":
             torch.cuda.reset_peak_memory_stats()
-        assembly = assemble(config, folder, ranks)
-        stack.enter_context(assembly.loader)
-        guard, history, archive = _start_or_resume(assembly, folder, ranks)
+        run = build_run(config, folder, ranks)
+        stack.enter_context(run.loader)
+        guard, history, archive = _start_or_resume(run, folder, ranks)
         ranks.gather([])  # every rank has read the folder before the leader writes to it
 
-        board = _open_run(assembly, guard, history, folder, stack) if ranks.leads else None
-        log_plan(assembly, guard, history)
+        board = _open_run(run, guard, history, folder, stack) if ranks.leads else None
+        log_plan(run, guard, history)
         if resume and not history.step:
             logger.info("There is no checkpoint to resume from, so the run starts afresh.")
         # cuDNN's search for the fastest kernels takes up to 20 s, so it pays in the same runs as compiling.
-        stack.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
-        torch.backends.cudnn.benchmark = assembly.schedule.compile
-        images_per_step = assembly.plan.batch_size * config.optimizer.accumulate * ranks.size
-        with closing(Progress(board, assembly.schedule, history.step, images_per_step)) as progress:
-            evaluate = _validation(assembly, guard)
+        stack.enter_context(kernel_search(run.schedule.compile))
+        images_per_step = run.plan.batch_size * config.optimizer.accumulate * ranks.size
+        with closing(TrainingProgress(board, run.schedule, history.step, images_per_step)) as progress:
+            evaluate = _validation(run, guard)
             try:
                 result = Trainer(
-                    assembly.config, assembly.schedule, guard, evaluate, history, archive, progress, on_validation
+                    run.config, run.schedule, guard, evaluate, history, archive, progress, on_validation
                 ).train()
             except UnetError as error:
                 logger.error("%s", error, extra={"file_only": True})
                 raise
             finally:
                 if board and archive.best:
-                    board.hparams(settings_of(assembly.config), archive.best["metrics"])
+                    board.hparams(settings_of(run.config), archive.best["metrics"])
         log_outcome(result, folder)
         return result
 
 
-def _start_or_resume(assembly: Assembly, folder: RunFolder, ranks: Ranks) -> tuple[Guard, History, Archive]:
-    config, schedule, description = assembly.config, assembly.schedule, assembly.description()
+def _start_or_resume(run: RunParts, folder: RunFolder, ranks: Ranks) -> tuple[Guard, History, Archive]:
+    config, schedule, description = run.config, run.schedule, run.description()
     history = History(schedule.steps_per_epoch)
     # Validation keeps no activations, so a GPU can take more at once.
-    validation_batch = assembly.plan.batch_size * (2 if ranks.device.type == "cuda" else 1)
-    adjustments = Adjustments(assembly.plan.batch_size, validation_batch, config.precision)
+    validation_batch = run.plan.batch_size * (2 if ranks.device.type == "cuda" else 1)
+    adjustments = Adjustments(run.plan.batch_size, validation_batch, config.precision)
     last = read_for_resuming(folder.last) if folder.last.exists() else None
     if last:
         refuse_changes(last, description, folder.last)
@@ -119,24 +121,22 @@ def _start_or_resume(assembly: Assembly, folder: RunFolder, ranks: Ranks) -> tup
     best = read_for_resuming(folder.best) if folder.best.exists() else None
     if best:
         refuse_changes(best, description, folder.best)
-    guard = Guard(
-        build_step_parts(assembly, ranks, last and last["model"]), assembly.loader, adjustments, config.trainer.recover
-    )
+    guard = Guard(build_step_parts(run, ranks, last and last["model"]), run.loader, adjustments, config.trainer.recover)
     if last:
         guard.step.load_state_dict(last["training"], last["model"])
     return guard, history, Archive(folder, description, best, config.trainer.monitor, writes=ranks.leads)
 
 
-def _open_run(assembly: Assembly, guard: Guard, history: History, folder: RunFolder, stack: ExitStack) -> Board:
+def _open_run(run: RunParts, guard: Guard, history: History, folder: RunFolder, stack: ExitStack) -> Board:
     """Only now that every setting has been accepted does the folder become a run."""
-    splits = assembly.dataset.splits
+    splits = run.dataset.splits
     folder.write_json("split.json", {name: [record.id for record in splits[name]] for name in TRAINING_SPLITS})
     for earlier_crash in folder.crashes():
         earlier_crash.unlink()
-    config, schedule = assembly.config, assembly.schedule
+    config, schedule = run.config, run.schedule
     choices = {
         "Experiment.device": guard.step.device,
-        "Data.workers": assembly.workers,
+        "Data.workers": run.workers,
         "Precision.dtype": dtype_name(guard.step.precision.dtype),
         "Precision.loss_scale": guard.step.precision.loss_scale,
         "Trainer.compile": schedule.compile,
@@ -151,13 +151,11 @@ def _open_run(assembly: Assembly, guard: Guard, history: History, folder: RunFol
     return board
 
 
-def _validation(assembly: Assembly, guard: Guard) -> Callable[[], Evaluation]:
+def _validation(run: RunParts, guard: Guard) -> Callable[[], Evaluation]:
     ranks = guard.parts.ranks
-    records = assembly.dataset.splits["valid"]
-    evaluator = Evaluator(
-        records, assembly.cache.get, assembly.spec, ranks.device, ranks.gather, ranks.rank, ranks.size
-    )
+    evaluator = Evaluator(run.valid, run.cache.get, run.spec, ranks.device, ranks.gather, ranks.rank, ranks.size)
 
+    @kernel_search(False)  # each new shape would cost seconds
     def evaluate() -> Evaluation:
         model, criterion = guard.step.weights.average, guard.parts.criterion
         examples = _EXAMPLES if ranks.leads else 0

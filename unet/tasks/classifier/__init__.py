@@ -1,1 +1,68 @@
-"""A class for each box."""
+"""A class for each box, given or found."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import ClassVar
+
+from torch import Tensor
+
+from unet.model.task import Axes, Decoding, Task
+from unet.settings import Criterion
+from unet.structures.batch import Tensors
+from unet.structures.prediction import CONFIDENT_SCORE, MaskDetail, Prediction
+from unet.structures.records import ClassCounts, Dataset, Truth
+from unet.structures.scores import Dispute
+from unet.structures.spec import ModelSpec
+from unet.structures.tiles import PreparedImage
+from unet.tasks.classifier.head import BoxClassifier
+from unet.tasks.classifier.loss import ClassifierLoss
+from unet.tasks.classifier.merging import GivenMerger
+from unet.tasks.classifier.metrics import ClassifierMetric, mislabelled_boxes
+
+# The classifier learns from true boxes, so it is too sure of found ones. This softening fits their real odds.
+FOUND_TEMPERATURE = 1.5
+
+
+class ClassifierTask(Task):
+    name, title, loss_name, headline = "classifier", "box classifier", "box", "box_macro_f1"
+    metrics: ClassVar = {
+        "box_accuracy": "share of the given boxes that get their true class",
+        "box_macro_f1": "mean F1 of the classes of given boxes",
+    }
+    reads_boxes = side_stream = True
+
+    def has_labels(self, dataset: Dataset, split: str) -> bool:
+        return bool(dataset.box_counts(split).any())
+
+    def specify(self, spec: ModelSpec, dataset: Dataset) -> ModelSpec:
+        reads_text = dataset.has_text("train")
+        return replace(spec, box_classes=dataset.box_classes, category_ids=dataset.category_ids, reads_text=reads_text)
+
+    def build_head(self, spec: ModelSpec, dropout: float) -> BoxClassifier:
+        return BoxClassifier(spec, dropout)
+
+    def build_loss(self, spec: ModelSpec, options: Criterion, counts: ClassCounts) -> ClassifierLoss:
+        return ClassifierLoss(options, spec.box_classes, counts.boxes)
+
+    def outputs(self, spec: ModelSpec) -> dict[str, Axes]:
+        found = {"found_probabilities": ("found", None)} if "finder" in spec.heads else {}
+        return {**found, "given_probabilities": ("given", None)}
+
+    def decode(self, head: BoxClassifier, output: Tensor, decoding: Decoding) -> Tensors:
+        decoded = {"given_probabilities": output.softmax(-1)}
+        if "found_boxes" not in decoding.tensors:
+            return decoded
+        corners, scores = decoding.tensors["found_boxes"], decoding.tensors["found_scores"]
+        # Only confident boxes inform their neighbours' classes.
+        logits = head(decoding.features, head.queries(corners, scores > CONFIDENT_SCORE))
+        probabilities = (logits / FOUND_TEMPERATURE).softmax(-1)
+        return decoded | {"found_probabilities": probabilities, "found_scores": scores * probabilities.amax(-1)}
+
+    def build_merger(self, spec: ModelSpec, image: PreparedImage, threshold: float, detail: MaskDetail) -> GivenMerger:
+        return GivenMerger(image.given, len(spec.box_classes))
+
+    def build_metric(self, spec: ModelSpec) -> ClassifierMetric:
+        return ClassifierMetric(spec.box_classes)
+
+    def disputes(self, spec: ModelSpec, truth: Truth, prediction: Prediction) -> Iterable[Dispute]:
+        return mislabelled_boxes(truth, prediction, spec.box_classes)

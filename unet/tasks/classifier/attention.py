@@ -1,13 +1,27 @@
 """Lets the boxes of an image inform each other, guided by where they lie relative to one another."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from unet.model.layers import mlp
 
 HEADS = 8
 _WRONG_SIDE = 12.0
 _ITSELF = 30.0  # finite, so that a box with no neighbour within reach falls back on itself, at no offset
+_PAIRS_AT_ONCE = 2**22  # a batch with more pairs of boxes goes by blocks of rows, so that its memory stays bounded
+_ALL = slice(None)
+
+
+class Layout(NamedTuple):
+    boxes: Tensor  # B x N x 4, fp32
+    visible: Tensor  # B x N: the boxes that others attend to
+    sighted: Tensor | None = None  # B x N: the boxes that attend to others; None is all
+    bias: Tensor | None = None  # B x heads x N x N, where that is small enough to keep
 
 
 class BoxAttention(nn.Module):
@@ -17,30 +31,58 @@ class BoxAttention(nn.Module):
         self.describe = mlp(8 * HEADS, width, width)
         self.layers = nn.ModuleList(_Layer(width) for _ in range(layers))
 
-    def survey(self, boxes: Tensor, visible: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        """The attention bias, and a token for each box that says where the neighbours of each head lie.
+    def lay_out(self, layout: Layout) -> tuple[Layout, Tensor]:
+        """The layout with its attention bias, and B x N tokens that say where each head's neighbours lie."""
+        count, boxes = layout.visible.shape
+        if torch.compiler.is_exporting() or count * boxes**2 <= _PAIRS_AT_ONCE:
+            bias, offsets = self._bias_and_offsets(layout, _ALL)
+            return layout._replace(bias=bias), self.describe(offsets)
+        return layout, self.describe(_by_blocks(lambda rows: self._bias_and_offsets(layout, rows)[1], layout))
 
-        `visible` (B x N x N, or broadcast to it) says which boxes each box may attend to, besides itself.
-        """
-        index = torch.arange(boxes.shape[1], device=boxes.device)
-        itself = index[:, None] == index
-        relations = _relations(boxes)
-        learnt = self.affinity(relations.to(dtype)) * 4  # sharp enough to single out a neighbour
-        bias = learnt + _nearness(relations).to(learnt.dtype)
-        bias = bias.masked_fill(~(visible | itself)[..., None], -torch.inf).permute(0, 3, 1, 2).contiguous()
-        neighbours = (bias - _ITSELF * itself.to(bias.dtype)).softmax(-1).transpose(1, 2)
-        return bias, self.describe((neighbours @ relations.to(dtype)).flatten(2))
-
-    def forward(self, tokens: Tensor, bias: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor, layout: Layout) -> Tensor:
         for layer in self.layers:
-            tokens = layer(tokens, bias)
+            tokens = layer(tokens, partial(self._attend, layout))
         return tokens
 
+    def _attend(self, layout: Layout, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        """B x heads x N x head width, three times, to B x N x width."""
 
-def _relations(boxes: Tensor) -> Tensor:
+        def attend(rows: slice) -> Tensor:
+            bias = self._bias(layout, rows)[0] if layout.bias is None else layout.bias
+            attention = (queries[:, :, rows] @ keys.transpose(-1, -2) + bias).softmax(-1)
+            return (attention @ values).transpose(1, 2).flatten(2)
+
+        return _by_blocks(attend, layout) if layout.bias is None else attend(_ALL)
+
+    def _bias(self, layout: Layout, rows: slice) -> tuple[Tensor, Tensor, Tensor]:
+        """The B x heads x rows x N bias, the B x rows x N x 8 relations, and which pairs are a box and itself."""
+        index = torch.arange(layout.boxes.shape[1], device=layout.boxes.device)
+        itself, visible = index[rows, None] == index, layout.visible[:, None]
+        if layout.sighted is not None:
+            visible = visible & layout.sighted[:, rows, None]
+        relations = _relations(layout.boxes[:, rows], layout.boxes)
+        rounded = relations.to(next(self.parameters()).dtype)
+        learnt = self.affinity(rounded) * 4  # sharp enough to single out a neighbour
+        bias = (learnt + _nearness(relations).to(learnt.dtype)).masked_fill(~(visible | itself)[..., None], -torch.inf)
+        return bias.permute(0, 3, 1, 2).contiguous(), rounded, itself
+
+    def _bias_and_offsets(self, layout: Layout, rows: slice) -> tuple[Tensor, Tensor]:
+        bias, relations, itself = self._bias(layout, rows)
+        neighbours = (bias - _ITSELF * itself.to(bias.dtype)).softmax(-1).transpose(1, 2)
+        return bias, (neighbours @ relations).flatten(2)
+
+
+def _by_blocks(function: Callable[[slice], Tensor], layout: Layout) -> Tensor:
+    """`function` of all rows. The backward pass computes each block again, so no pair outlives its block."""
+    size = max(_PAIRS_AT_ONCE // 2 // layout.visible.numel(), 1)
+    blocks = (slice(start, start + size) for start in range(0, layout.visible.shape[1], size))
+    return torch.cat([checkpoint(function, rows, use_reentrant=False, preserve_rng_state=False) for rows in blocks], 1)
+
+
+def _relations(boxes: Tensor, others: Tensor) -> Tensor:
     """For each pair, the offsets of the four sides on a log scale of line heights, with and without their signs."""
     heights = (boxes[..., 3] - boxes[..., 1]).clamp(min=1)
-    offsets = (boxes[:, None] - boxes[:, :, None]) / heights[..., None, None]
+    offsets = (others[:, None] - boxes[:, :, None]) / heights[..., None, None]
     distances = offsets.abs().log1p()
     return torch.cat([distances * offsets.sign(), distances], -1)
 
@@ -62,8 +104,7 @@ class _Layer(nn.Module):
         self.feed_forward = nn.Sequential(nn.LayerNorm(width), mlp(width, 2 * width, width))
         self.head_width = width // HEADS
 
-    def forward(self, tokens: Tensor, bias: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor, attend: Callable[[Tensor, Tensor, Tensor], Tensor]) -> Tensor:
         queries, keys, values = self.project(tokens).unflatten(-1, (3, HEADS, self.head_width)).permute(2, 0, 3, 1, 4)
-        attention = ((queries * self.head_width**-0.5) @ keys.transpose(-1, -2) + bias).softmax(-1)
-        tokens = tokens + self.merge((attention @ values).transpose(1, 2).flatten(2))
+        tokens = tokens + self.merge(attend(queries * self.head_width**-0.5, keys, values))
         return tokens + self.feed_forward(tokens)

@@ -1,4 +1,4 @@
-"""Names boxes, found and given alike, from their looks, place, text and neighbours."""
+"""Names boxes, found and given alike, from their pixels, place, text and neighbours."""
 
 from typing import NamedTuple
 
@@ -8,8 +8,11 @@ from torchvision.ops import RoIPool
 
 from unet.model.decoder import WIDTHS
 from unet.model.layers import mlp
+from unet.model.task import Features, Head
+from unet.structures.batch import Batch, Tensors
 from unet.structures.spec import ModelSpec
-from unet.tasks.classifier.attention import BoxAttention
+from unet.tasks.classes import inherit_classes
+from unet.tasks.classifier.attention import BoxAttention, Layout
 from unet.tasks.classifier.text_embedding import TextEmbedding
 
 POOLED_STRIDES = (4, 16)
@@ -27,9 +30,8 @@ _NEIGHBOUR_MISSING = 0.1
 class Queries(NamedTuple):
     """All that is known about some boxes without their image."""
 
-    boxes: Tensor  # B x N x 4, fp32
+    layout: Layout
     tokens: Tensor  # B x N x width
-    bias: Tensor  # B x heads x N x N
 
 
 def feature_regions(boxes: Tensor, stride: int, height: int, width: int) -> Tensor:
@@ -44,40 +46,54 @@ def feature_regions(boxes: Tensor, stride: int, height: int, width: int) -> Tens
     return torch.stack([images, *columns, bottom.clamp(max=bottom_edge)], -1).flatten(0, 1)
 
 
-class BoxClassifier(nn.Module):
+class BoxClassifier(Head):
     def __init__(self, spec: ModelSpec, dropout: float, width: int = 256) -> None:
         super().__init__()
-        self.canvas_side = max(spec.preprocessing.canvas)
+        self.classes, self.canvas_side = spec.box_classes, max(spec.preprocessing.canvas)
         # A page's pixels are soon learnt by heart, which would leave text and layout nothing to learn from.
-        self.pages_without_looks = 2 * dropout if spec.reads_text else 0.0
+        self.pixel_dropout = 2 * dropout if spec.reads_text else 0.0
         self.pool = RoIPool(POOLED_SIZE, spatial_scale=1.0)
-        self.looks = nn.Linear(sum(WIDTHS[stride] for stride in POOLED_STRIDES) * POOLED_SIZE**2, width)
-        self.looks_norm = nn.Sequential(nn.LayerNorm(width), nn.Dropout(0.1))
+        self.roi_features = nn.Linear(sum(WIDTHS[stride] for stride in POOLED_STRIDES) * POOLED_SIZE**2, width)
+        self.roi_norm = nn.Sequential(nn.LayerNorm(width), nn.Dropout(0.1))
         self.geometry = mlp(8 + 8 * _FREQUENCIES, width, width)
-        self.text = TextEmbedding(width, spec.meaning_width) if spec.reads_text else None
+        self.text = TextEmbedding(width, spec.text_encoder_width) if spec.reads_text else None
         self.attention = BoxAttention(width)
         self.norm = nn.LayerNorm(width)
         self.predict = nn.Linear(width, len(spec.box_classes))
 
-    def queries(self, boxes: Tensor, context: Tensor, text: Tensor | None) -> Queries:
-        boxes = boxes.float()
-        visible = context[:, None, :]
+    def prompt(self, batch: Batch) -> Queries:
+        return self.queries(batch.boxes, batch.valid, batch.text)
+
+    def queries(self, boxes: Tensor, context: Tensor, text: Tensor | None = None) -> Queries:
+        """For B x N x 4 boxes. Each attends to itself and to those marked in `context`, which is B x N."""
+        layout, dtype = Layout(boxes.float(), context), self.roi_features.weight.dtype
+        if not boxes.shape[1]:
+            return Queries(layout, boxes)
         if self.training:
-            boxes, visible, text = _degrade(boxes, visible, text)
-        dtype = self.looks.weight.dtype
-        bias, surroundings = self.attention.survey(boxes, visible, dtype)
+            layout, text = _degrade(layout, text)
+        boxes = layout.boxes
+        layout, surroundings = self.attention.lay_out(layout)
         tokens = self.geometry(self._describe(boxes).to(dtype)) + surroundings
         if self.text is not None:
             text = boxes.new_zeros(1, 1, self.text.row_bytes) if text is None else text
             tokens = tokens + self.text(text, boxes[..., 2] - boxes[..., 0])
-        return Queries(boxes, tokens, bias)
+        return Queries(layout, tokens)
 
-    def forward(self, features: dict[int, Tensor], queries: Queries) -> Tensor:
-        pooled = torch.cat([self._pool(features[stride], queries.boxes, stride) for stride in POOLED_STRIDES], -1)
-        looks = self.looks_norm(self.looks(pooled.to(self.looks.weight.dtype)))
-        if self.training and self.pages_without_looks:
-            looks = looks * (torch.rand(len(looks), 1, 1, device=looks.device) > self.pages_without_looks)
-        return self.predict(self.norm(self.attention(looks + queries.tokens, queries.bias)))
+    def forward(self, features: Features, queries: Queries) -> Tensor:
+        """B x N x classes logits."""
+        boxes = queries.layout.boxes
+        if not boxes.shape[1]:
+            return boxes.new_zeros(len(boxes), 0, len(self.classes))
+        pooled = torch.cat([self._pool(features[stride], boxes, stride) for stride in POOLED_STRIDES], -1)
+        visual = self.roi_norm(self.roi_features(pooled.to(self.roi_features.weight.dtype)))
+        if self.training and self.pixel_dropout:
+            visual = visual * (torch.rand(len(visual), 1, 1, device=visual.device) > self.pixel_dropout)
+        return self.predict(self.norm(self.attention(visual + queries.tokens, queries.layout)))
+
+    def adapt(self, saved: Tensors, old: ModelSpec) -> Tensors:
+        if not old.text_encoder_width:
+            saved = {name: tensor for name, tensor in saved.items() if not name.startswith("text.encoded.")}
+        return inherit_classes(self.predict, saved, old.box_classes, self.classes)
 
     def _pool(self, features: Tensor, boxes: Tensor, stride: int) -> Tensor:
         _, channels, height, width = features.shape
@@ -100,10 +116,11 @@ def _summable(features: Tensor) -> Tensor:
     return rows.flatten(1).view_as(rows).permute(0, 3, 1, 2) if features.requires_grad else features
 
 
-def _degrade(boxes: Tensor, visible: Tensor, text: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
+def _degrade(layout: Layout, text: Tensor | None) -> tuple[Layout, Tensor | None]:
+    boxes = layout.boxes
     sizes = (boxes[..., 2:] - boxes[..., :2]).repeat(1, 1, 2)
     company, neighbour, own_text, image_text = torch.rand_like(boxes).unbind(-1)
-    visible = visible & (company > _BOX_ALONE)[:, :, None] & (neighbour > _NEIGHBOUR_MISSING)[:, None, :]
     if text is not None:
         text = text * ((own_text > _BOX_WITHOUT_TEXT) & (image_text[:, :1] > _IMAGE_WITHOUT_TEXT))[..., None]
-    return boxes + torch.randn_like(boxes) * sizes * _JITTER, visible, text
+    jittered = boxes + torch.randn_like(boxes) * sizes * _JITTER
+    return Layout(jittered, layout.visible & (neighbour > _NEIGHBOUR_MISSING), company > _BOX_ALONE), text

@@ -1,6 +1,6 @@
 """A box's text as hashed character trigrams and an outline. It needs no vocabulary, so the model takes plain bytes.
 
-Where a text encoder has added the text's meaning, that is projected and added.
+Where a text encoder has added the text's embedding, that is projected and added.
 """
 
 import string
@@ -31,25 +31,25 @@ def _alphabets() -> Tensor:
 class TextEmbedding(nn.Module):
     alphabets: Tensor
 
-    def __init__(self, width: int, meaning_width: int = 0, hidden: int = 128) -> None:
+    def __init__(self, width: int, encoder_width: int = 0, hidden: int = 128) -> None:
         super().__init__()
         self.register_buffer("alphabets", _alphabets(), persistent=False)
         self.trigrams = nn.Linear(_BAG_SIZE, hidden)
         self.project = nn.Sequential(nn.LayerNorm(hidden), nn.GELU(), nn.Linear(hidden, width))
         self.outline = nn.Linear(2 * _SHAPES + _MEASURES, width)
-        self.meaning = nn.Sequential(nn.Dropout(0.3), nn.Linear(meaning_width, width)) if meaning_width else None
-        self.row_bytes = TEXT_BYTES + meaning_width
+        self.encoded = nn.Sequential(nn.Dropout(0.3), nn.Linear(encoder_width, width)) if encoder_width else None
+        self.row_bytes = TEXT_BYTES + encoder_width
 
     def forward(self, text: Tensor, box_widths: Tensor) -> Tensor:
         """B x N x `row_bytes`, or one row for all boxes, to B x N x width."""
         letters = text[..., :TEXT_BYTES].long()
         outlines = _outlines(self.alphabets[1][letters], box_widths)
         embedded = self._spelling(letters) + self.outline(outlines.to(self.outline.weight.dtype))
-        if self.meaning is None:
+        if self.encoded is None:
             return embedded
         unsigned = text[..., TEXT_BYTES:].float()
         values = (unsigned - 256 * (unsigned > 127)) / EMBEDDING_SCALE
-        return embedded + self.meaning(values.to(self.trigrams.weight.dtype)) / 2
+        return embedded + self.encoded(values.to(self.trigrams.weight.dtype)) / 2
 
     def _spelling(self, text: Tensor) -> Tensor:
         letters = F.pad(text, (1, 1))  # the zeros at both ends mark where the text starts and stops

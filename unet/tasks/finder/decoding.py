@@ -1,45 +1,37 @@
-"""The finder's cells to named boxes. Validation, prediction and the exported graph all decode here."""
-
-from typing import NamedTuple
+"""The finder's cells to boxes."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 from torchvision.ops import nms
 
-from unet.model.network import JointUNet, Outputs
+from unet.structures.prediction import CONFIDENT_SCORE
 from unet.tasks.finder.assignment import CELLS_PER_BOX
 from unet.tasks.finder.head import FinderOutputs
 from unet.tasks.finder.overlap import paired_iou
 
 MIN_SCORE = 0.001
 NMS_IOU = 0.6
-CONTEXT_SCORE = 0.3  # found boxes above it inform their neighbours' classes
-# The classifier learns from true boxes, so it is too sure of found ones. This softening fits their real odds.
-FOUND_TEMPERATURE = 1.5
-_PAIRS_AT_ONCE = 2**22  # the memory of attention and of voting grows with the square of an image's boxes
+_PAIRS_AT_ONCE = 2**22  # the memory of voting grows with the square of an image's boxes
 
 
-class Found(NamedTuple):
-    """Rows past an image's last box have a score of 0."""
+def find_boxes(finder: FinderOutputs, limits: Tensor, threshold: float, most: int) -> tuple[Tensor, Tensor]:
+    """B x N x 4 corners and B x N scores: all boxes that reach `threshold`, and some more. Padding scores 0."""
+    corners, scores = top_cells(finder, limits, most)
+    # A box under both bars can neither be kept nor sway the class of one that is.
+    rows, kept_scores = _suppress(corners, scores, max(MIN_SCORE, min(threshold, CONFIDENT_SCORE)), most)
+    return vote(corners.gather(1, rows[..., None].expand(-1, -1, 4)), corners, scores, most), kept_scores
 
-    corners: Tensor  # B x N x 4
-    scores: Tensor  # B x N
-    probabilities: Tensor  # B x N x classes, with no classes if there is no classifier
 
-
-def find_boxes(model: JointUNet, outputs: Outputs, limits: Tensor, threshold: float) -> Found:
-    """Finds every box that scores `threshold` or more, and some that do not."""
-    assert outputs.finder is not None
-    most = model.spec.max_detections
-    corners, scores = top_cells(outputs.finder, limits, most)
-    # A box under both bars can neither be kept nor sway one that is, so it need not be classified.
-    counts = (scores >= max(MIN_SCORE, min(threshold, CONTEXT_SCORE))).sum(1).tolist()
-    kept = [nms(corners[i, :count], scores[i, :count], NMS_IOU)[:most] for i, count in enumerate(counts)]
-    rows = pad_sequence(kept, batch_first=True, padding_value=-1)
-    images = torch.arange(len(kept), device=rows.device)[:, None]
-    voted = vote(corners[images, rows], corners, scores, most)
-    return name_boxes(model, outputs.features, voted, scores[images, rows] * (rows >= 0))
+def _suppress(corners: Tensor, scores: Tensor, least_score: float, most: int) -> tuple[Tensor, Tensor]:
+    """The rows and scores of the cells that survive. Only an exported graph, which cannot count, pays for them all."""
+    exporting = torch.compiler.is_exporting()
+    counts = [None] * len(scores) if exporting else (scores >= least_score).sum(1).tolist()
+    kept = [nms(corners[image, :count], scores[image, :count], NMS_IOU) for image, count in enumerate(counts)]
+    places = torch.arange(most if exporting else min(most, max(map(len, kept))), device=scores.device)
+    rows = torch.stack([F.pad(each, (0, len(places)), value=-1).index_select(0, places) for each in kept])
+    survivors = scores.gather(1, rows.clamp(min=0))
+    return rows.clamp(min=0), survivors * ((rows >= 0) & (survivors >= least_score))
 
 
 def top_cells(finder: FinderOutputs, limits: Tensor, most_boxes: int) -> tuple[Tensor, Tensor]:
@@ -60,23 +52,3 @@ def vote(kept: Tensor, corners: Tensor, scores: Tensor, most_boxes: int) -> Tens
         voted.append(weights @ corners / weights.sum(-1, keepdim=True).clamp(min=1e-12))
     # Rounded, so that a side on the image's edge stays exactly there and pools the same cells on every runtime.
     return (torch.cat(voted, 1) * 64).round() / 64
-
-
-def name_boxes(model: JointUNet, features: dict[int, Tensor], corners: Tensor, scores: Tensor) -> Found:
-    if model.classifier is None or not corners.shape[1]:
-        return Found(corners, scores, scores.new_zeros(*scores.shape, len(model.spec.box_classes)))
-    probabilities = (classify(model, features, corners, scores > CONTEXT_SCORE) / FOUND_TEMPERATURE).softmax(-1)
-    return Found(corners, scores * probabilities.amax(-1), probabilities)
-
-
-def classify(
-    model: JointUNet, features: dict[int, Tensor], corners: Tensor, context: Tensor, text: Tensor | None = None
-) -> Tensor:
-    """`model.classify`, a few images at a time when they have very many boxes."""
-    step = max(_PAIRS_AT_ONCE // corners.shape[1] ** 2, 1)
-    logits = []
-    for start in range(0, len(corners), step):
-        part = slice(start, start + step)
-        maps = {stride: level[part] for stride, level in features.items()}
-        logits.append(model.classify(maps, corners[part], context[part], None if text is None else text[part]))
-    return torch.cat(logits)

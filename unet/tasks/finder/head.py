@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from unet.model.decoder import WIDTHS
 from unet.model.layers import conv_block
+from unet.model.task import Features, Head
 
 STRIDES = (8, 16, 32)
 # Each side is a distribution over these distances from the cell's centre, in strides. They are dense near zero for
@@ -30,11 +31,12 @@ class FinderOutputs(NamedTuple):
         return torch.cat([centres - sides[..., :2], centres + sides[..., 2:]], -1)
 
 
-class BoxFinder(nn.Module):
+class BoxFinder(Head):
     distances: Tensor
 
-    def __init__(self, dropout: float, width: int = 96) -> None:
+    def __init__(self, max_detections: int, dropout: float, width: int = 96) -> None:
         super().__init__()
+        self.max_detections = max_detections
         self.descents = nn.ModuleList(conv_block(WIDTHS[s // 2], WIDTHS[s], stride=2) for s in STRIDES[1:])
         self.towers = nn.ModuleList(
             nn.Sequential(conv_block(WIDTHS[stride], width), nn.Dropout2d(dropout), conv_block(width, width))
@@ -45,7 +47,7 @@ class BoxFinder(nn.Module):
         nn.init.constant_(self.scores.bias, _RARE_LOGIT)
         self.register_buffer("distances", torch.tensor(DISTANCES))
 
-    def forward(self, features: dict[int, Tensor]) -> FinderOutputs:
+    def forward(self, features: Features, prompt: None = None) -> FinderOutputs:
         levels = [features[STRIDES[0]]]
         for stride, descent in zip(STRIDES[1:], self.descents, strict=True):
             levels.append(features[stride] + descent(levels[-1]))

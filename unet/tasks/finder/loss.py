@@ -1,10 +1,15 @@
 """The finder's loss: soft-target cross-entropy on scores, with GIoU and a distribution loss on sides."""
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
-from unet.structures.batch import PADDING, SEARCH_STRIDE, Batch
+from unet.model.task import Loss
+from unet.structures.batch import Batch
+from unet.structures.preprocessing import Size
+from unet.structures.records import Sample
 from unet.tasks.finder.assignment import assign
 from unet.tasks.finder.head import STRIDES, FinderOutputs
 from unet.tasks.finder.overlap import paired_iou
@@ -15,24 +20,39 @@ _GIOU_WEIGHT = 2.5
 _DISTRIBUTION_WEIGHT = 0.5
 
 
-def detection_loss(finder: FinderOutputs, batch: Batch) -> Tensor:
-    """Summed over the batch's boxes."""
-    assignment = assign(finder, batch.boxes, batch.labels != PADDING, *batch.images.shape[1:3])
-    score_losses = F.binary_cross_entropy_with_logits(finder.score_logits.float(), assignment.scores, reduction="none")
-    counted = _searched_cells(batch.searched) | (assignment.scores > 0)
-
-    index = assignment.cells.flatten(1)
-    side_logits = finder.side_logits.gather(1, index[..., None, None].expand(-1, -1, *finder.side_logits.shape[2:]))
-    chosen = FinderOutputs(finder.score_logits, side_logits.float(), finder.cells[index], finder.distances)
-    boxes = batch.boxes[:, :, None].expand(*assignment.cells.shape, 4).flatten(1, 2)
-    side_losses = _GIOU_WEIGHT * (1 - paired_iou(chosen.corners(), boxes)[1])
-    side_losses = side_losses + _DISTRIBUTION_WEIGHT * _distribution_loss(chosen, boxes)
-    return _SCORE_WEIGHT * (score_losses * counted).sum() + (side_losses * assignment.shares.flatten(1)).sum()
+def loss_mask(sample: Sample, canvas: Size) -> NDArray[np.bool_]:
+    """H/8 x W/8: where a missing box means that there is none. False in crowds and in unlabelled images."""
+    cells = np.full((canvas[0] // STRIDES[0], canvas[1] // STRIDES[0]), sample.boxes is not None)
+    corners = sample.crowd.corners.clip(0) / STRIDES[0]
+    for left, top, right, bottom in np.hstack([corners[:, :2], np.ceil(corners[:, 2:])]).astype(int):
+        cells[top:bottom, left:right] = False
+    return cells
 
 
-def _searched_cells(searched: Tensor) -> Tensor:
-    steps = [stride // SEARCH_STRIDE for stride in STRIDES]
-    return torch.cat([searched[:, step // 2 :: step, step // 2 :: step].flatten(1) for step in steps], 1)
+class FinderLoss(Loss):
+    def total(self, batch: Batch) -> Tensor:
+        """The boxes. An image labelled as empty counts as one, or a batch of them would have nothing to divide by."""
+        return torch.maximum(batch.valid.sum(1), batch.targets["detection_loss_mask"].flatten(1).any(1)).sum()
+
+    def forward(self, finder: FinderOutputs, batch: Batch) -> Tensor:
+        assignment = assign(finder, batch.boxes, batch.valid, *batch.images.shape[1:3])
+        logits = finder.score_logits.float()
+        score_losses = F.binary_cross_entropy_with_logits(logits, assignment.scores, reduction="none")
+        counted = _on_all_levels(batch.targets["detection_loss_mask"]) | (assignment.scores > 0)
+
+        index = assignment.cells.flatten(1)
+        side_logits = finder.side_logits.gather(1, index[..., None, None].expand(-1, -1, *finder.side_logits.shape[2:]))
+        chosen = FinderOutputs(finder.score_logits, side_logits.float(), finder.cells[index], finder.distances)
+        boxes = batch.boxes[:, :, None].expand(*assignment.cells.shape, 4).flatten(1, 2)
+        side_losses = _GIOU_WEIGHT * (1 - paired_iou(chosen.corners(), boxes)[1])
+        side_losses = side_losses + _DISTRIBUTION_WEIGHT * _distribution_loss(chosen, boxes)
+        return _SCORE_WEIGHT * (score_losses * counted).sum() + (side_losses * assignment.shares.flatten(1)).sum()
+
+
+def _on_all_levels(finest: Tensor) -> Tensor:
+    """B x cells, from the map of the finest level."""
+    steps = [stride // STRIDES[0] for stride in STRIDES]
+    return torch.cat([finest[:, step // 2 :: step, step // 2 :: step].flatten(1) for step in steps], 1)
 
 
 def _distribution_loss(chosen: FinderOutputs, boxes: Tensor) -> Tensor:

@@ -1,24 +1,46 @@
 """Joins the boxes that overlapping tiles found, so that each object comes back once and whole."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unet.structures.boxes import Boxes, box_areas, box_iou, clip_boxes
+from unet.model.task import Merger
+from unet.structures.boxes import Boxes, box_areas, box_iou, clip_boxes, scale_boxes
 from unet.structures.grid import Grid
-from unet.structures.prediction import ScoredBoxes
+from unet.structures.prediction import Prediction, ScoredBoxes
+from unet.structures.tiles import PreparedImage, Tile
 
 _SAME_OBJECT_IOU = 0.5
 _TRUSTED_DEPTH = 32  # a side this many pixels inside its tile was not cut by the tile's edge
 
 
+class FoundMerger(Merger):
+    def __init__(self, image: PreparedImage, threshold: float) -> None:
+        self._image, self._threshold = image, threshold
+        self._tiles: list[ScoredBoxes] = []
+
+    def add(self, tile: Tile, decoded: dict[str, Any]) -> None:
+        scores = decoded["found_scores"]
+        probabilities = decoded.get("found_probabilities", np.zeros((len(scores), 0), np.float32))
+        boxes = Boxes.of(decoded["found_boxes"] + tile.offset, probabilities.argmax(1) if probabilities.size else None)
+        self._tiles.append(ScoredBoxes(boxes, scores, probabilities).select(scores > 0))
+
+    def finish(self, prediction: Prediction) -> Prediction:
+        grid = self._image.grid
+        found = merge_tiles(self._tiles, grid) if len(grid) > 1 else self._tiles[0].best_first()
+        found = found.above(self._threshold)
+        found = replace(found, boxes=scale_boxes(found.boxes, grid.size, self._image.size))
+        return replace(prediction, found=found if self._threshold else found.with_runners_up())
+
+
 def merge_tiles(found: Sequence[ScoredBoxes], grid: Grid) -> ScoredBoxes:
     """`found` has each tile's boxes, in the coordinates of the whole scaled image."""
     tiles = np.repeat(np.arange(len(found)), [len(part.scores) for part in found])
-    corners = np.concatenate([part.boxes.corners for part in found])
-    labels = np.concatenate([part.boxes.labels for part in found])
-    scores = np.concatenate([part.scores for part in found])
+    boxes = Boxes.concatenate([part.boxes for part in found])
+    corners, scores = boxes.corners, np.concatenate([part.scores for part in found])
     probabilities = np.concatenate([part.probabilities for part in found])
 
     objects = _group(_links(corners, scores, tiles, grid), tiles)
@@ -28,7 +50,7 @@ def merge_tiles(found: Sequence[ScoredBoxes], grid: Grid) -> ScoredBoxes:
     # A scrap at a tile's edge, which the tile with the better view did not confirm, is no object.
     confirmed = np.unique(objects[grid.owners(merged)[objects] == tiles])
     best = _best_per_object(objects, scores * box_areas(corners))[confirmed]
-    kept = ScoredBoxes(Boxes.of(merged[confirmed], labels[best]), scores[best], probabilities[best])
+    kept = ScoredBoxes(boxes.select(best).moved(merged[confirmed]), scores[best], probabilities[best])
     return kept.best_first()
 
 

@@ -1,11 +1,47 @@
 """The mask loss: weighted cross-entropy plus Dice."""
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from unet.model.task import Loss
+from unet.settings import Criterion
+from unet.structures.batch import Batch
 from unet.structures.records import IGNORE
+from unet.tasks.classes import class_weights, describe_weights, one_loss_each
 
 _DICE_WEIGHT = 2.0  # masks still improve when the other heads have stopped, and by then this is most of their loss
+
+
+class MaskLoss(Loss):
+    weights: Tensor
+
+    def __init__(self, options: Criterion, classes: tuple[str, ...], pixel_counts: NDArray[np.int64]) -> None:
+        super().__init__()
+        self._own_loss, self._classes = options.segmentation_loss, classes
+        self._sampled = slice(None, None, options.mask_sample_stride)
+        self.register_buffer("weights", class_weights(pixel_counts, options.mask_class_constant))
+
+    def total(self, batch: Batch) -> Tensor:
+        """The images with a mask."""
+        return (self._masks(batch) != IGNORE).flatten(1).any(1).sum()
+
+    def forward(self, logits: Tensor, batch: Batch) -> Tensor:
+        logits, masks = logits[..., self._sampled, self._sampled].float(), self._masks(batch)
+        if self._own_loss is None:
+            # Class weights swell the rare regions. Half of that push is made here, so the model need not learn it.
+            return segmentation_loss(logits + self.weights.log()[:, None, None] / 2, masks, self.weights).sum()
+        labelled = (masks != IGNORE).flatten(1).any(1)
+        # An image without a mask can give 0 / 0, which must reach neither the loss nor the gradients.
+        losses = self._own_loss(logits.where(labelled[:, None, None, None], 0), masks.long())
+        return one_loss_each("segmentation_loss", losses, masks, "image").where(labelled, 0).sum()
+
+    def describe(self) -> list[str]:
+        return describe_weights("Mask", self._classes, self.weights)
+
+    def _masks(self, batch: Batch) -> Tensor:
+        return batch.targets["masks"][:, self._sampled, self._sampled]
 
 
 def segmentation_loss(logits: Tensor, masks: Tensor, weights: Tensor) -> Tensor:
@@ -15,8 +51,8 @@ def segmentation_loss(logits: Tensor, masks: Tensor, weights: Tensor) -> Tensor:
     truth = masks[:, None] == torch.arange(logits.shape[1], device=masks.device)[:, None, None]
     areas = truth.sum((2, 3))
 
-    surprise = -(log_probabilities * truth).sum((2, 3))
-    cross_entropy = (surprise * weights).sum(1) / (areas * weights).sum(1).clamp(min=1e-6)
+    class_losses = -(log_probabilities * truth).sum((2, 3))
+    cross_entropy = (class_losses * weights).sum(1) / (areas * weights).sum(1).clamp(min=1e-6)
 
     overlaps = (probabilities * truth).sum((2, 3))
     predicted = (probabilities * (masks != IGNORE)[:, None]).sum((2, 3))

@@ -1,15 +1,37 @@
 """Mask logits to a mask at the original size, a band of rows at a time so that memory stays bounded."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from unet.model.task import Merger
 from unet.structures.grid import Grid
-from unet.structures.prediction import MaskDetail
+from unet.structures.prediction import MaskDetail, Prediction
 from unet.structures.preprocessing import Size
+from unet.structures.tiles import PreparedImage, Tile
 
 _LOGITS_AT_ONCE = 2**24
+
+
+class MaskMerger(Merger):
+    def __init__(self, image: PreparedImage, detail: MaskDetail) -> None:
+        self._builder = MaskBuilder(image.grid.size, image.size, detail)
+        self._blender = TileBlender(image.grid) if len(image.grid) > 1 else None
+
+    def add(self, tile: Tile, decoded: dict[str, Any]) -> None:
+        logits = decoded["mask_logits"]
+        rows = logits if self._blender is None else self._blender.add(tile.number, logits)
+        if rows is not None:
+            self._builder.add(rows)
+
+    def finish(self, prediction: Prediction) -> Prediction:
+        built = self._builder
+        mask: Any = built.mask()  # it stays on the device, where validation scores it
+        return replace(prediction, mask=mask, mask_confidence=built.confidence, mask_probabilities=built.probabilities)
 
 
 class TileBlender:
