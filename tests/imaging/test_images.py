@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import cv2
 import numpy as np
 import pytest
@@ -5,8 +8,9 @@ import tifffile
 from PIL import Image, ImageOps
 
 from tests import dataset_writers as w
+from unet.data.label_masks import inspect_mask
 from unet.errors import InputError
-from unet.imaging import images
+from unet.imaging import images, raster
 from unet.imaging.images import load_image, pixels_from_pil
 
 RNG = np.random.default_rng(0)
@@ -79,6 +83,50 @@ def test_other_modes(tmp_path, name, mode, colour, options, expected):
     assert load_image(path)[0, 0].tolist() == expected
 
 
+@pytest.mark.parametrize(
+    ("mode", "options"),
+    [
+        ("1", {"compression": "group4", "tiffinfo": {262: 0}}),  # WhiteIsZero
+        ("1", {"compression": "group3", "tiffinfo": {292: 5, 266: 2}}),  # two-dimensional, low bit first
+        ("1", {}),
+        ("L", {"compression": "tiff_lzw", "tiffinfo": {262: 0}}),
+        ("P", {"compression": "packbits"}),
+        ("CMYK", {"compression": "jpeg"}),
+        ("LAB", {}),
+        ("YCbCr", {"compression": "jpeg"}),
+        *(("YCbCr", {"compression": "tiff_lzw", "exif": exif(orientation)}) for orientation in (1, 3, 6)),
+    ],
+)
+def test_tiff_codecs_and_colour_models_agree_with_pillow(tmp_path, mode, options):
+    image = Image.fromarray(RGB).convert(mode)
+    path = w.write_image(tmp_path / "a.tif", image, save_all=True, append_images=[image.rotate(180)], **options)
+    with path.open("rb") as file, Image.open(file) as opened:
+        opened.seek(1)
+        expected = np.atleast_3d(opened.convert("L" if mode in ("1", "L") else "RGB"))
+    assert np.array_equal(load_image(path, 1), expected)
+
+
+@pytest.mark.parametrize(("bits", "expected"), [(2, [255, 170, 0]), (4, [255, 238, 0]), (16, [65535, 65534, 0])])
+def test_white_is_zero_at_any_depth(tmp_path, bits, expected):
+    stored = np.array([[0, 1, 2**bits - 1]], np.uint8 if bits < 8 else np.uint16)
+    tifffile.imwrite(tmp_path / "a.tif", stored, photometric="miniswhite", bitspersample=bits)
+    assert load_image(tmp_path / "a.tif").ravel().tolist() == expected
+
+
+def test_premultiplied_colours_are_laid_on_white(tmp_path):
+    stored = np.full((2, 2, 4), (0, 20, 51, 51), np.uint8)
+    tifffile.imwrite(tmp_path / "a.tif", stored, extrasamples=["assocalpha"], compression="lzw")
+    assert load_image(tmp_path / "a.tif")[0, 0].tolist() == [204, 224, 255]
+
+
+def test_a_late_page_costs_no_more_than_an_early_one(tmp_path, monkeypatch):
+    path, seeks, seek = tmp_path / "a.tif", [], tifffile.FileHandle.seek
+    tifffile.imwrite(path, np.arange(200, dtype=np.uint8).repeat(25).reshape(200, 5, 5), metadata=None)
+    assert images.count_pages(path) == 200
+    monkeypatch.setattr(tifffile.FileHandle, "seek", lambda *arguments: seeks.append(1) or seek(*arguments))
+    assert (load_image(path, 199) == 199).all() and 0 < len(seeks) < 50
+
+
 @pytest.mark.parametrize("compression", [None, "tiff_lzw"])
 def test_a_tiff_of_several_pages_needs_a_page(tmp_path, compression):
     second = Image.fromarray(RGB[:4])
@@ -122,10 +170,30 @@ def test_a_file_cut_short_is_refused(tmp_path, name, kept):
 def test_floats_and_too_many_pixels_are_refused(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="float32"):
         load_image(w.write_image(tmp_path / "a.tif", np.ones((4, 4), np.float32)))
-    monkeypatch.setattr(images, "MAX_PIXELS", 59)
-    for name in ("b.png", "b.tif"):
+    monkeypatch.setattr(raster, "MAX_PIXELS", 59)
+    for name in ("b.png", "b.tif", "b.jpg", "b.webp", "b.bmp"):
         with pytest.raises(InputError, match="over the limit"):
             load_image(w.write_image(tmp_path / name, RGB))
+
+
+def test_importing_leaves_pillows_limit_alone():
+    code = "from PIL import Image; Image.MAX_IMAGE_PIXELS = 7; import unet.data.dataset; print(Image.MAX_IMAGE_PIXELS)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "7"
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("limit", [10, 50])  # Pillow warns over its limit, and raises over twice that
+@pytest.mark.parametrize(
+    "case", ["RGB.png", "P.png", "RGB.jpg", "CMYK.jpg", "RGBA.webp", "P.bmp", "P.tif", "1.tif", "P.gif"]
+)
+def test_pillows_limit_does_not_apply(tmp_path, monkeypatch, case, limit):
+    mode, suffix = case.split(".")
+    path = w.write_image(tmp_path / case, Image.fromarray(RGB).convert(mode), exif=exif(3))
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", limit)
+    monkeypatch.setattr(Image, "open", None)  # so that lifting the limit for a moment would not pass
+    assert suffix == "gif" or load_image(path).shape[:2] == (6, 10)
+    assert suffix == "jpg" or inspect_mask(path).size == (6, 10)
+    assert limit == Image.MAX_IMAGE_PIXELS
 
 
 @pytest.mark.parametrize("orientation", range(2, 9))

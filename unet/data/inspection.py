@@ -13,7 +13,8 @@ from unet.data.readers import Entry, Shape
 from unet.data.readers.entry import OWN_WORDS
 from unet.documents.words import PageImage, WordSource
 from unet.errors import InputError
-from unet.imaging.images import UPRIGHT, load_with_orientation
+from unet.imaging.images import load_with_orientation
+from unet.imaging.raster import UPRIGHT
 from unet.parallel import map_all
 from unet.settings import Data
 from unet.structures.boxes import Boxes

@@ -14,7 +14,8 @@ from unet.data.readers.entry import Shape
 from unet.data.shapes import rasterise
 from unet.errors import InputError
 from unet.imaging.canvas import scale_mask
-from unet.imaging.images import UPRIGHT, decoding, exif_orientation, open_image, turn_back, turn_upright
+from unet.imaging.images import decoding, read_mask
+from unet.imaging.raster import UPRIGHT, turn_back, turn_upright
 from unet.structures.records import IGNORE, Mask
 
 MAX_MASK_VALUES = 1024  # more come from blurring or lossy compression
@@ -97,26 +98,16 @@ def _count_runs(keys: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:
 
 
 def _read_keys(path: Path) -> tuple[NDArray[Any], list[int] | None]:
+    """Each upright pixel's key, and the key of each colour in the palette, if the file has one."""
     with decoding(path):
-        data = path.read_bytes()
-        image = open_image(data, "GIF")
-        if image.format in ("JPEG", "MPO"):
-            raise InputError(f"{path}: is a JPEG, whose compression invents values. Export the masks as PNG.")
-        if getattr(image, "n_frames", 1) > 1:
-            raise InputError(f"{path}: has several pages. Save the mask as one PNG.")
-        if image.format == "PNG" and image.mode in ("RGB", "RGBA") and data[24] == 16:
-            raise InputError(f"{path}: has several channels of 16 bits. Save the mask with one channel.")
-        pixels = np.array(image)
-        colours = image.getpalette() if image.mode == "P" else None
-        palette = _colour_keys(np.array(colours, np.uint8).reshape(-1, 3)).tolist() if colours else None
-        keys = _keys_of_colours(pixels, path) if pixels.ndim == 3 else _keys_of_values(pixels, path)
-        return np.ascontiguousarray(turn_upright(keys, exif_orientation(image))), palette
+        raster = read_mask(path.read_bytes())
+    samples, palette = raster.samples, None if raster.palette is None else _colour_keys(raster.palette).tolist()
+    keys = _keys_of_values(samples[..., 0], path) if samples.shape[2] == 1 else _keys_of_colours(samples, path)
+    return np.ascontiguousarray(turn_upright(keys, raster.orientation)), palette
 
 
 def _keys_of_values(pixels: NDArray[Any], path: Path) -> NDArray[Any]:
-    if pixels.dtype == bool:
-        return np.where(pixels, np.uint8(255), np.uint8(0))
-    if pixels.dtype.kind == "u" and pixels.dtype.itemsize == 1:
+    if pixels.dtype == np.uint8:
         return pixels
     if not np.array_equal(pixels, np.round(pixels)) or np.abs(pixels).max() >= COLOUR:
         raise InputError(f"{path}: holds values that are not class numbers. Save whole numbers from 0 to 65535.")
@@ -125,6 +116,8 @@ def _keys_of_values(pixels: NDArray[Any], path: Path) -> NDArray[Any]:
 
 def _keys_of_colours(pixels: NDArray[np.uint8], path: Path) -> NDArray[Any]:
     """Grey stored as RGB gives values, and transparent counts as black."""
+    if pixels.dtype != np.uint8 or pixels.shape[2] > 4:
+        raise InputError(f"{path}: has {pixels.shape[2]} channels of {pixels.dtype}. Save the mask with one channel.")
     if pixels.shape[2] in (2, 4):
         pixels, is_drawn = pixels[..., :-1], pixels[..., -1:] > 0
         if not is_drawn.all():

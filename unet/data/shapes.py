@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
 from unet.data.readers.entry import Bitmap, Corners, Shape
-from unet.imaging.images import MAX_PIXELS
+from unet.imaging.raster import MAX_PIXELS
 
 _SUBPIXELS = 5  # pycocotools rounds vertices to fifths of a pixel
 

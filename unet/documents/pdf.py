@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from unet.errors import InputError
-from unet.imaging.images import MAX_PIXELS
+from unet.imaging.raster import MAX_PIXELS
 from unet.structures.records import Pixels
 
 DEFAULT_DPI, MIN_DPI, MAX_DPI = 200, 36, 1200
