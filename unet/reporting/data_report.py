@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from unet.data.dataset import describe_splits
 from unet.documents.labelling import uncovered_fields
+from unet.reporting.tables import Table, printable
 from unet.structures.records import Dataset, Problem
 
 Counts = Callable[[str], NDArray[np.int64]]
 
 
 def summary(dataset: Dataset, faults: Sequence[Problem], plans: Mapping[str, list[str]]) -> dict[str, Any]:
-    """Counts are after cleaning, over all splits."""
+    """The JSON report. Counts are after cleaning, over all splits."""
     box_classes = class_totals(dataset, dataset.box_classes, dataset.box_counts)
     return {
         "format": dataset.format or None,
@@ -62,9 +63,10 @@ def class_totals(dataset: Dataset, names: Sequence[str], counts: Counts) -> dict
 def report_lines(dataset: Dataset, plans: Mapping[str, list[str]]) -> list[str]:
     lines = describe_splits(dataset)
     has_words = dataset.text_unit == "words"
-    lines += _table("Words" if has_words else "Boxes", dataset, dataset.box_classes, dataset.box_counts)
-    lines += _coverage_lines(dataset) if has_words else []
-    lines += _table("Mask pixels", dataset, dataset.mask_classes, dataset.pixel_counts)
+    lines += _count_lines("Words" if has_words else "Boxes", dataset, dataset.box_classes, dataset.box_counts)
+    if has_words:
+        lines += _coverage_lines(dataset)
+    lines += _count_lines("Mask pixels", dataset, dataset.mask_classes, dataset.pixel_counts)
     if dataset.problems:
         lines += ["", "Repairs and warnings", *(f"  {each.file}: {each.message}" for each in dataset.problems)]
     for device, plan in plans.items():
@@ -72,11 +74,9 @@ def report_lines(dataset: Dataset, plans: Mapping[str, list[str]]) -> list[str]:
     return lines
 
 
-def _table(title: str, dataset: Dataset, names: Sequence[str], counts: Counts) -> list[str]:
+def _count_lines(title: str, dataset: Dataset, names: Sequence[str], counts: Counts) -> list[str]:
     if not names:
         return []
-    first = [title, *(f"  {name}" if name.isprintable() else f"  {name!r}" for name in names)]
-    columns = [[split, *(f"{count:,}" for count in counts(split))] for split in dataset.splits]
-    cells = [[cell.ljust(max(map(len, first))) for cell in first]]
-    cells += [[cell.rjust(max(map(len, column))) for cell in column] for column in columns]
-    return ["", *("  ".join(row) for row in zip(*cells, strict=True))]
+    columns = [counts(split).tolist() for split in dataset.splits]
+    rows = list(zip((f"  {printable(name)}" for name in names), *columns, strict=True))
+    return ["", *Table((title, *dataset.splits), rows).as_text().splitlines()]

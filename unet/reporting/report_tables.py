@@ -1,8 +1,6 @@
 """The tables of scores that the terminal and the HTML report share."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
+from unet.reporting.tables import Table
 from unet.structures.scores import Confusion, Scores
 
 MEANINGS = {
@@ -18,27 +16,6 @@ MEANINGS = {
     "document_accuracy": "share of the documents with every field right, and no extra one",
     "field_f1_ceiling": "field F1 if every word got its true class: what the OCR and the merging allow",
 }
-
-
-class Table(NamedTuple):
-    header: tuple[str, ...]
-    rows: Sequence[tuple[str | int | float, ...]]
-
-    def cells(self) -> list[list[str]]:
-        formats = {float: "{:.4f}", int: "{:,}", str: "{}"}
-        return [[formats[type(value)].format(value) for value in row] for row in self.rows]
-
-    def numeric(self) -> list[bool]:
-        return [not isinstance(value, str) for value in (self.rows[0] if self.rows else self.header)]
-
-    def as_text(self) -> str:
-        lines = [self.header, *([_printable(cell) for cell in row] for row in self.cells())]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        aligns = [str.rjust if numeric else str.ljust for numeric in self.numeric()]
-        return "\n".join(
-            "  ".join(align(cell, width) for align, cell, width in zip(aligns, line, widths, strict=True)).rstrip()
-            for line in lines
-        )
 
 
 def overall_table(scores: Scores) -> Table:
@@ -65,7 +42,3 @@ def _class_table(title: str, unit: str, confusion: Confusion, columns: dict[str,
     totals = zip(confusion.classes, confusion.counts.sum(1).tolist(), strict=True)
     rows = [(name, total, *(column[name] for column in columns.values())) for name, total in totals if total]
     return Table((title, unit, *columns), rows)
-
-
-def _printable(text: str) -> str:
-    return text if text.isprintable() else repr(text)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from unet.reporting.tables import Table
 from unet.sweep.brief import Brief
 from unet.sweep.records import Outcome, Trial
 from unet.sweep.space import Dimension
@@ -43,8 +44,8 @@ def table(brief: Brief, trials: Sequence[Trial]) -> str:
     rows = [["rank", "trial", "state", brief.monitor, *names, *(title for title, _ in _MEASURES.values())]]
     rows += [_row(brief, rank, trial) for rank, trial in enumerate(trials[:MOST_ROWS], 1)]
     columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
-    padded = [[text.ljust(max(map(len, column))) for text in column] for column in columns]
-    lines = ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
+    header, *body = zip(*columns, strict=True) if columns else [()]
+    lines = Table(header, body).as_text().splitlines()
     if len(trials) > MOST_ROWS:
         lines.append(f"... and {len(trials) - MOST_ROWS} more in trials.csv")
     for trial in trials[:MOST_ROWS]:
