@@ -1,20 +1,29 @@
-"""Each image's scores and disputed labels, as a CSV file that spreadsheets open safely."""
+"""CSV and .xlsx files that spreadsheets open safely."""
 
 import csv
 import io
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
+
+from xlsxwriter import Workbook
+from xlsxwriter.exceptions import FileCreateError
+
+from unet.files import atomic_file
 
 if TYPE_CHECKING:  # they import torch
     from unet.evaluation.disputes import Dispute
     from unet.evaluation.review import ImageReview
 
+_ROWS_PER_SHEET = 2**20
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _SIGNED_AMOUNT = re.compile(r"[+-] ?[$€£¥]?\d[\d.,]* ?[$€£¥%]?")
 
 
 def image_table(images: Sequence["ImageReview"], metric_names: Sequence[str]) -> bytes:
+    """Each image's scores and disputed labels, as CSV."""
     rows: list[Sequence[object]] = [["image", "score", *metric_names, "disputed", "disputed_labels"]]
     for image in images:
         values = [image.score, *map(image.metrics.get, metric_names)]
@@ -25,8 +34,29 @@ def image_table(images: Sequence["ImageReview"], metric_names: Sequence[str]) ->
 
 def csv_lines(rows: Iterable[Sequence[object]], encoding: str = "utf-8") -> bytes:
     text = io.StringIO()
-    csv.writer(text).writerows([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    csv.writer(text).writerows(
+        [as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
+    )
     return text.getvalue().encode(encoding, "replace")
+
+
+def write_workbook(path: Path, rows: Iterable[Sequence[str | float]]) -> None:
+    """Writes an .xlsx file row by row. Its cells can say that they are text, where CSV turns 007 into 7."""
+    with atomic_file(path) as file, TemporaryDirectory(prefix=".", dir=path.parent) as scratch:
+        workbook = Workbook(file, {"constant_memory": True, "tmpdir": scratch, "use_zip64": True})
+        for index, row in enumerate(rows):
+            line = index % _ROWS_PER_SHEET
+            if line == 0:
+                sheet = workbook.add_worksheet()
+            for column, cell in enumerate(row):
+                if isinstance(cell, str):  # `write` would make formulas and links of some
+                    sheet.write_string(line, column, cell.encode(errors="replace").decode())
+                else:
+                    sheet.write_number(line, column, cell)
+        try:
+            workbook.close()
+        except FileCreateError as error:
+            raise error.args[0] from None  # the OSError, which `atomic_file` explains
 
 
 def _sentence(dispute: "Dispute") -> str:
@@ -36,6 +66,6 @@ def _sentence(dispute: "Dispute") -> str:
 
 
 def as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula. A credit of -12.50 is none."""
+    """Quotes a cell that starts like a formula, which a spreadsheet would run. A credit of -12.50 is none."""
     is_formula = cell.lstrip().startswith(_FORMULA_STARTS) and not _SIGNED_AMOUNT.fullmatch(cell)
     return "'" + cell if is_formula else cell

@@ -11,8 +11,7 @@ from unet.documents.fields import Document, Field
 from unet.documents.pages import Page
 from unet.errors import InputError
 from unet.files import atomic_file
-from unet.reporting.spreadsheet import csv_lines
-from unet.reporting.workbook import write_workbook
+from unet.reporting.spreadsheet import csv_lines, write_workbook
 from unet.workflows.results.layout import FIELDS_CSV, FIELDS_JSON, FIELDS_XLSX, path_from
 from unet.workflows.results.reorder_buffer import ReorderBuffer
 
@@ -33,12 +32,11 @@ class FieldWriter:
             table.write(csv_lines([_COLUMNS], "utf-8-sig"))  # Excel needs the mark to read UTF-8
             for index, document in enumerate(self._documents(pages, problems)):
                 text = json.dumps(document, indent=1, ensure_ascii=False)
-                listing.write(b"," * bool(index) + b"\n" + text.encode(errors="backslashreplace"))
+                listing.write((b",\n" if index else b"\n") + text.encode(errors="backslashreplace"))
                 table.write(csv_lines(_rows(document)))
             listing.write(b"\n]}\n")
         rows = (row for document in self._documents(pages, problems) for row in _rows(document))
-        with atomic_file(self._folder / FIELDS_XLSX) as workbook:
-            write_workbook(workbook, chain([_COLUMNS], rows))
+        write_workbook(self._folder / FIELDS_XLSX, chain([_COLUMNS], rows))
 
     def _documents(self, pages: Sequence[Page], problems: Mapping[int, InputError]) -> Iterator[dict[str, Any]]:
         for path, group in groupby(pages, lambda page: page.path):
