@@ -60,12 +60,21 @@ def test_a_tag_sits_above_its_box_and_shows_name_and_score():
         assert 85 <= rows.min() <= rows.max() < 100 <= columns.min()
 
 
-def test_a_crowded_page_gets_a_legend_that_keeps_clear_of_the_boxes():
+@pytest.mark.parametrize("keep_size", [True, False])
+def test_a_crowded_page_gets_a_legend_along_its_bottom_edge(keep_size):
     corners = [(x, y, x + 40, y + 12) for x in range(20, 520, 50) for y in range(10, 410, 20)]
     boxes = Boxes.of(corners, np.arange(200) % 4)
-    bare, named = (draw_overlay(plain(600, 540), boxes=boxes, box_classes=names) for names in ((), "abcd"))
-    assert np.array_equal(bare[:405], named[:405])
-    assert all(has_colour(named[405:], label).any() for label in range(4))
+    bare = draw_overlay(plain(600, 540), boxes=boxes)
+    named = draw_overlay(plain(600, 540), boxes=boxes, box_classes="abcd", keep_size=keep_size)
+    top = 580 if keep_size else 600
+    assert (named.shape == bare.shape) == keep_size and np.array_equal(bare[:top], named[:top])
+    assert all(has_colour(named[top:], label).any() for label in range(4))
+
+
+def test_a_legend_of_many_classes_leaves_most_of_the_image():
+    mask, names = np.arange(300 * 300).reshape(300, 300) // 450, [f"class {number}" for number in range(200)]
+    bare, named = (draw_overlay(plain(300, 300), mask=mask, mask_classes=each) for each in ((), names))
+    assert np.array_equal(bare[:250], named[:250]) and not np.array_equal(bare, named)
 
 
 def test_the_legend_names_only_the_mask_classes_present():

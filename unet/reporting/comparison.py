@@ -30,6 +30,7 @@ def draw_comparison(sample: Sample, prediction: Prediction) -> Picture:
             mask_classes=prediction.mask_classes,
             boxes=None if boxes is None else boxes.moved(boxes.corners * scale),
             box_classes=prediction.box_classes,
+            keep_size=False,
         )
 
     panels = {f"Truth: {sample.id}": panel(sample.mask, sample.boxes)}

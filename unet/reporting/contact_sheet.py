@@ -85,4 +85,5 @@ def _panel(sample: Sample, dataset: Dataset) -> Pixels:
         mask_classes=dataset.mask_classes,
         boxes=sample.boxes,
         box_classes=dataset.box_classes,
+        keep_size=False,
     )

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from unet.reporting.captions import Picture, line_height, paint, shortened, text_colour_on, text_ink
-from unet.reporting.legend import Entry, draw_legend
+from unet.reporting.legend import Entry, with_legend
 from unet.structures.boxes import NO_BOXES, Boxes
 from unet.structures.records import IGNORE, Mask
 
@@ -47,10 +47,12 @@ def draw_overlay(
     boxes: Boxes | None = None,
     box_classes: Sequence[str] = (),
     scores: ArrayLike | None = None,
+    keep_size: bool = True,
 ) -> Picture:
     """A copy of the image with the mask tinted and the boxes outlined.
 
     Boxes get tags, with their scores, where there is room. A legend names the other boxes' and the mask's classes.
+    It lies inside the bottom edge, or below it without `keep_size`.
     """
     picture = np.array(image, order="C")
     extent = (picture.shape[0] * picture.shape[1]) ** 0.5
@@ -62,14 +64,12 @@ def draw_overlay(
     colours = _box_colours(labels, box_classes, mask_classes)
     for (left, top, right, bottom), colour in zip(corners.tolist(), colours.tolist(), strict=True):
         _outline(picture, left, top, right, bottom, colour, thickness)
-    tags, untagged = _tag(
-        picture, corners, labels, colours, box_classes, None if scores is None else np.asarray(scores)[drawn], size
-    )
+    scores = None if scores is None else np.asarray(scores)[drawn]
+    untagged = _tag(picture, corners, labels, colours, box_classes, scores, size)
     if box_classes:
         rows = np.flatnonzero(untagged)[np.unique(labels[untagged], return_index=True)[1]]
         entries += [Entry(_name(box_classes, labels[row]), colours[row]) for row in rows]
-    draw_legend(picture, entries, size, np.concatenate([corners, tags]))
-    return picture
+    return with_legend(picture, entries, size, keep_size)
 
 
 def _colours(labels: ArrayLike) -> NDArray[np.uint8]:
@@ -123,12 +123,13 @@ def _tag(
     classes: Sequence[str],
     scores: NDArray[np.float32] | None,
     size: int,
-) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
-    """Tags the boxes that have room. Returns the tags' corners, and which boxes have none."""
+) -> NDArray[np.bool_]:
+    """Tags the boxes that have room. Returns which boxes have none."""
     tags, untagged = np.empty((0, 4), np.int32), np.ones(len(labels), bool)
     for row in _worth_tagging(labels) if classes or scores is not None else ():
         words = [shortened(_name(classes, labels[row]))] if classes else []
-        words += [] if scores is None else [f"{scores[row]:.2f}"]
+        if scores is not None:
+            words.append(f"{scores[row]:.2f}")
         ink, colour, margin = text_ink(" ".join(words), size), colours[row], size // 4
         place = _room_for_tag(picture, corners, row, tags, ink.shape[1] + 2 * margin, ink.shape[0])
         if place is not None:
@@ -136,7 +137,7 @@ def _tag(
             picture[top:bottom, left:right] = colour
             paint(picture, ink, left + margin, top, text_colour_on(colour))
             tags, untagged[row] = np.vstack([tags, place]), False
-    return tags, untagged
+    return untagged
 
 
 def _worth_tagging(labels: NDArray[np.int64]) -> list[int]:
