@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from unicodedata import normalize
 
 from unet.documents import pdf
 from unet.documents.words import PageImage, page_title
 from unet.errors import InputError
+from unet.files.names import fold
 from unet.files.walking import is_mask_folder, walk
 from unet.imaging.images import IMAGE_SUFFIXES, count_pages, load_image
 from unet.structures.boxes import GivenBoxes
@@ -87,15 +87,10 @@ def _files(path: Path) -> list[Path]:
 
 def _unique_names(stems: Sequence[str]) -> Iterator[str]:
     """The second 'scan' is 'scan-2', unless another image has that name."""
-    own, counts = set(map(_on_any_disk, stems)), dict[str, int]()
+    own, counts = set(map(fold, stems)), dict[str, int]()
     for stem in stems:
-        key = _on_any_disk(stem)
+        key = fold(stem)
         counts[key] = counts.get(key, 0) + 1
         while counts[key] > 1 and f"{key}-{counts[key]}" in own:
             counts[key] += 1
         yield stem if counts[key] == 1 else f"{stem}-{counts[key]}"
-
-
-def _on_any_disk(name: str) -> str:
-    """Windows and macOS take names that differ in case or in Unicode form for the same file."""
-    return normalize("NFC", name).casefold()

@@ -2,20 +2,17 @@
 
 import filecmp
 import os
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import takewhile
+from functools import cache
 from pathlib import Path
-from unicodedata import normalize
 
 from unet.data.readers.given import read_given_boxes
 from unet.documents.pages import Page
 from unet.errors import InputError, some
+from unet.files.names import Likeness, NameMatcher, fold, shared_start
 from unet.structures.boxes import Boxes
 from unet.structures.records import TextUnit
-
-Likeness = tuple[bool, int]  # the very file; how many of the paths' last parts agree
 
 
 def with_given_boxes(pages: Sequence[Page], path: Path, unit: TextUnit, stated: str | None = None) -> list[Page]:
@@ -26,29 +23,22 @@ def with_given_boxes(pages: Sequence[Page], path: Path, unit: TextUnit, stated: 
     refuse_other_unit(unit, stated or unit, str(path), f"--boxes-are {unit}")
     if unit == "words" and not any(text.strip() for each in given.values() for text in each.boxes.texts):
         raise InputError(f"{path}: its boxes have no `text`, so they are not words. Add it, or use --ocr.")
-    by_name = defaultdict(list)
-    for key in given:
-        by_name[_parts(key)[-1]].append(key)
-    of_page: defaultdict[int, dict[str, Likeness]] = defaultdict(dict)
-    of_key: defaultdict[str, list[Likeness]] = defaultdict(list)
-    for page in pages:
-        for key in by_name[_parts(page.path.name)[-1]] or by_name[_parts(page.path.stem)[-1]]:
-            of_page[page.id][key] = _likeness(page.path, key, folder)
-            of_key[key].append(of_page[page.id][key])
-    if not any(of_page.values()):
+    images, named = {page.path for page in pages}, [(_parts(key)[-1], key) for key in given]
+    matcher = NameMatcher(named, images, cache(lambda image, key: _likeness(image, key, folder)))
+    if not any(map(matcher.closest, images)):
         raise InputError(
             f"{path} lists none of the input images, but {some(list(given), 3) or 'nothing'}. Check --boxes."
         )
     paired = []
     for page in pages:
-        best = max(of_page[page.id].values(), default=None)
-        keys = [key for key, likeness in of_page[page.id].items() if likeness == best == max(of_key[key])]
+        leads = {key: matcher.lead(page.path, key, matcher.rivals(page.path)) for key in matcher.closest(page.path)}
+        keys = [key for key, lead in leads.items() if lead >= 0]
         fault = None
         if page.count > 1:
             fault = f"{page}: --boxes cannot name the pages of a file. Use --ocr, or save each page as an image."
         elif not keys:
             fault = f"{page}: is not listed in {path}. Add it there, or leave it out."
-        elif len(keys) > 1 or of_key[keys[0]].count(of_page[page.id][keys[0]]) > 1:
+        elif len(keys) > 1 or leads[keys[0]] == 0:
             cure = "Give each image's file_name its folder."
             fault = f"{page}: its name alone does not say which boxes in {path} are its. {cure}"
         elif _is_another_image(folder / keys[0], page.path):
@@ -89,9 +79,9 @@ def _is_another_image(listed: Path, image: Path) -> bool:
 
 
 def _parts(path: str) -> list[str]:
-    return normalize("NFC", path).replace("\\", "/").casefold().split("/")
+    return fold(path).replace("\\", "/").split("/")
 
 
 def _likeness(image: Path, key: str, folder: Path) -> Likeness:
-    pairs = zip(reversed(_parts(str(image))), reversed(_parts(key)), strict=False)
-    return os.path.normpath(folder / key) == str(image), len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+    """Whether the key is the very file, then how many of the paths' last parts agree."""
+    return os.path.normpath(folder / key) == str(image), shared_start(_parts(str(image))[::-1], _parts(key)[::-1])

@@ -1,21 +1,16 @@
 """Finding the image that a label file means, also when the file's paths come from another machine."""
 
 import os
-import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from unet.data.readers.layout import is_image_folder
 from unet.errors import InputError, some
+from unet.files.names import Likeness, best_matches, fold, shared_start
 from unet.imaging.images import IMAGE_SUFFIXES
 
 _FEW = 16
-
-
-def plain(name: str) -> str:
-    """A name as Windows and macOS compare it."""
-    return name.lower() if name.isascii() else unicodedata.normalize("NFC", name).casefold()
 
 
 def suffix_of(name: str) -> str:
@@ -23,7 +18,7 @@ def suffix_of(name: str) -> str:
 
 
 def image_stem(name: str) -> str:
-    return plain(name[: name.rfind(".")] if suffix_of(name) in IMAGE_SUFFIXES else name)
+    return fold(name[: name.rfind(".")] if suffix_of(name) in IMAGE_SUFFIXES else name)
 
 
 class ImageIndex:
@@ -67,9 +62,7 @@ class ImageIndex:
             candidates = [each for each in candidates if self._split_of_folder(each.parent) in (split, None)]
         if len(candidates) <= 1:
             return candidates[0] if candidates else None
-        scores = [_closeness(candidate, folders, file, near) for candidate in candidates]
-        top = max(scores)
-        best = [candidate for candidate, score in zip(candidates, scores, strict=True) if score == top]
+        best = best_matches(candidates, lambda candidate: _likeness(candidate, folders, file, near))
         if len(best) > 1:
             raise InputError(f"'{name}' could be any of {some(best)}. Remove the copies, or set Data.images_dir.")
         return best[0]
@@ -84,19 +77,14 @@ class ImageIndex:
         return min(filter(None, map(self._namesakes[stem].get, folders)), key=len, default=self._by_stem[stem])
 
 
-def _shared_start(first: Sequence[str], second: Sequence[str]) -> int:
-    differences = (index for index, (ours, theirs) in enumerate(zip(first, second, strict=False)) if ours != theirs)
-    return next(differences, min(len(first), len(second)))
-
-
-def _closeness(candidate: Path, folders: list[str], file: str, near: Path) -> tuple[int, ...]:
+def _likeness(candidate: Path, folders: list[str], file: str, near: Path) -> Likeness:
     own = candidate.parts[:-1]
     return (
-        _shared_start(own[::-1], folders[::-1]),
-        _shared_start(own, near.parts),
+        shared_start(own[::-1], folders[::-1]),
+        shared_start(own, near.parts),
         len(set(own) & set(near.parts)),
         -len(own),
         is_image_folder(candidate.parent.name),
-        plain(candidate.name) == plain(file),
+        fold(candidate.name) == fold(file),
         candidate.name.startswith(file),
     )

@@ -9,9 +9,10 @@ import numpy as np
 from pycocotools import mask as coco_mask
 
 from unet.data.readers.entry import Bitmap, Entry, Shape, class_name, stated_size, text_of
-from unet.data.readers.image_index import image_stem, plain
+from unet.data.readers.image_index import image_stem
 from unet.data.readers.source import Source
 from unet.errors import InputError
+from unet.files.names import fold
 from unet.files.parsing import read_json
 from unet.imaging.images import decoding, open_image
 
@@ -37,7 +38,7 @@ def read(source: Source) -> Iterator[Entry]:
 
 def _image(source: Source, file: Path, document: dict[str, Any]) -> Path:
     name = (document.get("imagePath") or file.stem).replace("\\", "/")
-    was_renamed = image_stem(name.rpartition("/")[2]) != plain(file.stem)
+    was_renamed = image_stem(name.rpartition("/")[2]) != fold(file.stem)
     found = (source.image_of(file) if was_renamed else None) or source.seek_image(name, file.parent)
     return found or (file if document.get("imageData") else source.find_image(name, file.parent))
 

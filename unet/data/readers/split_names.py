@@ -7,11 +7,12 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from unet.data.readers.image_index import plain, suffix_of
+from unet.data.readers.image_index import suffix_of
 from unet.data.readers.layout import SPLITS, is_split_name, split_named, subject_of
 from unet.data.readers.tree import root_of
 from unet.errors import InputError, some
 from unet.files import absolute_paths, path_list
+from unet.files.names import fold
 from unet.files.walking import walk
 from unet.settings import Data
 
@@ -159,4 +160,4 @@ def _stem(name: str) -> str:
 
 
 def _key(name: str) -> str:
-    return plain(_stem(name))
+    return fold(_stem(name))
