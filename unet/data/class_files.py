@@ -39,7 +39,7 @@ class _Row(NamedTuple):
 
 
 def find_class_file(folder: Path, root: Path) -> Path | None:
-    """The nearest one, from a folder of masks up to the dataset's root."""
+    """The nearest class file, from a folder of masks up to the dataset's root."""
     above = [parent for parent in folder.parents if parent.is_relative_to(root)] or [root]
     for place in (folder, *above):
         present = {file.name.lower(): file for file in place.glob("*.*") if file.name.lower() in _FILE_NAMES}

@@ -9,7 +9,7 @@ from pathlib import Path
 from unet.data.class_files import ClassFile, find_class_file, read_class_file
 from unet.data.inspection import Inspected
 from unet.data.label_masks import MaskContents
-from unet.data.mask_values import is_background, make_legend
+from unet.data.mask_values import is_background, map_values
 from unet.data.readers import Source
 from unet.data.readers.entry import BACKGROUND, IGNORED
 from unet.data.splits import natural_order
@@ -63,41 +63,45 @@ def name_mask_values(part: Part) -> None:
         return table_at(file) if file else None
 
     masked = [
-        (item, item.survey, table_of(part.source, item.entry.mask.parent))
+        (item, item.mask_contents, table_of(part.source, item.entry.mask.parent))
         for item in part.items
-        if item.entry.mask and item.survey
+        if item.entry.mask and item.mask_contents
     ]
-    taught = [(table, survey) for item, survey, table in masked if item.entry.split == "train"]
-    is_apart = bool(masked) and not taught
-    if is_apart:
+    training = [(table, contents) for item, contents, table in masked if item.entry.split == "train"]
+    is_held_out = bool(masked) and not training
+    if is_held_out:
         elsewhere = inspect_training_masks(part.source, [item for item, _, _ in masked])
-        taught = [(table_of(source, mask.parent), survey) for source, mask, survey in elsewhere]
-    tables = {table for table, _ in taught} - {None}
+        training = [(table_of(source, mask.parent), contents) for source, mask, contents in elsewhere]
+    tables = {table for table, _ in training} - {None}
     shared = tables.pop() if len(tables) == 1 else None  # serves held-out masks that have no class file
     groups: dict[ClassFile | None, list[tuple[Inspected, MaskContents]]] = defaultdict(list)
-    for item, survey, table in masked:
-        groups[table or (None if item.entry.split == "train" else shared)].append((item, survey))
+    for item, contents, table in masked:
+        groups[table or (None if item.entry.split == "train" else shared)].append((item, contents))
     for table, masks in groups.items():
-        deciding = [survey for own, survey in taught if is_apart and own == table]
-        _name_values(part, table, masks, deciding or [survey for item, survey in masks if item.entry.split != "test"])
-    part.items = [item for item in part.items if item.survey is None or item.mask_names is not None]
+        deciding = [contents for own, contents in training if is_held_out and own == table]
+        _name_values(
+            part, table, masks, deciding or [contents for item, contents in masks if item.entry.split != "test"]
+        )
+    part.items = [item for item in part.items if item.mask_contents is None or item.mask_names is not None]
 
 
 def _name_values(
     part: Part, table: ClassFile | None, masks: list[tuple[Inspected, MaskContents]], deciding: list[MaskContents]
 ) -> None:
-    source, surveys = part.source, [survey for _, survey in masks]
-    boxed = {shape.label for item in part.items if item.entry.split != "test" for shape in item.shapes or ()}
-    legend = make_legend(source.root, surveys, deciding or surveys, table, boxed, source.settings, source.report)
-    for item, survey in masks:
+    source, all_contents = part.source, [contents for _, contents in masks]
+    box_classes = {shape.label for item in part.items if item.entry.split != "test" for shape in item.shapes or ()}
+    value_map = map_values(
+        source.root, all_contents, deciding or all_contents, table, box_classes, source.settings, source.report
+    )
+    for item, contents in masks:
         with source.report.catching(item.entry.mask or source.root, item.entry.split):
-            item.mask_names = legend.read(survey)
+            item.mask_names = value_map.read(contents)
     # When 0 is ignored, class 0 is still the background. It then has no pixels.
-    names = ["background" if (key, name) == (0, IGNORED) else name for key, name in legend.names.items()]
-    met = {name for item, _ in masks if item.entry.split != "test" for name in (item.mask_names or {}).values()}
-    if met:
-        part.ignore_values.add(legend.ignore_value)
-        part.mask_names += [name for name in names if table or name == names[0] or name in met]
+    names = ["background" if (key, name) == (0, IGNORED) else name for key, name in value_map.names.items()]
+    seen = {name for item, _ in masks if item.entry.split != "test" for name in (item.mask_names or {}).values()}
+    if seen:
+        part.ignore_values.add(value_map.ignore_value)
+        part.mask_names += [name for name in names if table or name == names[0] or name in seen]
     part.test_mask_names += names
 
 
@@ -124,13 +128,13 @@ def _box_classes(source: Source, items: Sequence[Inspected], is_test: bool) -> d
         for split, declared in sorted(source.declared, key=lambda pair: pair[0] in ("valid", "test")):
             if is_test or split != "test":
                 classes |= {name: number for name, number in declared.items() if name not in classes}
-    met = {shape.label for item in items for shape in item.shapes or ()}
-    return classes | dict.fromkeys(sorted(met - classes.keys(), key=natural_order))
+    seen = {shape.label for item in items for shape in item.shapes or ()}
+    return classes | dict.fromkeys(sorted(seen - classes.keys(), key=natural_order))
 
 
 def _painted_classes(items: Sequence[Inspected], classes: Iterable[str], masks_from_boxes: bool) -> list[str]:
     """The classes of masks that shapes make. One that is only ever drawn as a box is none."""
-    unmasked = [item for item in items if item.survey is None and item.shapes is not None]
+    unmasked = [item for item in items if item.mask_contents is None and item.shapes is not None]
     shapes = [shape for item in unmasked for shape in item.shapes or () if not shape.crowd and shape.label != IGNORED]
     outlined = {shape.label for shape in shapes if masks_from_boxes or shape.polygons or shape.bitmaps}
     if not outlined:

@@ -89,7 +89,7 @@ def _repaired(box: Corners, size: tuple[int, int], repairs: Counter[str]) -> Cor
 
 
 def _check_near(box: Corners, size: tuple[int, int], total: float) -> None:
-    """`total` is the sum of all coordinates, since `min` and `max` can pass over a NaN."""
+    """Refuses a shape far outside the image. `total` sums its coordinates, as `min` and `max` can skip a NaN."""
     if not isfinite(total):
         raise InputError("has a shape with a coordinate that is not a finite number. Fix or remove the shape.")
     (left, top, right, bottom), (height, width) = box, size

@@ -80,6 +80,7 @@ def inspect_dataset(
 
 
 def lack_for_training(dataset: Dataset) -> str | None:
+    """Why the dataset cannot be trained on, or None."""
     if "train" not in dataset.splits:
         return "has no usable images in a training split. Point --data at the folder or file to train on."
     if "valid" not in dataset.splits:
@@ -115,7 +116,7 @@ def describe_splits(dataset: Dataset) -> list[str]:
 
 @contextmanager
 def _without_garbage_collection() -> Iterator[None]:
-    """Millions of small objects without cycles: the collector would walk them again and again for nothing."""
+    """Pauses the collector, which would walk millions of small objects without cycles again and again."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -166,7 +167,7 @@ def _read_part(path: Path, whole: str | None, settings: Data, report: Report, wa
 
 
 def _explain_pdfs(faults: list[Fault], source: Source) -> list[Fault]:
-    """To the readers, the image of a labelled PDF is merely missing."""
+    """Rewords the fault of a missing image where a PDF of its name was labelled."""
     pdfs = {path.stem: Problem(str(path), PDF_REFUSAL) for path in source.files(".pdf")}
     named = [fault.problem.file for fault in faults if fault.problem.file.lower().endswith(".pdf")]
     pdfs |= {Path(file).stem: Problem(file, PDF_REFUSAL) for file in named}
@@ -179,7 +180,7 @@ def _explain_pdfs(faults: list[Fault], source: Source) -> list[Fault]:
 
 
 def _name_splits(source: Source, entries: list[Entry], unnamed: str) -> list[Entry]:
-    """Beside a training split, images in no split are left out: they may be a copy of everything, test included."""
+    """Gives loose images a split. Beside a training split they get none, as they may be copies of the test images."""
     named = {entry.split for entry in entries} - {None}
     loose = [entry for entry in entries if entry.split is None]
     if loose and "train" in named:

@@ -33,9 +33,9 @@ class Inspected:
     pixels_digest: bytes
     shapes: list[Shape] | None = None
     shapes_orientation: int = UPRIGHT  # not upright: they were drawn on the stored pixels
-    survey: MaskContents | None = None
+    mask_contents: MaskContents | None = None
     mask_orientation: int = UPRIGHT
-    mask_names: dict[int, str] | None = None  # the class of each key in the survey
+    mask_names: dict[int, str] | None = None  # the class of each key in the mask file
     blank_mask: bool = False  # an image without shapes is all background
     repairs: Counter[str] = field(default_factory=Counter)
     ocr_words: Boxes | None = None  # upright, without classes
@@ -87,8 +87,10 @@ def _inspect(entry: Entry, settings: Data, read_words: WordSource | None) -> Ins
             failures.append(_Failure(entry.image, str(error)))
     if entry.mask:
         try:
-            item.survey = inspect_mask(entry.mask)
-            item.mask_orientation = _frame(item, item.survey.size, orientation, settings, "its image")
+            item.mask_contents = inspect_mask(entry.mask)
+            item.mask_orientation = _label_orientation(
+                item, item.mask_contents.size, orientation, settings, "its image"
+            )
         except InputError as error:
             failures.append(_Failure(entry.mask, str(error)))
     return failures or item
@@ -97,15 +99,17 @@ def _inspect(entry: Entry, settings: Data, read_words: WordSource | None) -> Ins
 def _inspect_shapes(item: Inspected, orientation: int, settings: Data) -> None:
     entry = item.entry
     if entry.shapes is not None:
-        item.shapes_orientation = _frame(item, entry.size, orientation, settings, "its labels")
+        item.shapes_orientation = _label_orientation(item, entry.size, orientation, settings, "its labels")
         size = item.size[::-1] if item.shapes_orientation >= 5 else item.size
         item.shapes = clean_shapes(entry.shapes, size, entry.normalised, item.repairs)
         if settings.ocr == OWN_WORDS:
             item.own_words = clean_shapes(entry.words or [], size, entry.normalised, item.repairs)
 
 
-def _frame(item: Inspected, stated: tuple[int, int] | None, orientation: int, settings: Data, other: str) -> int:
-    """The turn that labels of a `stated` size need. Some tools show photos upright, and others as they are stored."""
+def _label_orientation(
+    item: Inspected, stated: tuple[int, int] | None, orientation: int, settings: Data, other: str
+) -> int:
+    """The orientation to apply to labels of a `stated` size. Some tools show photos upright, and others as stored."""
     upright = item.size
     stored = upright[::-1] if orientation >= 5 else upright
     if stated not in (None, upright, stored):

@@ -91,7 +91,7 @@ def count_values(mask: Mask) -> NDArray[np.int64]:
 
 
 def _count_runs(keys: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:
-    """Masks have long runs, and sorting those is far cheaper than sorting the pixels."""
+    """The distinct keys and their pixel counts. Sorting a mask's runs is far cheaper than sorting its pixels."""
     starts = np.concatenate([[0], np.flatnonzero(keys[1:] != keys[:-1]) + 1])
     values, rows = np.unique(keys[starts], return_inverse=True)
     return values, np.bincount(rows, np.diff(starts, append=len(keys))).astype(np.int64)
@@ -115,7 +115,7 @@ def _keys_of_values(pixels: NDArray[Any], path: Path) -> NDArray[Any]:
 
 
 def _keys_of_colours(pixels: NDArray[np.uint8], path: Path) -> NDArray[Any]:
-    """Grey stored as RGB gives values, and transparent counts as black."""
+    """Each pixel's key. Grey stored as RGB gives values, and transparent counts as black."""
     if pixels.dtype != np.uint8 or pixels.shape[2] > 4:
         raise InputError(f"{path}: has {pixels.shape[2]} channels of {pixels.dtype}. Save the mask with one channel.")
     if pixels.shape[2] in (2, 4):

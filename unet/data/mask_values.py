@@ -26,18 +26,18 @@ def is_background(name: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Legend:
+class ValueMap:
     """The class of each value or colour, for masks that share a class file."""
 
     names: dict[int, str]  # by key, with the class of 0 first. IGNORED is not scored
     class_file: ClassFile | None
     by_colour: bool  # a palette's colours count, not its indices
-    ignore_value: int  # the value of Data.ignore_value that gives this legend
+    ignore_value: int  # the value of Data.ignore_value that gives this map
 
-    def read(self, survey: MaskContents) -> dict[int, str]:
+    def read(self, mask: MaskContents) -> dict[int, str]:
         """The class of each key in one mask."""
-        meant = {key: _meant(survey, key, self.by_colour) for key in survey.counts}
-        unknown = [describe_key(key) for key in meant.values() if key not in self.names]
+        canonical = {key: _canonical_key(mask, key, self.by_colour) for key in mask.counts}
+        unknown = [describe_key(key) for key in canonical.values() if key not in self.names]
         if unknown and self.class_file:
             raise InputError(
                 f"holds {some(unknown)}, which {self.class_file.path} does not list. Fix the mask, or give each class "
@@ -46,49 +46,48 @@ class Legend:
             )
         if unknown:
             raise InputError(f"holds the colours {some(unknown)}. List them as name,R,G,B in Data.class_file.")
-        return {key: self.names[colour] for key, colour in meant.items()}
+        return {key: self.names[colour] for key, colour in canonical.items()}
 
 
-def make_legend(
-    folder: Path, surveys: Sequence[MaskContents], deciding: Sequence[MaskContents], table: ClassFile | None,
-    boxed: Collection[str], settings: Data, report: Report,
-) -> Legend:  # fmt: skip
-    """Only the `deciding` masks settle what is open, so that a test split changes nothing. `boxed` are box classes."""
+def map_values(
+    folder: Path, masks: Sequence[MaskContents], deciding: Sequence[MaskContents], table: ClassFile | None,
+    box_classes: Collection[str], settings: Data, report: Report,
+) -> ValueMap:  # fmt: skip
+    """Names the masks' values. Only the `deciding` masks settle what is open, so that a test split changes nothing."""
     by_colour = bool(table and table.colours) or _palettes_differ(deciding, table)
-    seen, met = (
-        {_meant(survey, key, by_colour) for survey in part for key in survey.counts} for part in (surveys, deciding)
-    )
+    seen = {_canonical_key(mask, key, by_colour) for mask in masks for key in mask.counts}
+    deciding_keys = {_canonical_key(mask, key, by_colour) for mask in deciding for key in mask.counts}
     ignored = settings.ignore_value
-    is_binary = ignored != 255 and 255 in met and met - {ignored, NO_CLASS} <= {0, 255}
+    is_binary = ignored != 255 and 255 in deciding_keys and deciding_keys - {ignored, NO_CLASS} <= {0, 255}
     if table is None:
         names = _unnamed(folder, seen - {ignored, NO_CLASS}, is_binary, settings)
     elif not (table.values or table.colours):
-        names = _from_list(table, met, is_binary, boxed, settings, report)
+        names = _from_list(table, deciding_keys, is_binary, box_classes, settings, report)
     else:
-        names = _from_table(table, met, settings)
+        names = _from_table(table, deciding_keys, settings)
     if ignored is None and not is_binary and (table is None or DEFAULT_IGNORE_VALUE not in names):
         ignored = DEFAULT_IGNORE_VALUE
-        if table is None and ignored in met:
+        if table is None and ignored in deciding_keys:
             _refuse_soft_edges(folder, deciding, by_colour)
             report.warn(folder, "The mask value 255 is not scored. If it is a class, set Data.ignore_value = -1.")
     names.setdefault(NO_CLASS, IGNORED)
     if ignored is None:
-        return Legend(names, table, by_colour, NO_CLASS)
-    return Legend({**names, ignored: IGNORED}, table, by_colour, ignored)
+        return ValueMap(names, table, by_colour, NO_CLASS)
+    return ValueMap({**names, ignored: IGNORED}, table, by_colour, ignored)
 
 
-def _meant(survey: MaskContents, key: int, by_colour: bool) -> int:
-    """A grey is the same key whether it is stored as a value or as a colour."""
-    return _plain(survey.palette[key] if by_colour and survey.palette else key)
+def _canonical_key(mask: MaskContents, key: int, by_colour: bool) -> int:
+    """The key that a class file would list. A grey is the same key as a value and as a colour."""
+    return _grey_as_value(mask.palette[key] if by_colour and mask.palette else key)
 
 
-def _plain(key: int) -> int:
+def _grey_as_value(key: int) -> int:
     return key & 255 if key >= COLOUR and key - COLOUR == (key & 255) * _GREY else key
 
 
-def _palettes_differ(surveys: Sequence[MaskContents], table: ClassFile | None) -> bool:
-    """Image editors and optimisers renumber a palette for each file, and then only its colours hold."""
-    pairs = {pair for survey in surveys if survey.palette for pair in survey.palette.items()}
+def _palettes_differ(masks: Sequence[MaskContents], table: ClassFile | None) -> bool:
+    """Whether an index has several colours, as when an image editor renumbers the palette of each file."""
+    pairs = {pair for mask in masks if mask.palette for pair in mask.palette.items()}
     return len(pairs) > len({index for index, _ in pairs}) and (
         table is None or len(pairs) > len({colour for _, colour in pairs})
     )
@@ -105,11 +104,11 @@ def _unnamed(folder: Path, seen: set[int], is_binary: bool, settings: Data) -> d
     return {**names, 255: "foreground"} if is_binary else names
 
 
-def _refuse_soft_edges(folder: Path, surveys: Sequence[MaskContents], by_colour: bool) -> None:
+def _refuse_soft_edges(folder: Path, masks: Sequence[MaskContents], by_colour: bool) -> None:
     """Ignoring the 255 of a smoothed 0/255 mask would leave only its rim to be learnt."""
     pixels: Counter[int] = Counter()
-    for survey in surveys:
-        pixels.update({_meant(survey, key, by_colour): count for key, count in survey.counts.items()})
+    for mask in masks:
+        pixels.update({_canonical_key(mask, key, by_colour): count for key, count in mask.counts.items()})
     between = sorted(key for key in pixels if 0 < key < 255)
     if len(between) > 2 and between[-1] > 127 and sum(pixels[key] for key in between) < pixels[255]:
         raise InputError(
@@ -119,7 +118,12 @@ def _refuse_soft_edges(folder: Path, surveys: Sequence[MaskContents], by_colour:
 
 
 def _from_list(
-    table: ClassFile, met: set[int], is_binary: bool, boxed: Collection[str], settings: Data, report: Report
+    table: ClassFile,
+    deciding_keys: set[int],
+    is_binary: bool,
+    box_classes: Collection[str],
+    settings: Data,
+    report: Report,
 ) -> dict[int, str]:
     names = list(table.names)
     zero = class_name(settings.zero_class) if settings.zero_class else None
@@ -128,17 +132,19 @@ def _from_list(
     elif len(names) == 1 and zero is None and not is_background(names[0]):
         names.insert(0, "background")
     elif zero is None and not _NOTHING.fullmatch(names[0]) and settings.ignore_value != 0:
-        _check_start(table, met, is_binary, boxed, report)
+        _check_start(table, deciding_keys, is_binary, box_classes, report)
     if not is_binary:
         return dict(enumerate(names))
     return {0: names[0], 255: _only_foreground(table, names[1:])}
 
 
-def _check_start(table: ClassFile, met: set[int], is_binary: bool, boxed: Collection[str], report: Report) -> None:
+def _check_start(
+    table: ClassFile, deciding_keys: set[int], is_binary: bool, box_classes: Collection[str], report: Report
+) -> None:
     """A list that does not start with a background may leave it out. In masks/classes.txt, line 1 is always 0."""
     first, is_fixed = table.names[0], table.path.parts[-2:] == ("masks", "classes.txt")
-    lacks_last = not is_binary and max(met - {DEFAULT_IGNORE_VALUE}, default=0) < len(table.names) - 1
-    if not is_fixed and (lacks_last or first in boxed):
+    lacks_last = not is_binary and max(deciding_keys - {DEFAULT_IGNORE_VALUE}, default=0) < len(table.names) - 1
+    if not is_fixed and (lacks_last or first in box_classes):
         raise InputError(
             f"{table.path}: '{first}' could be the mask value 0 or 1. "
             f"Set Data.zero_class = '{first}' for 0, or Data.zero_class = 'background' for 1."
@@ -146,13 +152,13 @@ def _check_start(table: ClassFile, met: set[int], is_binary: bool, boxed: Collec
     report.warn(table.path, f"'{first}' is the mask value 0. If it is 1, set Data.zero_class = 'background'.")
 
 
-def _from_table(table: ClassFile, met: set[int], settings: Data) -> dict[int, str]:
-    names = dict(zip(map(_plain, table.colours or table.values), table.names, strict=True))
+def _from_table(table: ClassFile, deciding_keys: set[int], settings: Data) -> dict[int, str]:
+    names = dict(zip(map(_grey_as_value, table.colours or table.values), table.names, strict=True))
     by_value = dict(zip(table.values or range(len(table.names)), table.names, strict=True))
     usual = {0, DEFAULT_IGNORE_VALUE, settings.ignore_value}
-    if table.colours and met - usual - names.keys() and not met - usual - by_value.keys():
+    if table.colours and deciding_keys - usual - names.keys() and not deciding_keys - usual - by_value.keys():
         names = by_value  # the masks hold values, and the colours are only for showing them
-    if met == {0, 255} and 255 not in names and settings.ignore_value != 255:
+    if deciding_keys == {0, 255} and 255 not in names and settings.ignore_value != 255:
         names[255] = _only_foreground(table, [name for key, name in names.items() if key])
     return {0: names.get(0, settings.zero_class or "background"), **names}
 

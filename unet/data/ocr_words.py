@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 def word_source(source: Source) -> WordSource | None:
-    """None: the dataset is read as entities, or its reader brings the words."""
+    """What reads each image's words. None if the dataset is read as entities, or its reader brings the words."""
     settings = source.settings
     if settings.ocr in (None, OWN_WORDS):
         return None
@@ -36,7 +36,7 @@ def word_source(source: Source) -> WordSource | None:
 
 
 def with_other_class(classes: Classes) -> Classes:
-    """It comes first, so that classes which only the test split has still come last."""
+    """Adds the class of words in no field. It comes first, so that the test split's own classes still come last."""
     if not all(map(is_field, classes.boxes)):
         return classes
     unused = max(classes.category_ids, default=0) + 1

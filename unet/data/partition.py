@@ -66,7 +66,7 @@ def _rows(part: Part, settings: Data) -> Iterator[Placed]:
 
 
 def _relative_folder(folder: Path, root: Path) -> str:
-    """Images that lie elsewhere keep their full path, which does not change when the labels move."""
+    """The folder's part of an id. One far from the root keeps its full path, which holds when the labels move."""
     if folder.is_relative_to(root.parent) or folder == root.parent.parent / "images" / root.name:
         folder = Path(os.path.relpath(folder, root))
     return "" if folder == Path() else f"{folder.as_posix()}/"

@@ -30,7 +30,7 @@ def make_record(item: Inspected, identifier: str, classes: Classes, masks_from_b
     mask = _mask(item, classes, masks_from_boxes)
     pixels = None
     if mask is not None:
-        counts, content = _measure(mask, item)
+        counts, content = _count_and_hash(mask, item)
         pixels = counts[: len(classes.masks)].copy()
         digest.update(content)
     name = digest.hexdigest()[:32]
@@ -51,7 +51,7 @@ def _as_words(
                 f"{item.entry.image}: has words of the class '{min(unknown)}', which no shape has. Use 'other'."
             )
         known = [replace(word, text=plain_text(word.text)) for word in item.own_words if word.label != IGNORED]
-        words = _upright(known, item, classes)
+        words = _upright_boxes(known, item, classes)
     else:
         return boxes, None
     return words, true_fields(words, boxes, classes.boxes)
@@ -65,10 +65,10 @@ def _boxes(item: Inspected, classes: Classes) -> tuple[Boxes | None, Boxes]:
     crowds = [shape for shape in item.shapes if shape.label in classes.box_index and shape.crowd]
     # A crowd region excuses detections of its own class only, and an ignored region those of every class.
     crowds += [replace(each, label=name) for each in item.shapes if each.label == IGNORED for name in classes.boxes]
-    return _upright(objects, item, classes), _upright(crowds, item, classes) if crowds else NO_BOXES
+    return _upright_boxes(objects, item, classes), _upright_boxes(crowds, item, classes) if crowds else NO_BOXES
 
 
-def _upright(shapes: Sequence[Shape], item: Inspected, classes: Classes) -> Boxes:
+def _upright_boxes(shapes: Sequence[Shape], item: Inspected, classes: Classes) -> Boxes:
     corners = np.array([shape.box for shape in shapes], np.float32).reshape(-1, 4)
     orientation, (height, width) = item.shapes_orientation, item.size
     if orientation >= 5:
@@ -84,7 +84,7 @@ def _mask(item: Inspected, classes: Classes, masks_from_boxes: bool) -> LabelMas
     if not (item.mask_names or item.blank_mask or item.entry.blank_mask):
         return None
     shapes = item.shapes or []
-    ignored = [(_filled(shape), IGNORE) for shape in shapes if shape.crowd or shape.label == IGNORED]
+    ignored = [(_with_outline(shape), IGNORE) for shape in shapes if shape.crowd or shape.label == IGNORED]
     if item.entry.mask and item.mask_names:
         values = {key: classes.mask_value(name) or 0 for key, name in item.mask_names.items()}
         file = MaskFile(item.entry.mask, values, item.mask_orientation)
@@ -95,26 +95,26 @@ def _mask(item: Inspected, classes: Classes, masks_from_boxes: bool) -> LabelMas
         if (value := classes.mask_value(shape.label)) is None:
             continue
         if masks_from_boxes or shape.polygons or shape.bitmaps:
-            outlined.append((_filled(shape), value))
+            outlined.append((_with_outline(shape), value))
         else:  # the object is somewhere in its box, so those pixels are not known to be background
-            unknown.append((_filled(shape), IGNORE))
+            unknown.append((_with_outline(shape), IGNORE))
     if unknown and not outlined:
         return None
     painted = (*unknown, *outlined, *ignored)
     return LabelMask(item.size, None, painted, item.shapes_orientation)
 
 
-def _filled(shape: Shape) -> Shape:
+def _with_outline(shape: Shape) -> Shape:
     has_outline = shape.polygons or shape.bitmaps
     return shape if has_outline or shape.box is None else Shape(shape.label, polygons=[rectangle(shape.box)])
 
 
-def _measure(mask: LabelMask, item: Inspected) -> tuple[NDArray[np.int64], bytes]:
+def _count_and_hash(mask: LabelMask, item: Inspected) -> tuple[NDArray[np.int64], bytes]:
     """Pixels per mask value, and bytes that change with the mask. A plain file need not be read again."""
-    if mask.painted or not (mask.file and item.survey):
+    if mask.painted or not (mask.file and item.mask_contents):
         rendered = mask.render(*mask.size)
         return count_values(rendered), hashlib.sha256(rendered.data).digest()
     counts = np.zeros(IGNORE + 1, np.int64)
-    for key, pixels in item.survey.counts.items():
+    for key, pixels in item.mask_contents.counts.items():
         counts[mask.file.classes[key]] += pixels
-    return counts, item.survey.digest + repr((mask.file.classes, mask.file.orientation)).encode()
+    return counts, item.mask_contents.digest + repr((mask.file.classes, mask.file.orientation)).encode()

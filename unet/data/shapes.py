@@ -36,7 +36,7 @@ def bounds(shape: Shape) -> Corners | None:
 
 
 def area(shape: Shape) -> float:
-    """Of a cleaned shape's outline, else of its box."""
+    """The area of a cleaned shape's outline, else of its box."""
     if shape.box and not shape.polygons and not shape.bitmaps:
         return (shape.box[2] - shape.box[0]) * (shape.box[3] - shape.box[1])
     polygons = (np.asarray(polygon, np.float32).reshape(-1, 2) for polygon in shape.polygons)
@@ -77,7 +77,7 @@ def compressed(bitmap: Bitmap) -> Bitmap:
 
 
 def _runs(counts: bytes) -> NDArray[np.int64]:
-    """Each number is signed, in 5-bit digits with a sixth bit for 'more', and relative to the run two before."""
+    """Decodes COCO's RLE string: signed 5-bit digits with a sixth bit for 'more', relative to the run two before."""
     digits = np.frombuffer(counts, np.uint8).astype(np.int64) - 48
     ends = np.flatnonzero(digits & 32 == 0)
     if not len(ends) or ends[-1] != len(digits) - 1:

@@ -87,7 +87,7 @@ def hold_out(
 
 
 def warn_of_leaks(splits: dict[str, list[tuple[str, Member]]], report: Report) -> None:
-    """`splits` holds each image's file and its member."""
+    """Warns of images or groups that two splits share. `splits` holds each image's file and its member."""
     for (first, ours), (second, theirs) in combinations(splits.items(), 2):
         contents = {member.content: file for file, member in ours}
         groups = {member.group for _, member in ours}
@@ -110,7 +110,8 @@ def _clusters(members: Sequence[Member]) -> list[list[int]]:
 
     def root(index: int) -> int:
         while parents[index] != index:
-            parents[index] = index = parents[parents[index]]
+            parents[index] = parents[parents[index]]
+            index = parents[index]
         return index
 
     first: dict[Hashable, int] = {}

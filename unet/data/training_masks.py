@@ -25,8 +25,8 @@ def inspect_training_masks(source: Source, items: Sequence[Inspected]) -> list[t
         for mask in each.masks
         if mask not in own and each.splits_of(each.image_of(mask), mask) != ["test"]
     ]
-    surveys = map_all(_survey, [mask for _, mask in masks])
-    return [(each, mask, survey) for (each, mask), survey in zip(masks, surveys, strict=True) if survey]
+    results = map_all(_inspect_if_readable, [mask for _, mask in masks])
+    return [(each, mask, contents) for (each, mask), contents in zip(masks, results, strict=True) if contents]
 
 
 def _other_sources(source: Source) -> Iterator[Source]:
@@ -37,7 +37,7 @@ def _other_sources(source: Source) -> Iterator[Source]:
             yield other
 
 
-def _survey(mask: Path) -> MaskContents | None:
+def _inspect_if_readable(mask: Path) -> MaskContents | None:
     with suppress(InputError):  # reported when its own split is read
         return inspect_mask(mask)
     return None

@@ -38,7 +38,7 @@ def is_field(label: str) -> bool:
 
 
 def fields_of(scored: ScoredBoxes, classes: Sequence[str], unit: TextUnit, page: int = 1) -> list[Field]:
-    """In reading order. Words merge along their rows, and an entity is a field as it stands."""
+    """The fields in reading order. Words merge along their rows, and an entity is a field as it stands."""
     boxes, fields = scored.boxes, []
     for run in runs(boxes) if unit == "words" else ([index] for index in reading_order(boxes.corners)):
         label, text = classes[boxes.labels[run[0]]], row_text([boxes.texts[index] for index in run])

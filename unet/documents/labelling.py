@@ -14,7 +14,7 @@ from unet.documents.words import plain_text
 from unet.structures.boxes import Boxes
 from unet.structures.records import Dataset, TrueFields
 
-NO_OWNER = -1
+_UNASSIGNED = -1
 _INSIDE = 0.5
 
 
@@ -25,13 +25,13 @@ class Uncovered(NamedTuple):
     text: str
 
 
-def owners(words: Boxes, rectangles: Boxes) -> NDArray[np.intp]:
+def _assign_words(words: Boxes, rectangles: Boxes) -> NDArray[np.intp]:
     """For each word, the rectangle that holds most of it, and the smallest among equals.
 
     It must hold half the word's width. Heights count by the smaller of the two, as OCR draws some words far too tall.
     """
     corners = words.corners
-    found, best = np.full(len(words), NO_OWNER), np.zeros(len(words))
+    found, best = np.full(len(words), _UNASSIGNED), np.zeros(len(words))
     areas = (rectangles.corners[:, 2:] - rectangles.corners[:, :2]).prod(1)
     for index in np.argsort(areas, kind="stable"):
         box = rectangles.corners[index]
@@ -45,20 +45,20 @@ def owners(words: Boxes, rectangles: Boxes) -> NDArray[np.intp]:
 
 
 def label_words(words: Boxes, rectangles: Boxes, ignored: Boxes, classes: Sequence[str]) -> Boxes:
-    """Words that lie only in an ignored region are left out, since their class is unknown."""
-    owner = owners(words, rectangles)
+    """Gives each word its rectangle's class. Words that lie only in an ignored region are left out."""
+    assigned = _assign_words(words, rectangles)
     other = next(index for index, name in enumerate(classes) if not is_field(name))
-    labelled = replace(words, labels=np.append(rectangles.labels, other)[owner])
-    return labelled.select((owner != NO_OWNER) | (owners(words, ignored) == NO_OWNER))
+    labelled = replace(words, labels=np.append(rectangles.labels, other)[assigned])
+    return labelled.select((assigned != _UNASSIGNED) | (_assign_words(words, ignored) == _UNASSIGNED))
 
 
 def true_fields(words: Boxes, rectangles: Boxes, classes: Sequence[str]) -> TrueFields:
-    """A rectangle without text of its own gets that of its words."""
-    owner = owners(words, rectangles)
+    """The rectangles that are fields. One without text of its own gets that of its words."""
+    assigned = _assign_words(words, rectangles)
     kept = np.flatnonzero([is_field(classes[label]) for label in rectangles.labels])
     texts, rows, borrowed = [], [], []
     for index in kept:
-        inside = words.select(owner == index)
+        inside = words.select(assigned == index)
         lines = runs(replace(inside, labels=np.zeros_like(inside.labels)), max_gap=math.inf)
         own = plain_text(rectangles.texts[index])
         texts.append(own or " ".join(row_text([inside.texts[word] for word in line]) for line in lines))

@@ -19,7 +19,7 @@ _SUFFIXES = IMAGE_SUFFIXES | {".pdf"}
 
 @dataclass(frozen=True)
 class Page:
-    """Plain data, so that it can be sent to another process."""
+    """One page to predict on, as plain data that can be sent to another process."""
 
     id: int  # from 1, in the order of the inputs
     name: str  # of its output files; unique
@@ -45,7 +45,7 @@ class Page:
 
 
 def find_pages(inputs: Sequence[Path], dpi: int = pdf.DEFAULT_DPI) -> list[Page]:
-    """A file that is named twice counts once. Folders of masks and overlays, ours included, are not entered."""
+    """The inputs' pages. A file that is named twice counts once, and folders of masks or overlays are skipped."""
     if not pdf.MIN_DPI <= dpi <= pdf.MAX_DPI:
         raise InputError(f"The DPI is {dpi}, but must be from {pdf.MIN_DPI} to {pdf.MAX_DPI}.")
     paths = dict.fromkeys(path for each in inputs for path in _files(each.expanduser()))

@@ -28,7 +28,7 @@ def count_pages(path: Path) -> int:
 
 
 def render_page(path: Path, number: int, dpi: int) -> Pixels:
-    """As a viewer shows it: turned, cropped, and with its form filled in."""
+    """The page as a viewer shows it: turned, cropped, and with its form filled in."""
     with open_page(path, number) as page:
         width, height = (math.ceil(side * dpi / POINTS_PER_INCH) for side in page.get_size())
         if not 0 < width * height <= MAX_PIXELS:
@@ -56,7 +56,7 @@ def open_page(path: Path, number: int, flattened: bool = False) -> Iterator[Any]
 
 
 def _flatten(page: Any) -> bool:
-    """In memory only. False if there was nothing to do."""
+    """Merges forms and annotations into the page, in memory only. False if there were none."""
     from pypdfium2 import raw
 
     shown = page.get_bbox()  # PDFium would turn a page that inherits its size into US Letter

@@ -43,14 +43,14 @@ def runs(words: Boxes, max_gap: float = MAX_GAP) -> list[list[int]]:
 def _neighbours(corners: Corners) -> dict[int, int]:
     """Each word's next on its row. Going from word to word follows the rows of a skewed scan."""
     centres = (corners[:, :2] + corners[:, 2:]) / 2
-    claims: dict[int, tuple[float, int]] = {}
+    nearest_left: dict[int, tuple[float, int]] = {}
     for left, box in enumerate(corners):
         ahead = np.flatnonzero((shared_height(corners, box) >= _SAME_ROW) & (centres[:, 0] > centres[left, 0]))
         if len(ahead):
             distances = corners[ahead, 0] - box[2] + np.abs(centres[ahead, 1] - centres[left, 1])
-            right, claim = int(ahead[distances.argmin()]), (float(distances.min()), left)
-            claims[right] = min(claims.get(right, claim), claim)
-    return {left: right for right, (_, left) in claims.items()}
+            right, candidate = int(ahead[distances.argmin()]), (float(distances.min()), left)
+            nearest_left[right] = min(nearest_left.get(right, candidate), candidate)
+    return {left: right for right, (_, left) in nearest_left.items()}
 
 
 def reading_order(corners: Corners) -> list[int]:
@@ -65,7 +65,7 @@ def reading_order(corners: Corners) -> list[int]:
 
 
 def row_text(texts: Sequence[str]) -> str:
-    """`texts` come from left to right. Hebrew and Arabic are read from the other end, but Latin within is not."""
+    """Joins words given from left to right. Hebrew and Arabic are read from the other end, but Latin within is not."""
     directions = [bidirectional(letter) for text in texts for letter in text]
     if directions.count("R") + directions.count("AL") > directions.count("L"):
         stretches = [(is_latin, list(words)) for is_latin, words in groupby(texts, _reads_from_the_left)]

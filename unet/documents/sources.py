@@ -24,7 +24,7 @@ TEXT_LAYER, AUTO, NONE = "pdf", "auto", "none"
 
 
 def choose_words(ocr: str | Path | None, unit: TextUnit, pages: Sequence["Page"], settings: Data) -> WordSource | None:
-    """For a model that learned from `unit`. Unasked, one that learned from words reads the PDFs' text layers."""
+    """The source that --ocr names. By default, a model that learned from words reads the PDFs' text layers."""
     if ocr == NONE or (ocr is None and unit == "entities"):
         return None
     if unit == "entities":

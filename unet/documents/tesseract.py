@@ -28,7 +28,7 @@ def cache_folder() -> Path:
 
 
 class Tesseract:
-    """With a `cache` folder, the same pixels are read only once."""
+    """Reads a page's words. With a `cache` folder, the same pixels are read only once."""
 
     def __init__(self, settings: Data, cache: Path | None = None) -> None:
         program = shutil.which("tesseract")

@@ -54,7 +54,7 @@ def read_text_layer(page: PageImage) -> Boxes:
 
 
 def _letters(layer: Any) -> Iterator[_Letter | None]:
-    """None stands for white space."""
+    """Each letter with its boxes, or None for white space."""
     from pypdfium2 import raw
 
     for index in range(layer.count_chars()):
@@ -81,7 +81,7 @@ def _words(letters: Iterator[_Letter | None]) -> Iterator[list[_Letter]]:
 
 
 def _are_apart(one: tuple[float, ...], other: tuple[float, ...]) -> bool:
-    """In any direction, since text may run up the page."""
+    """Whether a word's gap lies between two letters, in any direction, since text may run up the page."""
     gap = max(other[0] - one[2], one[0] - other[2], other[1] - one[3], one[1] - other[3])
     return gap > _WORD_GAP * max(one[2] - one[0], one[3] - one[1], other[2] - other[0], other[3] - other[1])
 
@@ -92,12 +92,12 @@ def _bounds(word: list[_Letter]) -> tuple[float, ...]:
 
 
 def _text(word: list[_Letter]) -> str:
-    """PDFium gives a rare letter as the two halves that UTF-16 has for it."""
+    """Joins the letters, and the UTF-16 surrogate pairs that PDFium gives for rare ones."""
     return "".join(letter.text for letter in word).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _to_pixels(page: Any, boxes: NDArray[np.float64], size: tuple[int, int]) -> NDArray[np.float64]:
-    """By PDFium's own mapping, which knows the page's rotation and crop box."""
+    """Converts boxes from points to pixels by PDFium's own mapping, which knows the page's rotation and crop box."""
     from pypdfium2 import raw
 
     def on_page(across: int, down: int) -> tuple[float, float]:

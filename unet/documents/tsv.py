@@ -29,7 +29,7 @@ TsvPages = dict[int, TsvPage]  # by page number
 
 
 def parse_tsv(text: str, name: str) -> dict[str, TsvPages]:
-    """By FILE_COLUMN, or under '' without one. Tesseract never quotes, so a quotation mark is part of its word."""
+    """The pages of each value in FILE_COLUMN, or of '' without it. A quotation mark is part of its word."""
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     header = [cell.strip().lower() for cell in lines[0][1].rstrip().split("\t")] if lines else []
     if missing := [column for column in (*_NUMBERS, "text") if column not in header]:
@@ -48,7 +48,7 @@ def parse_tsv(text: str, name: str) -> dict[str, TsvPages]:
 
 
 def _cells(line: str, header: list[str]) -> dict[str, str]:
-    """Editors trim the tab before an empty last cell."""
+    """A line's cells by column. Editors trim the tab before an empty last cell."""
     cells = line.rstrip().split("\t")
     if not len(header) - 1 <= len(cells) <= len(header):
         raise ValueError(f"has {len(cells)} cells, where the first line has {len(header)}")

@@ -42,7 +42,7 @@ def plain_text(text: str) -> str:
 
 
 def words_on(page: PageImage, corners: ArrayLike, texts: Sequence[str]) -> Boxes:
-    """Clipped to the page, without the words that are blank or show nowhere on it."""
+    """The words as boxes clipped to the page, without those that are blank or lie outside it."""
     clipped = np.clip(np.reshape(corners, (-1, 4)), 0, page.size[::-1] * 2)
     words = Boxes.of(clipped, texts=[plain_text(text) for text in texts])
     has_text = np.array([bool(text) for text in words.texts], bool)

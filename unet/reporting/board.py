@@ -39,7 +39,7 @@ Examples = Sequence[tuple[Sample, Prediction]]
 
 
 class Board:
-    """Never raises for a failed write or drawing: it warns once, and training goes on.
+    """Writes a run's events. A failed write or drawing warns once, and training goes on.
 
     `purge_step` hides what an earlier, interrupted run logged from that step on.
     """
@@ -52,7 +52,7 @@ class Board:
         self._wake, self._closing = threading.Event(), threading.Event()
         self._painter = threading.Thread(target=self._paint_until_closed, name="tensorboard-pictures", daemon=True)
         self._painter.start()
-        with self._surviving("write its events"):
+        with self._warn_on_error("write its events"):
             folder.mkdir(parents=True, exist_ok=True)
             self._records = RecordWriter((folder / f"events.out.tfevents.{time.time_ns()}").open("xb"))
         self._write(file_version="brain.Event:2")
@@ -84,7 +84,7 @@ class Board:
         self.scalars(values, step)
 
     def pictures(self, scores: Scores, examples: Examples, step: int) -> None:
-        """Returns at once; the arrays must not change afterwards.
+        """Queues pictures for another thread to draw. The arrays must not change afterwards.
 
         When calls come faster than they are drawn, the newest replaces the one that waits. The last is always drawn.
         """
@@ -116,15 +116,15 @@ class Board:
         if self._records is None:
             return
         for name, confusion in scores.confusions.items():
-            with self._surviving("draw a confusion matrix"):
+            with self._warn_on_error("draw a confusion matrix"):
                 self._add([_image(f"confusion/{name}", confusion_plot(confusion), format="PNG")], step)
         for number, (sample, prediction) in enumerate(examples, 1):
-            with self._surviving(f"draw {sample.id}"):
+            with self._warn_on_error(f"draw {sample.id}"):
                 picture = draw_comparison(sample, prediction)
                 self._add([_image(f"examples/{number}", picture, format="JPEG", quality=85, subsampling=0)], step)
 
     def _add(self, values: Iterable[Any], step: int) -> None:
-        with self._surviving("log a value"):
+        with self._warn_on_error("log a value"):
             self._write(step=step, summary=Summary(value=values))
 
     def _write(self, **fields: Any) -> None:
@@ -145,7 +145,7 @@ class Board:
                 records.close()
 
     @contextmanager
-    def _surviving(self, action: str) -> Iterator[None]:
+    def _warn_on_error(self, action: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 Picture = NDArray[np.uint8]  # height x width x RGB
-Ink = NDArray[np.uint8]  # height x width, how much of each pixel the letters cover
+TextMask = NDArray[np.uint8]  # height x width, how much of each pixel the letters cover
 
 DARK = (24, 24, 28)
 WHITE = (255, 255, 255)
@@ -50,7 +50,7 @@ def _letters(path: str) -> frozenset[str]:
 
 
 def shortened(name: str, length: int = _LONGEST_NAME) -> str:
-    """Cut in the middle, because similar names often differ at the end."""
+    """The name cut in the middle, because similar names often differ at the end."""
     return name if len(name) <= length else name[: length // 2] + "…" + name[len(name) - (length - 1) // 2 :]
 
 
@@ -59,7 +59,7 @@ def line_height(size: int) -> int:
 
 
 @lru_cache(maxsize=2048)
-def text_ink(text: str, size: int, widest: int | None = None) -> Ink:
+def text_ink(text: str, size: int, widest: int | None = None) -> TextMask:
     """One line of text, shortened until it is at most `widest` pixels wide."""
     text, path = legible(text)
     font, fitted, length = ImageFont.truetype(path, size), text, len(text)  # a font each, as threads cannot share one
@@ -71,7 +71,7 @@ def text_ink(text: str, size: int, widest: int | None = None) -> Ink:
     return np.asarray(ink)
 
 
-def paint(picture: Picture, ink: Ink, left: int, top: int, colour: ArrayLike = DARK) -> None:
+def paint(picture: Picture, ink: TextMask, left: int, top: int, colour: ArrayLike = DARK) -> None:
     """Paints in place; what falls outside the picture is left out."""
     ink = ink[max(0, -top) :, max(0, -left) :]
     left, top = max(0, left), max(0, top)

@@ -25,7 +25,9 @@ def environment_report() -> list[str]:
         )
     if not torch.cuda.device_count():
         lines.append(f"  cuda: {'no GPU or driver found' if torch.version.cuda else 'not in this build of torch'}")
-    return lines + ["  mps: available"] * torch.mps.device_count()
+    if torch.mps.device_count():
+        lines.append("  mps: available")
+    return lines
 
 
 def _halves(device: torch.device) -> str:
