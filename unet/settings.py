@@ -4,7 +4,7 @@ The annotations are the rules: `unet.config` checks what the user binds against 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -166,3 +166,7 @@ class Config:
     trainer: Trainer = field(default_factory=Trainer)
     # Gin text for what values cannot express: imports, references to the user's code and their parameters.
     references: str = ""
+
+
+SECTIONS: dict[str, Any] = {each.name: each.type for each in fields(Config) if is_dataclass(each.type)}
+SETTING_NAMES = [f"{owner.__name__}.{each.name}" for owner in (*SECTIONS.values(), Sweep) for each in fields(owner)]
