@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from tests.sweep_parts import FATEFUL, brief_of
-from unet.config import load_config, load_trial_config
+from unet.config import load_config
+from unet.config.sweep_config import load_trial_config
 from unet.errors import InputError
 from unet.sweep.brief import read_brief
 from unet.sweep.space import cell

@@ -1,12 +1,14 @@
 """Naming files, and writing them so that a crash or a full disk never damages the previous version."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from unet.errors import RunError
+
+Paths = str | Path | Sequence[str | Path]
 
 
 @contextmanager

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from unet.config import load_sweep_config, load_trial_config, settings_of
+from unet.config import settings_of
+from unet.config.sweep_config import load_sweep_config, load_trial_config
 from unet.errors import InputError
 from unet.files import absolute_paths, path_list
 from unet.settings import Config, Sweep
@@ -70,7 +71,7 @@ class Brief:
 
 
 def read_brief(files: Sequence[str | Path], params: Sequence[str], data: Sequence[str | Path]) -> Brief:
-    sweep, text = load_sweep_config(files, params, [*map(str, data)])
+    sweep, text = load_sweep_config(files, params, data)
     if pinned := _pinned(sweep, params):
         logger.info("Set by --gin-param, and so not searched: %s.", ", ".join(pinned))
         kept = {name: written for name, written in sweep.space.items() if name not in pinned}

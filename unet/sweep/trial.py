@@ -11,7 +11,8 @@ from multiprocessing.connection import Connection
 import cv2
 import torch
 
-from unet.config import load_trial_config, settings_of
+from unet.config import settings_of
+from unet.config.sweep_config import load_trial_config
 from unet.devices import available_devices, is_out_of_memory, pick_device
 from unet.errors import InputError, StoppedError, UnetError
 from unet.files import write_text
