@@ -11,8 +11,8 @@ import gin
 import torch
 import torch.nn.functional as F
 
-from unet.sweep.brief import read_brief
-from unet.sweep.records import Outcome, Owner, Trial
+from unet.sweep.sweep_plan import plan_sweep
+from unet.sweep.trial_records import Outcome, Owner, Trial
 
 FATEFUL = ["import tests.sweep_parts", "Criterion.box_loss = @fateful_loss"]
 _calls = count()
@@ -38,8 +38,8 @@ def fateful_loss(logits, labels, fate="none", gate=""):
     return F.cross_entropy(logits, labels, reduction="none") * (float("nan") if fate == "diverge" else 1)
 
 
-def brief_of(space, *params):
-    return read_brief([], [f"Sweep.space = {space}", *params], [])
+def plan_of(space, *params):
+    return plan_sweep([], [f"Sweep.space = {space}", *params], [])
 
 
 def trial_of(number, values=None, state=None, value=None, spans=(), **outcome):

@@ -10,7 +10,7 @@ from urllib.parse import quote
 import pytest
 
 from tests.builders import as_options
-from unet.sweep.records import STORAGE_VARIABLE
+from unet.sweep.trial_records import STORAGE_VARIABLE
 
 
 @pytest.fixture(autouse=True)

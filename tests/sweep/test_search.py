@@ -17,7 +17,7 @@ from unet.cli import main
 from unet.errors import InputError
 from unet.settings import Data
 from unet.sweep import scheduler, search
-from unet.sweep.fairness import checked_split
+from unet.sweep.comparability import checked_split
 from unet.sweep.search import run_sweep
 from unet.sweep.storage import StorageError
 from unet.sweep.study import Study
@@ -93,7 +93,7 @@ def test_a_hung_trial_is_ended(invoices, tmp_path):
 
 
 def test_a_fault_common_to_all_trials_stops_the_sweep(invoices, tmp_path, monkeypatch):
-    monkeypatch.setattr(scheduler, "MAX_LIKE_FAILURES", 2)
+    monkeypatch.setattr(scheduler, "MAX_SAME_FAILURES", 2)
     params = grid({"Trainer.epochs": [1, 2, 3, 4]}, "Sweep.sampler = 'random'", "Optimizer.freeze_encoder = 99")
     result = run_sweep([], params, [invoices], tmp_path)
     assert len(result.trials) == 2

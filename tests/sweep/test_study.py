@@ -6,14 +6,14 @@ from contextlib import ExitStack, closing
 import optuna
 import pytest
 
-from tests.sweep_parts import brief_of, trial_of
+from tests.sweep_parts import plan_of, trial_of
 from unet.errors import InputError
-from unet.sweep import claims as claims_module
-from unet.sweep.claims import Claims
-from unet.sweep.folder import SweepFolder
-from unet.sweep.records import Outcome
+from unet.sweep import leases as leases_module
+from unet.sweep.leases import Leases
 from unet.sweep.storage import Storage
 from unet.sweep.study import Study, hours_spent
+from unet.sweep.sweep_folder import SweepFolder
+from unet.sweep.trial_records import Outcome
 
 DONE = Outcome("complete", value=0.5)
 
@@ -25,13 +25,13 @@ def join(request, tmp_path):
 
     def worker(folder_name, *params):
         grid = ["Sweep.sampler = 'grid'", f"Sweep.study = '{tmp_path.name}'", *params]
-        brief, folder = brief_of("{'Trainer.epochs': {'int': (1, 9)}}", *grid), SweepFolder(tmp_path / folder_name)
+        plan, folder = plan_of("{'Trainer.epochs': {'int': (1, 9)}}", *grid), SweepFolder(tmp_path / folder_name)
         folder.prepare(resume=True)
-        study = Study(stack.enter_context(closing(Storage(url, tmp_path / "study.journal"))), brief)
-        study.agree_on(brief.terms())
-        claims = Claims(brief, study, folder)
-        claims.refresh()
-        return claims
+        study = Study(stack.enter_context(closing(Storage(url, tmp_path / "study.journal"))), plan)
+        study.agree_on(plan.terms())
+        leases = Leases(plan, study, folder)
+        leases.refresh()
+        return leases
 
     with ExitStack() as stack:
         yield worker
@@ -39,9 +39,9 @@ def join(request, tmp_path):
 
 def work_off(worker):
     cells = []
-    while claim := worker.take([]):
-        cells.append(int(claim.trial.values["Trainer.epochs"]))
-        worker.settle(claim, DONE)
+    while lease := worker.acquire([]):
+        cells.append(int(lease.trial.values["Trainer.epochs"]))
+        worker.release(lease, DONE)
         worker.refresh()
     return cells
 
@@ -61,40 +61,40 @@ def test_the_loser_of_the_last_place_costs_the_grid_no_cell(join):
 
 def test_a_trial_is_taken_over_only_when_its_worker_is_gone(join, monkeypatch):
     owner = join("a", "Sweep.trials = 1")
-    claim = owner.take([])
+    lease = owner.acquire([])
     neighbour, remote = join("a", "Sweep.trials = 1"), join("b", "Sweep.trials = 1")
-    assert neighbour.take([]) is None and remote.take([]) is None
+    assert neighbour.acquire([]) is None and remote.acquire([]) is None
 
-    now = claims_module.time.monotonic
-    monkeypatch.setattr(claims_module.time, "monotonic", lambda: now() + 200)
-    owner.beat(claim, now=True)
+    now = leases_module.time.monotonic
+    monkeypatch.setattr(leases_module.time, "monotonic", lambda: now() + 200)
+    owner.heartbeat(lease, now=True)
     remote.refresh()
-    assert remote.take([]) is None  # it has just been heard from
-    monkeypatch.setattr(claims_module.time, "monotonic", lambda: now() + 400)
+    assert remote.acquire([]) is None  # it has just been heard from
+    monkeypatch.setattr(leases_module.time, "monotonic", lambda: now() + 400)
     remote.refresh()
-    taken = remote.take([])
-    assert (taken.trial.number, taken.trial.values) == (0, claim.trial.values)
+    taken = remote.acquire([])
+    assert (taken.trial.number, taken.trial.values) == (0, lease.trial.values)
     owner.refresh()
-    assert not owner.still_owns(claim) and remote.still_owns(taken)
+    assert not owner.still_owns(lease) and remote.still_owns(taken)
 
 
 def test_trials_that_end_while_a_worker_looks_for_one_are_passed_over(join):
     neighbour, remote = join("a"), join("b")
-    running = [(worker, worker.take([])) for worker in (neighbour, remote)]
+    running = [(worker, worker.acquire([])) for worker in (neighbour, remote)]
     late = join("a")  # which sees both unfinished
-    for worker, claim in running:
-        worker.settle(claim, DONE)
-    assert late.take([]).trial.number == 2
+    for worker, lease in running:
+        worker.release(lease, DONE)
+    assert late.acquire([]).trial.number == 2
 
 
 def test_a_released_trial_that_another_worker_has_since_taken_is_left_to_it(join):
     first, second = join("a"), join("b")
-    claims = [first.take([]), second.take([])]
-    second.settle(claims[1], None)
+    leases = [first.acquire([]), second.acquire([])]
+    second.release(leases[1], None)
     late = join("a")  # which sees trial 1 released
-    first.settle(claims[0], DONE)
-    assert join("c").take([]).trial.number == 1
-    assert late.take([]).trial.number == 2
+    first.release(leases[0], DONE)
+    assert join("c").acquire([]).trial.number == 1
+    assert late.acquire([]).trial.number == 2
 
 
 def test_the_time_budget_is_shared(join):
@@ -126,28 +126,28 @@ def test_a_worker_with_other_settings_is_refused(join):
     ],
 )
 def test_a_changed_space_is_refused_with_only_what_changed(tmp_path, space, change):
-    brief = brief_of({"Trainer.epochs": [1, 2], "Data.batch_size": [4]})
-    study = Study(Storage(None, tmp_path / "journal"), brief)
-    study.agree_on(brief.terms())
+    plan = plan_of({"Trainer.epochs": [1, 2], "Data.batch_size": [4]})
+    study = Study(Storage(None, tmp_path / "journal"), plan)
+    study.agree_on(plan.terms())
     with pytest.raises(InputError) as refusal:
-        study.agree_on(brief_of(space).terms())
+        study.agree_on(plan_of(space).terms())
     assert change in str(refusal.value) and str(refusal.value).count(" was ") == 1
 
 
 def test_optuna_reads_the_journal_even_after_a_torn_write(tmp_path):
-    brief, folder = brief_of("{'Trainer.epochs': [3]}"), SweepFolder(tmp_path)
+    plan, folder = plan_of("{'Trainer.epochs': [3]}"), SweepFolder(tmp_path)
     folder.prepare(resume=False)
-    Study(Storage(None, folder.journal), brief)
+    Study(Storage(None, folder.journal), plan)
     with folder.journal.open("a") as file:
         file.write('{"op_code":4,"work')
-    assert work_off(Claims(brief, Study(Storage(None, folder.journal), brief), folder)) == [3]
+    assert work_off(Leases(plan, Study(Storage(None, folder.journal), plan), folder)) == [3]
     storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(folder.journal)))
     best = optuna.load_study(study_name="sweep", storage=storage).best_trial
     assert (best.params, best.value) == ({"Trainer.epochs": "3"}, 0.5)
 
 
 def test_a_study_from_a_later_release_is_refused(tmp_path, monkeypatch):
-    study = Study(Storage(None, tmp_path / "journal"), brief_of("{'Trainer.epochs': [3]}"))
+    study = Study(Storage(None, tmp_path / "journal"), plan_of("{'Trainer.epochs': [3]}"))
     study.agree_on({"old": 1})
     study.agree_on({"old": 1, "added since": 2})
     monkeypatch.setattr("unet.sweep.study.FORMAT_VERSION", 0)

@@ -11,8 +11,8 @@ import pytest
 from tests.builders import tiny_params
 from tests.sweep_parts import FATEFUL, read_rows
 from unet.errors import InputError
-from unet.sweep.records import STORAGE_VARIABLE
 from unet.sweep.search import run_sweep
+from unet.sweep.trial_records import STORAGE_VARIABLE
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

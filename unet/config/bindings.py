@@ -10,25 +10,28 @@ from unet.config.gin_files import read_gin_file
 from unet.config.gin_parser import parse, without_urls
 from unet.errors import InputError
 from unet.files import Paths, path_list
+from unet.stored_settings import rename_settings
 
 # Gin has no public view of its raw bindings: {(scope, selector): {parameter: value}}.
 BINDINGS = gin.config._CONFIG
 SWEEP_KEY = ("", "unet.Sweep")
 
 
-def bind(files: Sequence[str | Path], params: Sequence[str], data: Paths | None) -> None:
-    """Replaces gin's bindings. Later sources win: the files in order, then `params`, then `data`."""
-    sources = [source for file in files for source in read_gin_file(Path(file).expanduser())]
+def bind(files: Sequence[str | Path], params: Sequence[str], data: Paths | None, stored: Path | None) -> None:
+    """Replaces gin's bindings. Later sources win: `stored`, the files in order, `params`, then `data`."""
+    paths = [Path(file).expanduser() for file in files]
+    sources = [(name, rename_settings(text)) for name, text in read_gin_file(stored)] if stored else []
+    sources += [source for path in paths for source in read_gin_file(path)]
     sources += [(f"--gin-param {without_urls(param)!r}", param.strip()) for param in params]
     gin.clear_config()
     # Modules that a config imports may lie beside it or in the working directory.
-    folders = {str(folder.resolve()) for folder in (Path(), *(Path(file).expanduser().parent for file in files))}
+    folders = {str(Path.cwd()), *(str(path.parent.resolve()) for path in (stored, *paths) if path)}
     sys.path += sorted(folders - set(sys.path))
     for name, text in sources:
         parse(name, text)
     if data:
-        paths = [str(path) for path in path_list(data)]
-        gin.bind_parameter("unet.Data.path", paths if len(paths) > 1 else paths[0])
+        datasets = [str(path) for path in path_list(data)]
+        gin.bind_parameter("unet.Data.path", datasets if len(datasets) > 1 else datasets[0])
     refuse_unused()
 
 

@@ -12,6 +12,7 @@ import gin
 from unet.errors import InputError
 from unet.process import without_telemetry
 from unet.settings import SECTIONS, SETTING_NAMES, Sweep
+from unet.stored_settings import rename_settings
 
 _SYNTAX = (
     "Write Name.setting = value, with plain quotes around text ('O1'), True, False and None capitalised, "
@@ -47,7 +48,7 @@ def _explain(name: str, text: str, error: Exception) -> str:
     reason = without_urls(str(error).partition("\n")[0])
     setting = re.match(r"(?:\w+/)*([\w.]+)\s*=", line)
     if setting and setting[1] not in SETTING_NAMES and re.search("No configurable|doesn't have a parameter", reason):
-        close = difflib.get_close_matches(setting[1], SETTING_NAMES, 1)
+        close = difflib.get_close_matches(rename_settings(setting[1]), SETTING_NAMES, 1)
         cure = f"Did you mean {close[0]}?" if close else "docs/settings.md lists the settings."
         return f"{place}: there is no setting {setting[1]}. {cure}"
     if isinstance(error, ImportError):

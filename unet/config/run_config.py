@@ -14,9 +14,14 @@ from unet.files import Paths
 from unet.settings import SECTIONS, Config
 
 
-def load_config(files: Sequence[str | Path] = (), params: Sequence[str] = (), data: Paths | None = None) -> Config:
-    """Files in order, then `params`, then `data`. The bindings stay in gin, for the user's own configurables."""
-    bind(files, params, data)
+def load_config(
+    files: Sequence[str | Path] = (), params: Sequence[str] = (), data: Paths | None = None, stored: Path | None = None
+) -> Config:
+    """Files in order, then `params`, then `data`. The bindings stay in gin, for the user's own configurables.
+
+    `stored` is a run's config.gin. It comes before the files, and may use a setting's former name.
+    """
+    bind(files, params, data, stored)
     if SWEEP_KEY in BINDINGS:
         raise InputError(
             f"Sweep.{next(iter(BINDINGS[SWEEP_KEY]))} is set, and only `unet sweep` reads it. "

@@ -15,9 +15,11 @@ from unet.files import Paths
 from unet.settings import Config, Sweep
 
 
-def load_sweep_config(files: Sequence[str | Path], params: Sequence[str], data: Paths) -> tuple[Sweep, str]:
+def load_sweep_config(
+    files: Sequence[str | Path], params: Sequence[str], data: Paths, stored: Path | None
+) -> tuple[Sweep, str]:
     """The sweep's settings, and gin text with every binding but the storage URL. References in the space stay text."""
-    bind(files, params, data)
+    bind(files, params, data, stored)
     bound = BINDINGS.setdefault(SWEEP_KEY, {})
     values = {name: _unevaluated(value) for name, value in bound.items()}
     storage = values.pop("storage", None)

@@ -1,4 +1,4 @@
-"""Sums up a trial's run folder, and keeps the verdict there so that no kill can lose it."""
+"""Summarises a trial's run as an outcome, and keeps that in its folder so that no kill can lose it."""
 
 import json
 import math
@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from unet.files import write_text
-from unet.sweep.records import Outcome, State
+from unet.sweep.trial_records import Outcome, State
 
 MEASURES = ("precision", "images_per_second", "peak_memory_gib", "skipped_steps", "seconds")
 _OUTCOME = TypeAdapter(Outcome)
@@ -25,8 +25,8 @@ def metric_name(monitor: str) -> str:
     return "valid_loss" if monitor == "loss" else monitor
 
 
-def sum_up(metrics: dict[str, Any], monitor: str, state: State, reason: str = "", epochs: int = 0) -> Outcome:
-    """`metrics` is as in metrics.json. Only a trial that knows its planned `epochs` gets a curve."""
+def summarise_trial(metrics: dict[str, Any], monitor: str, state: State, reason: str = "", epochs: int = 0) -> Outcome:
+    """The outcome, from the contents of metrics.json. Only a trial that knows its planned `epochs` gets a curve."""
     name, best = metric_name(monitor), metrics.get("best") or {}
     value = best.get(name)
     if state != "failed" and not (value is not None and math.isfinite(value)):
@@ -53,10 +53,10 @@ def write_outcome(folder: Path, outcome: Outcome) -> None:
 
 
 def drop_checkpoints(folder: Path) -> None:
-    """Not those written since the verdict: the user has continued that run."""
-    verdict = folder / "trial.json"
-    for path in folder.glob("*.pt") if verdict.exists() else ():
-        if path.name in ("best.pt", "last.pt", "crash.pt") and path.stat().st_mtime_ns <= verdict.stat().st_mtime_ns:
+    """Deletes a finished trial's checkpoints, unless they are newer than its outcome: the user continued that run."""
+    outcome = folder / "trial.json"
+    for path in folder.glob("*.pt") if outcome.exists() else ():
+        if path.name in ("best.pt", "last.pt", "crash.pt") and path.stat().st_mtime_ns <= outcome.stat().st_mtime_ns:
             path.unlink()
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from unet.sweep.brief import Brief
-from unet.sweep.records import Outcome, Trial
 from unet.sweep.space import Dimension
+from unet.sweep.sweep_plan import SweepPlan
+from unet.sweep.trial_records import Outcome, Trial
 
 STATES = ("complete", "recovered", "pruned", "failed", "running", "interrupted")
 MOST_ROWS = 40
@@ -36,7 +36,7 @@ def shown(dimension: Dimension, text: str) -> str:
     return f"{float(text):.4g}" if dimension.kind in ("linear", "log") else text
 
 
-def table(brief: Brief, trials: Sequence[Trial]) -> str:
+def table(brief: SweepPlan, trials: Sequence[Trial]) -> str:
     trials = ranked(trials, brief.sign)
     endings = [name.rpartition(".")[2] for name in brief.space]
     names = endings if len(set(endings)) == len(endings) else brief.space
@@ -54,7 +54,7 @@ def table(brief: Brief, trials: Sequence[Trial]) -> str:
     return "\n".join([*lines, "Trials: " + ", ".join(f"{count} {state}" for state, count in counts.items() if count)])
 
 
-def _row(brief: Brief, rank: int, trial: Trial) -> list[str]:
+def _row(plan: SweepPlan, rank: int, trial: Trial) -> list[str]:
     outcome = trial.outcome or NO_OUTCOME
     measures = dict(outcome.measures)
     if measures.get("side_by_side") != 1:  # it would measure the neighbours
@@ -64,6 +64,6 @@ def _row(brief: Brief, rank: int, trial: Trial) -> list[str]:
         str(trial.number),
         trial.state,
         "" if outcome.value is None else f"{outcome.value:.4f}",
-        *(shown(dimension, trial.values[name]) for name, dimension in brief.space.items()),
+        *(shown(dimension, trial.values[name]) for name, dimension in plan.space.items()),
         *(format(measures[name], form) if name in measures else "" for name, (_, form) in _MEASURES.items()),
     ]

@@ -8,6 +8,7 @@ from typing import Any
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from unet.errors import InputError
+from unet.stored_settings import original_name
 
 Values = dict[str, str]  # one trial's settings, as gin text by name
 
@@ -53,7 +54,7 @@ Space = dict[str, Dimension]
 
 def parse_space(written: Mapping[str, object]) -> Space:
     space: Space = {}
-    for key in sorted(written):
+    for key in sorted(written, key=original_name):  # a grid's cells keep their numbers when a setting is renamed
         name = key.strip().removeprefix("%").removeprefix("unet.")
         if name in space or not all(part.isidentifier() for part in name.replace("/", ".").split(".")):
             problem = "is there twice" if name in space else "is no name like 'Optimizer.learning_rate'"
@@ -75,7 +76,7 @@ def cell(space: Space, index: int) -> Values:
     return dict(reversed(values.items()))
 
 
-def corners(space: Space) -> Iterator[Values]:
+def values_to_check(space: Space) -> Iterator[Values]:
     """Each value of each setting, with the others at their first."""
     first = {name: dimension.to_check()[0] for name, dimension in space.items()}
     yield first

@@ -12,7 +12,7 @@ from optuna.storages import BaseStorage, JournalStorage, RDBStorage, get_storage
 from optuna.storages.journal import JournalFileBackend
 
 from unet.errors import InputError, RunError
-from unet.sweep.records import STORAGE_VARIABLE
+from unet.sweep.trial_records import STORAGE_VARIABLE
 
 _SETTING = f"Sweep.storage (or {STORAGE_VARIABLE})"
 _TIMEOUT_SECONDS = 20
@@ -23,7 +23,7 @@ class StorageError(RunError):
 
 
 class _Journal(JournalFileBackend):
-    """Its lock dies with the process, where Optuna's would stall the next start for 30 s."""
+    """A journal file whose lock dies with the process. Optuna's lock would stall the next start for 30 s."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -47,7 +47,8 @@ class Storage:
         self.optuna: BaseStorage = self._connect() if self._url else JournalStorage(_Journal(journal))
 
     @contextmanager
-    def reached(self) -> Iterator[None]:
+    def as_storage_errors(self) -> Iterator[None]:
+        """Turns a driver's error into a `StorageError` without the password."""
         try:
             yield
         except InputError:

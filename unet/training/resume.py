@@ -50,12 +50,12 @@ def resumed_config(
     """The run's saved settings under the caller's. A file that only states a default undoes nothing."""
     if not folder.config.is_file():
         return load_config(files, params, data)
-    merged = settings_of(load_config([folder.config, *files], params, data))
+    merged = settings_of(load_config(files, params, data, folder.config))
     if not folder.last.exists() and (data or files) and (own := load_config(files, params, data)).data.path:
         return own  # nothing was learnt yet, so all is planned anew
-    saved, defaults = settings_of(load_config([folder.config])), settings_of(Config())
+    saved, defaults = settings_of(load_config(stored=folder.config)), settings_of(Config())
     kept = {name: value for name, value in saved.items() if name in merged and merged[name] == defaults[name] != value}
-    config = load_config([folder.config, *files], [*(f"{name} = {kept[name]!r}" for name in kept), *params], data)
+    config = load_config(files, [*(f"{name} = {kept[name]!r}" for name in kept), *params], data, folder.config)
     for name, value in settings_of(config).items():
         if name in kept and value == kept[name] and defaults[name] is not None:
             logger.warning("Keeping the run's %s = %r. To change it on resuming, use --gin-param.", name, value)

@@ -38,7 +38,8 @@ def _replay(folder: RunFolder, path: Path, device_name: str) -> None:
     crash, adjustments = saved["crash"], stored_adjustments(saved["crash"]["adjustments"])
     logger.info("The run failed with: %s", crash["error"])
     ranks = Ranks(pick_device(device_name), crash["rank"], crash["ranks"])
-    config = load_config([folder.config], ["Data.workers = 0", "Data.cache_gigabytes = 0", "Data.cache_dir = None"])
+    params = ["Data.workers = 0", "Data.cache_gigabytes = 0", "Data.cache_dir = None"]
+    config = load_config(params=params, stored=folder.config)
     with TemporaryDirectory() as scratch:
         assembly = assemble(config, RunFolder(Path(scratch)), ranks)
         refuse_changes(saved, assembly.description(), path)

@@ -10,31 +10,34 @@ from tempfile import TemporaryDirectory
 from unet.files import atomic_file, write_text
 from unet.reporting.board import Board
 from unet.reporting.spreadsheet import as_text
-from unet.sweep.brief import Brief
-from unet.sweep.folder import SweepFolder
 from unet.sweep.outcomes import MEASURES, drop_checkpoints, metric_name
 from unet.sweep.ranking import NO_OUTCOME, ranked, winner
-from unet.sweep.records import Trial
+from unet.sweep.sweep_folder import SweepFolder
+from unet.sweep.sweep_plan import SweepPlan
+from unet.sweep.trial_records import Trial
 
 # TensorBoard takes a run's hparams from its first file, and this name sorts before the trial's own.
 _FIRST_EVENTS = "events.out.tfevents.0.sweep"
 
 
-def write_report(brief: Brief, folder: SweepFolder, trials: Sequence[Trial]) -> None:
-    trials = ranked(trials, brief.sign)
+def write_results(plan: SweepPlan, folder: SweepFolder, trials: Sequence[Trial]) -> None:
+    trials = ranked(trials, plan.sign)
+    finished = [trial for trial in trials if trial.outcome]
     with folder.writing():
-        for trial in [trial for trial in trials if trial.outcome][brief.sweep.keep_checkpoints or len(trials) :]:
-            drop_checkpoints(folder.trial(trial.number))  # first, as the disk may be full
+        if keep := plan.sweep.keep_checkpoints:  # first, as the disk may be full
+            for trial in finished[keep:]:
+                drop_checkpoints(folder.trial(trial.number))
         with atomic_file(folder.path / "trials.csv") as file:
-            file.write(_csv(brief, folder, trials))
-        if (best := winner(trials, brief.sign)) and best.outcome:
-            note = "# It did not run as asked: see its reason in trials.csv.\n" * (best.state == "recovered")
-            heading = f"# Trial {best.number}, the best of this sweep: {brief.monitor} {best.outcome.value:.4f}\n"
-            write_text(folder.path / "best.gin", f"{heading}{note}\n{best.outcome.config}")
-        for trial in trials:
+            file.write(_csv(plan, folder, trials))
+        if (best := winner(trials, plan.sign)) and best.outcome:
+            heading = f"# Trial {best.number}, the best of this sweep: {plan.monitor} {best.outcome.value:.4f}\n"
+            if best.state == "recovered":
+                heading += "# It did not run as asked: see its reason in trials.csv.\n"
+            write_text(folder.path / "best.gin", f"{heading}\n{best.outcome.config}")
+        for trial in finished:
             events = folder.trial(trial.number) / "tensorboard" / _FIRST_EVENTS
-            if trial.outcome and not events.exists():
-                _write_hparams(trial, brief.monitor, events)
+            if not events.exists():
+                _write_hparams(trial, plan.monitor, events)
 
 
 def _settings(trial: Trial) -> dict[str, object]:
@@ -47,11 +50,11 @@ def _settings(trial: Trial) -> dict[str, object]:
     return {name: plain(text) for name, text in trial.values.items()}
 
 
-def _csv(brief: Brief, folder: SweepFolder, trials: Sequence[Trial]) -> bytes:
+def _csv(plan: SweepPlan, folder: SweepFolder, trials: Sequence[Trial]) -> bytes:
     metrics = [name for trial in trials for name in (trial.outcome or NO_OUTCOME).metrics]
-    results = dict.fromkeys([metric_name(brief.monitor), *metrics, *MEASURES, "side_by_side"])
+    results = dict.fromkeys([metric_name(plan.monitor), *metrics, *MEASURES, "side_by_side"])
     text = io.StringIO()
-    writer = csv.DictWriter(text, ["rank", "trial", "state", *brief.space, *results, "reason", "host", "folder"])
+    writer = csv.DictWriter(text, ["rank", "trial", "state", *plan.space, *results, "reason", "host", "folder"])
     writer.writeheader()
     for rank, trial in enumerate(trials, 1):
         outcome = trial.outcome or NO_OUTCOME
@@ -71,13 +74,13 @@ def _csv(brief: Brief, folder: SweepFolder, trials: Sequence[Trial]) -> bytes:
 
 
 def _run_folder(folder: SweepFolder, trial: Trial) -> Path:
-    """The sweep's folder may have moved since the trial ran."""
+    """The trial's folder here if it has one, as the sweep may have moved, or else where it ran."""
     here = folder.trial(trial.number).resolve()
     return here if (here / "trial.json").exists() else SweepFolder(Path(trial.owner.folder)).trial(trial.number)
 
 
 def _write_hparams(trial: Trial, monitor: str, events: Path) -> None:
-    """Also for a trial that failed early or ran on another machine, and so has no events here."""
+    """Writes a trial's row of the HParams tab, even if it failed early or ran on another machine."""
     outcome = trial.outcome or NO_OUTCOME
     events.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory() as scratch:

@@ -32,8 +32,8 @@ _FIXED = {
 }
 
 
-def refuse_unfair(names: Collection[str], variants: Sequence[Config]) -> None:
-    """`variants` are configs from across the space. They reveal what a swept macro changes."""
+def refuse_incomparable(names: Collection[str], variants: Sequence[Config]) -> None:
+    """Raises if sweeping `names` changes what trials are scored on. `variants` show what a swept macro changes."""
     plain = [settings_of(config) for config in variants]
     varied = {*names, *(name for name in plain[0] if any(each.get(name) != plain[0][name] for each in plain))}
     for name in sorted(varied):
@@ -62,7 +62,7 @@ def _refuse_rescaled_loss(varied: set[str], config: Config) -> None:
 
 
 def split_fingerprint(digests: Mapping[str, Mapping[str, str]]) -> str:
-    """Of the images and labels on each side. `digests` is by split, then by sample id."""
+    """A hash of the images and labels in each split. `digests` is by split, then by sample id."""
     return hashlib.sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()
 
 

@@ -1,4 +1,4 @@
-"""A sweep's folder. Several workers may share one, so nothing claims it whole."""
+"""A sweep's folder. Several workers may share one, so none locks it for long."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from unet.errors import InputError, RunError
 from unet.files import write_text
-from unet.sweep.records import FORMAT_VERSION, STORAGE_VARIABLE
+from unet.sweep.trial_records import FORMAT_VERSION, STORAGE_VARIABLE
 
 # What a start that failed or was killed can leave before the folder becomes a sweep.
 _LEFTOVERS = (".locks", "demo-data", ".demo-data", "study.journal", ".study.journal", "sweep.json.partial")
@@ -84,7 +84,7 @@ class SweepFolder:
         with FileLock(self.path / ".locks" / "folder"):
             yield
 
-    def hold(self, number: int) -> BaseFileLock | None:
+    def lock_trial(self, number: int) -> BaseFileLock | None:
         """The lock on a trial, unless a live worker has it. The system frees it when that worker dies."""
         lock = FileLock(self.path / ".locks" / str(number), blocking=False)
         try:
@@ -93,8 +93,8 @@ class SweepFolder:
             return None
         return lock
 
-    def require_room(self, trials: int) -> None:
-        """On a full disk, every later trial would fail and be lost to the search."""
+    def require_disk_space(self, trials: int) -> None:
+        """Raises unless the checkpoints of that many trials fit. On a full disk, every later trial would fail."""
         with self.writing():
             largest = max((path.stat().st_size for path in self.path.glob("trials/*/last.pt")), default=0)
         free = shutil.disk_usage(self.path).free

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from unet.sweep.placement import plan_slots
+from unet.sweep.slots import plan_slots
 
 
 @pytest.mark.parametrize(

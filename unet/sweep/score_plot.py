@@ -12,10 +12,10 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from unet.files import atomic_file
 from unet.reporting.captions import shortened
 from unet.reporting.plots import as_written
-from unet.sweep.brief import Brief
 from unet.sweep.ranking import NO_OUTCOME, ranked
-from unet.sweep.records import Trial
 from unet.sweep.space import Dimension
+from unet.sweep.sweep_plan import SweepPlan
+from unet.sweep.trial_records import Trial
 
 _MARKS: dict[str, dict[str, Any]] = {
     "best": {"marker": "*", "color": "#d9480f", "markersize": 14, "zorder": 3},
@@ -26,15 +26,15 @@ _MARKS: dict[str, dict[str, Any]] = {
 }
 
 
-def write_plot(brief: Brief, trials: Sequence[Trial], path: Path) -> None:
-    trials = ranked(trials, brief.sign)
+def write_plot(plan: SweepPlan, trials: Sequence[Trial], path: Path) -> None:
+    trials = ranked(trials, plan.sign)
     groups = {state: [trial for trial in trials if trial.state == state] for state in _MARKS}
     groups["best"] = groups["complete"][:1]
-    columns = math.ceil(math.sqrt(len(brief.space)))
-    rows = math.ceil(len(brief.space) / columns)
+    columns = math.ceil(math.sqrt(len(plan.space)))
+    rows = math.ceil(len(plan.space) / columns)
     figure = Figure(figsize=(max(6, 4 * columns), 0.6 + 3.2 * rows), dpi=100, layout="constrained")
-    for index, (name, dimension) in enumerate(brief.space.items()):
-        axes = figure.add_subplot(rows, columns, index + 1, ylabel="" if index % columns else brief.monitor)
+    for index, (name, dimension) in enumerate(plan.space.items()):
+        axes = figure.add_subplot(rows, columns, index + 1, ylabel="" if index % columns else plan.monitor)
         _label_axis(axes, name, dimension)
         for kind, members in groups.items():
             if members:

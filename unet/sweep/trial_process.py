@@ -20,10 +20,11 @@ from unet.loading.loader import plan_workers
 from unet.logs import console_logging
 from unet.model.checkpoints import read_checkpoint
 from unet.model.encoder import Encoder
+from unet.process import reuse_freed_memory
 from unet.settings import Config
-from unet.sweep.fairness import split_fingerprint
-from unet.sweep.outcomes import metric_name, read_metrics, sum_up, write_outcome
-from unet.sweep.records import DataChanged, Job, Needs, Outcome, State, Validation
+from unet.sweep.comparability import split_fingerprint
+from unet.sweep.outcomes import metric_name, read_metrics, summarise_trial, write_outcome
+from unet.sweep.trial_records import DataChanged, Job, Outcome, Requirements, State, Validation
 from unet.training.history import Entry
 from unet.training.precision import plan_precision
 from unet.training.run_folder import RunFolder
@@ -32,20 +33,20 @@ from unet.workflows.train import run_experiment
 logger = logging.getLogger(__name__)
 
 _ANSWER_SECONDS = 5  # a later answer is read at the next validation
-_PLACE = ("Experiment.device", "Data.workers", "Data.cache_dir")  # what the sweep sets for each trial
+_SLOT_SETTINGS = ("Experiment.device", "Data.workers", "Data.cache_dir")  # what the sweep sets for each trial
 
 
-def survey(needs: Needs, link: Connection) -> None:
+def probe(requirements: Requirements, link: Connection) -> None:
     """Sends the devices to use with their memory, or what is wrong with the settings that only torch can judge."""
-    name = needs.device
+    name = requirements.device
     try:
         first = pick_device(name)
         devices = [first] if ":" in (name or "") else [each for each in available_devices() if each.type == first.type]
-        for precision in needs.precisions:
+        for precision in requirements.precisions:
             plan_precision(precision, first)
-        for encoder, pretrained in needs.encoders:
+        for encoder, pretrained in requirements.encoders:
             Encoder(encoder, 3, pretrained)  # also downloads the weights, once for all trials
-        for earlier_run in needs.earlier_runs:
+        for earlier_run in requirements.earlier_runs:
             read_checkpoint(earlier_run)
         link.send({str(device): _memory_gib(device) for device in devices})
     except Exception as error:
@@ -57,12 +58,13 @@ def _memory_gib(device: torch.device) -> float:
 
 
 def run(job: Job, link: Connection) -> None:
-    """Leaves trial.json, unless it is stopped from outside."""
+    """Trains one trial and writes its trial.json, unless it is stopped from outside."""
+    reuse_freed_memory()
     torch.set_num_threads(min(torch.get_num_threads(), job.slot.cores))
     cv2.setNumThreads(min(cv2.getNumThreads(), job.slot.cores))
     with console_logging(job.log_level):
         try:
-            write_outcome(job.folder, _Trial(job, link).run())
+            write_outcome(job.folder, _TrialRunner(job, link).run())
         except StoppedError as stop:
             logger.info("The trial was stopped.")
             sys.exit(stop.exit_status)
@@ -75,7 +77,7 @@ class _OtherDataError(Exception):
     pass
 
 
-class _Trial:
+class _TrialRunner:
     def __init__(self, job: Job, link: Connection) -> None:
         self._job, self._link, self._folder = job, link, RunFolder(job.folder)
         self._asked = Config()
@@ -85,18 +87,15 @@ class _Trial:
     def run(self) -> Outcome:
         earlier = read_metrics(self._job.folder)  # a run that is resumed at its very end measures no speed
         state, reason = self._train()
-        config = self._unplace_config()
+        config = self._save_portable_config()
         metrics = earlier | read_metrics(self._job.folder)
-        outcome = sum_up(metrics, self._asked.trainer.monitor, state, reason, self._epochs)
+        outcome = summarise_trial(metrics, self._asked.trainer.monitor, state, reason, self._epochs)
         measures = outcome.measures | {"side_by_side": self._job.slot.neighbours}
         if state != "complete":
             return replace(outcome, measures=measures)
         level = self._asked.precision.opt_level
-        if (
-            outcome.state == "complete"
-            and "Precision.opt_level" in self._job.values
-            and level not in metrics["precision"]
-        ):
+        level_is_swept = "Precision.opt_level" in self._job.values
+        if outcome.state == "complete" and level_is_swept and level not in metrics["precision"]:
             outcome = replace(outcome, reason=f"This device has no fast half precision, so {level} ran in float32.")
         return replace(outcome, measures=measures, config=config)
 
@@ -105,7 +104,7 @@ class _Trial:
             self._asked = load_trial_config(self._job.text, self._job.values)
             if self._asked.data.path is None:
                 shutil.copytree(self._job.demo, self._folder.demo, dirs_exist_ok=True)
-            run_experiment(self._placed(), self._job.folder, resume=True, on_validation=self._report)
+            run_experiment(self._config_for_slot(), self._job.folder, resume=True, on_validation=self._report)
         except StoppedError:
             if not self._pruned_after:
                 raise
@@ -119,20 +118,19 @@ class _Trial:
             return "failed", reason.partition("\n")[0]
         return "complete", ""
 
-    def _placed(self) -> Config:
+    def _config_for_slot(self) -> Config:
         config, slot = self._asked, self._job.slot
         workers = plan_workers(slot.device, slot.on_machine) if config.data.workers is None else config.data.workers
         data = replace(config.data, workers=workers, cache_dir=config.data.cache_dir or self._job.cache)
         return replace(config, data=data, experiment=replace(config.experiment, device=slot.device))
 
-    def _unplace_config(self) -> str:
-        """Takes the trial's place in the sweep out of its config.gin, which then works alone and on other hardware."""
+    def _save_portable_config(self) -> str:
+        """Rewrites config.gin without the slot's settings, so that it works alone and on other hardware."""
         if not self._folder.config.exists():
             return ""
         asked, lines = settings_of(self._asked), self._folder.config.read_text(encoding="utf-8").split("\n")
-        text = "\n".join(
-            f"{name} = {asked[name]!r}" if (name := line.partition(" = ")[0]) in _PLACE else line for line in lines
-        )
+        restored = {name: f"{name} = {asked[name]!r}" for name in _SLOT_SETTINGS}
+        text = "\n".join(restored.get(line.partition(" = ")[0], line) for line in lines)
         write_text(self._folder.config, text)
         return text
 

@@ -10,10 +10,10 @@ from typing import Any
 from unet.config import settings_of
 from unet.config.sweep_config import load_sweep_config, load_trial_config
 from unet.errors import InputError
-from unet.files import absolute_paths, path_list
+from unet.files import Paths, absolute_paths
 from unet.settings import Config, Sweep
-from unet.sweep.fairness import refuse_unfair
-from unet.sweep.space import Space, cell_count, corners, parse_space
+from unet.sweep.comparability import refuse_incomparable
+from unet.sweep.space import Space, cell_count, parse_space, values_to_check
 
 logger = logging.getLogger(__name__)
 
@@ -26,15 +26,15 @@ _LOCAL_SETTINGS = {
 
 
 @dataclass(frozen=True)
-class Brief:
+class SweepPlan:
     sweep: Sweep
     text: str  # every binding but the storage URL, as gin text
     space: Space
-    variants: list[Config]  # from across the space
+    variants: list[Config]  # one for each value of each swept setting
 
     @property
     def config(self) -> Config:
-        """For the settings that are not swept."""
+        """A trial's settings, in which to look up those that are not swept."""
         return self.variants[0]
 
     @property
@@ -56,7 +56,7 @@ class Brief:
         return min(self.sweep.trials or (math.inf if open_ended else DEFAULT_TRIALS), cell_count(self.space))
 
     def terms(self) -> dict[str, Any]:
-        """What all who work on one study must agree on."""
+        """The settings that every worker on one study must share, by the names that messages show."""
         settings = {name: value for name, value in settings_of(self.config).items() if name not in _LOCAL_SETTINGS}
         for name in ("UNet.pretrained", "Experiment.init_from"):
             if isinstance(settings[name], str):
@@ -70,19 +70,22 @@ class Brief:
         }
 
 
-def read_brief(files: Sequence[str | Path], params: Sequence[str], data: Sequence[str | Path]) -> Brief:
-    sweep, text = load_sweep_config(files, params, data)
+def plan_sweep(
+    files: Sequence[str | Path], params: Sequence[str], data: Paths, stored: Path | None = None
+) -> SweepPlan:
+    """`stored` is the sweep.gin of a sweep to continue."""
+    sweep, text = load_sweep_config(files, params, data, stored)
     if pinned := _pinned(sweep, params):
         logger.info("Set by --gin-param, and so not searched: %s.", ", ".join(pinned))
         kept = {name: written for name, written in sweep.space.items() if name not in pinned}
         params = [*params, f"Sweep.space = {kept!r}"]
     paths = absolute_paths(load_trial_config(text, {}).data.path)  # so that it resumes from any working directory
-    sweep, text = load_sweep_config(files, params, path_list(paths))
+    sweep, text = load_sweep_config(files, params, paths or (), stored)
     space = parse_space(sweep.space)
     _refuse_unsearchable(space, sweep, text)
-    variants = [load_trial_config(text, values) for values in corners(space)]
-    refuse_unfair(space, variants)
-    return Brief(sweep, text, space, variants)
+    variants = [load_trial_config(text, values) for values in values_to_check(space)]
+    refuse_incomparable(space, variants)
+    return SweepPlan(sweep, text, space, variants)
 
 
 def _refuse_unsearchable(space: Space, sweep: Sweep, text: str) -> None:
@@ -99,6 +102,6 @@ def _refuse_unsearchable(space: Space, sweep: Sweep, text: str) -> None:
 
 
 def _pinned(sweep: Sweep, params: Sequence[str]) -> list[str]:
-    """--gin-param wins over the files, and so over a space that is written in one."""
+    """The swept settings that a --gin-param fixes. It wins over the files, and so over a space written in one."""
     names = [param.partition("=")[0].strip() for param in params]
     return [] if "Sweep.space" in names else [name for name in sweep.space if name in names]

@@ -60,7 +60,7 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Needs:
+class Requirements:
     """What the trials will ask of this machine, which only torch can judge."""
 
     device: str | None
@@ -83,7 +83,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Validation:
-    """A trial sends this and is answered True to stop."""
+    """A trial sends this after each validation. The answer True prunes it."""
 
     epoch: int
     epochs: int

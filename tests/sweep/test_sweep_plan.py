@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.sweep_parts import FATEFUL, brief_of
+from tests.sweep_parts import FATEFUL, plan_of
 from unet.config import load_config
 from unet.config.sweep_config import load_trial_config
 from unet.errors import InputError
-from unet.sweep.brief import read_brief
 from unet.sweep.space import cell
+from unet.sweep.sweep_plan import plan_sweep
 
 CONFIGS = Path(__file__).parents[2] / "config"
 RATES = "{'Optimizer.learning_rate': {'log': (1e-4, 1e-2)}}"
@@ -46,22 +46,22 @@ BY_LOSS = "Trainer.monitor = 'loss'"
         ("{'Criterion.box_weight': {'linear': (0, 1)}}", ["Trainer.monitor = 'ap'"], "removes that head"),
     ],
 )
-def test_a_bad_or_unfair_search_is_refused(space, params, message):
+def test_a_bad_or_incomparable_search_is_refused(space, params, message):
     with pytest.raises(InputError, match=message):
-        brief_of(space, *params)
+        plan_of(space, *params)
 
 
 def test_a_head_may_come_and_go_when_another_one_ranks():
-    assert brief_of("{'Criterion.detection_weight': [0, 1]}", "Trainer.monitor = 'miou'").max_trials == 2
-    assert brief_of(RATES, BY_LOSS).sign == -1
+    assert plan_of("{'Criterion.detection_weight': [0, 1]}", "Trainer.monitor = 'miou'").max_trials == 2
+    assert plan_of(RATES, BY_LOSS).sign == -1
 
 
 def test_references_tuples_and_macros_can_be_searched():
     space = (
         "{'Augmentation.transforms': [[], [@soft/A.Blur()]], 'soft/A.Blur.p': [%rare], 'Data.image_size': [(64, 96)]}"
     )
-    brief = brief_of(space, "rare = 0.25")
-    plain, blurred = (load_trial_config(brief.text, cell(brief.space, index)) for index in (0, 1))
+    plan = plan_of(space, "rare = 0.25")
+    plain, blurred = (load_trial_config(plan.text, cell(plan.space, index)) for index in (0, 1))
     assert not plain.augmentation.transforms
     assert [(type(each).__name__, each.p) for each in blurred.augmentation.transforms] == [("Blur", 0.25)]
     assert blurred.data.image_size == (64, 96)
@@ -78,14 +78,14 @@ def test_references_tuples_and_macros_can_be_searched():
     ],
 )
 def test_the_budget(space, params, limit):
-    assert brief_of(space, *params).max_trials == limit
+    assert plan_of(space, *params).max_trials == limit
 
 
 def test_the_shipped_configs_load_and_a_gin_param_wins_over_their_space():
-    assert "Optimizer.learning_rate" in read_brief([CONFIGS / "sweep.gin"], [], []).space
-    grid = read_brief([CONFIGS / "sweep_precision.gin"], [], [])
+    assert "Optimizer.learning_rate" in plan_sweep([CONFIGS / "sweep.gin"], [], []).space
+    grid = plan_sweep([CONFIGS / "sweep_precision.gin"], [], [])
     assert (grid.max_trials, grid.prunes, grid.sweep.trials_per_device) == (8, False, 1)
-    pinned = read_brief([CONFIGS / "sweep_precision.gin"], ["Data.batch_size=4"], [])
+    pinned = plan_sweep([CONFIGS / "sweep_precision.gin"], ["Data.batch_size=4"], [])
     assert (pinned.max_trials, pinned.config.data.batch_size) == (4, 4)
 
 
@@ -110,11 +110,11 @@ def test_a_mistyped_storage_line_does_not_show_its_password(line, tmp_path):
     (tmp_path / "sweep.gin").write_text(line)
     for files, params in (([tmp_path / "sweep.gin"], []), ([], [line])):
         with pytest.raises(InputError) as refusal:
-            read_brief(files, params, [])
+            plan_sweep(files, params, [])
         assert "sesame" not in "".join(traceback.format_exception(refusal.value))
 
 
 def test_the_saved_text_lacks_the_url_even_through_a_macro():
-    brief = brief_of(RATES, "url = 'postgresql://me:sesame@127.0.0.1/db'", "Sweep.storage = %url")
-    assert "sesame" in brief.sweep.storage
-    assert "sesame" not in repr(brief)
+    plan = plan_of(RATES, "url = 'postgresql://me:sesame@127.0.0.1/db'", "Sweep.storage = %url")
+    assert "sesame" in plan.sweep.storage
+    assert "sesame" not in repr(plan)

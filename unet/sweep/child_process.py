@@ -19,14 +19,14 @@ from multiprocessing import connection, resource_tracker
 from pathlib import Path
 from typing import Any
 
-from unet.sweep.records import STORAGE_VARIABLE
+from unet.sweep.trial_records import STORAGE_VARIABLE
 
-_WORK_MODULE = "unet.sweep.trial"
+_WORK_MODULE = "unet.sweep.trial_process"
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def start_server() -> str:
-    """Returns the start method at once. The server does its imports meanwhile."""
+    """Starts the fork server, without waiting for its imports, and returns the start method."""
     if sys.platform != "linux":
         return "spawn"
     from multiprocessing import forkserver
@@ -47,14 +47,14 @@ def start_server() -> str:
 
 
 def _end_server(pid: int) -> None:
-    """By itself it would linger, to finish its imports or to unload torch."""
+    """Kills the fork server, which would linger to finish its imports or to unload torch."""
     with suppress(ChildProcessError):
         if os.waitpid(pid, os.WNOHANG) == (0, 0):
             os.kill(pid, signal.SIGKILL)
             os.waitpid(pid, 0)
 
 
-class Child:
+class ChildProcess:
     """Runs `function(argument, link)` from the work module, which this process never imports."""
 
     def __init__(self, method: str, function: str, argument: object, output: Path | None = None) -> None:
@@ -91,7 +91,7 @@ class Child:
         self._process.terminate()
 
     def kill(self) -> None:
-        """With everything that it started. Also the way to clear up after one that has ended."""
+        """Kills the process and everything that it started. Also clears up after one that has ended."""
         if sys.platform != "win32":
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
@@ -100,7 +100,7 @@ class Child:
         self._pipe.close()
 
     @staticmethod
-    def wait_for_any(children: Collection["Child"], seconds: float) -> None:
+    def wait_for_any(children: Collection["ChildProcess"], seconds: float) -> None:
         pipes = [child._pipe for child in children if not child._pipe.closed]
         if children:
             connection.wait([*pipes, *(child._process.sentinel for child in children)], seconds)
