@@ -10,6 +10,7 @@ from tests.builders import tiny_spec
 from tests.inference_builders import ColourModel, random_model
 from tests.inference_datasets import unet_command, write_coco
 from unet.data.dataset import load_dataset
+from unet.files.guard import replacing_files
 from unet.model import checkpoints
 from unet.settings import Data
 from unet.workflows import evaluate as assessment
@@ -152,3 +153,14 @@ def test_the_report_shows_disputes_and_keeps_text_as_text(run, tmp_path):
 
     again = unet_command("evaluate", run, "--out", tmp_path / "out")
     assert (again.exit_code, "--overwrite" in again.stderr) == (2, True)
+
+
+def test_a_report_replaces_neither_a_users_table_nor_one_being_written(run, tmp_path):
+    out = tmp_path / "out"
+    with replacing_files(out, "evaluate", ["report.html"], overwrite=False):
+        rival = unet_command("evaluate", run, "--out", out, "--overwrite")
+    assert (rival.exit_code, "Another process" in rival.stderr, out.exists()) == (2, True, False)
+    out.mkdir()
+    (out / "images.csv").write_text("mine")
+    assert unet_command("evaluate", run, "--out", out, "--overwrite").exit_code == 2
+    assert [path.read_text() for path in out.iterdir()] == ["mine"]

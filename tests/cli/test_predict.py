@@ -13,6 +13,7 @@ from unet.data.dataset import load_dataset
 from unet.settings import Data
 from unet.structures.boxes import Boxes
 from unet.structures.preprocessing import Preprocessing
+from unet.workflows.results.writers import CocoWriter
 
 SIZES = {"a": (80, 100), "b": (150, 60), "c": (64, 64), "d": (200, 70)}
 
@@ -111,19 +112,65 @@ def test_results_replace_nothing_unasked_and_are_never_inputs(run, photos):
     assert predict(run, photos, "--overwrite", out=photos)[0] == first
 
 
-def test_overwriting_leaves_nothing_of_the_earlier_results(run, photos, tmp_path, monkeypatch):
+def contents(folder):
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_earlier_results_stay_whole_until_the_new_ones_are(run, photos, tmp_path, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
     out = tmp_path / "out"
-    predict(run, photos, "--probabilities", out=out)
-    (out / "masks/notes.md").write_text("the user's own")
-    with monkeypatch.context() as patch:
-        patch.setattr("unet.workflows.results.writers.CocoWriter.finish", interrupt)
-        assert predict(run, photos / "b.png", "--overwrite", out=out, status=130)[0] is None
+    predict(run, photos, out=out)
+    before = contents(out)
+    (photos / "a.png").write_text("damaged")
+    assert "are kept" in predict(run, photos / "a.png", "--overwrite", out=out, status=2)[1]
+    monkeypatch.setattr("unet.workflows.results.writers.CocoWriter.finish", interrupt)
+    predict(run, photos / "b.png", "--min-area", 999, "--overwrite", out=out, status=130)
+    assert contents(out) == before
+
+
+@pytest.mark.parametrize("earlier", ["listed", "unlisted", "unlisted, without masks"])
+def test_overwriting_removes_all_earlier_results_and_nothing_else(run, photos, tmp_path, earlier):
+    out, first = tmp_path / "out", write_run(tmp_path / "boxes", mask_classes=()) if "without" in earlier else run
+    Image.open(photos / "b.png").save(photos / "b.jpg")
+    Image.open(photos / "c.png").save(photos / "long.tif", save_all=True, append_images=[Image.open(photos / "d.png")])
+    predict(first, photos, "--probabilities", out=out)
+    if earlier != "listed":  # as release 0.1 left it
+        (out / ".unet-predict.json").unlink()
+    own = dict.fromkeys(["masks/mine.png", "overlays/a-2.jpg", "probabilities/mine.npy", "fields.csv"], b"mine")
+    for name in own:
+        (out / name).parent.mkdir(exist_ok=True)
+        (out / name).write_bytes(b"mine")
     predict(run, photos / "a.png", "--no-overlays", "--overwrite", out=out)
-    left = {path.relative_to(out).as_posix() for path in out.rglob("*.*")}
-    assert left == {"predictions.json", "masks/a.png", "masks/classes.txt", "masks/notes.md"}
+    assert contents(out).keys() - own == {"predictions.json", "masks/a.png", "masks/classes.txt", ".unet-predict.json"}
+
+    shutil.copy(photos / "a.png", photos / "mine.png")
+    assert "mine.png was not written" in predict(run, photos / "mine.png", "--overwrite", out=out, status=2)[1]
+    assert contents(out).items() >= own.items()
+
+
+def test_a_folder_in_which_release_0_1_was_stopped_can_be_overwritten(run, photos, tmp_path):
+    (tmp_path / "out/masks").mkdir(parents=True)
+    for name in ("predictions.unfinished", "masks/a.png"):
+        (tmp_path / "out" / name).touch()
+    predict(run, photos / "a.png", "--overwrite", out=tmp_path / "out")
+    assert read(tmp_path / "out/masks/a.png").shape == SIZES["a"]
+    assert not (tmp_path / "out/predictions.unfinished").exists()
+
+
+def test_a_second_command_on_the_same_folder_is_refused(run, photos, tmp_path, monkeypatch):
+    out, finish, logs = tmp_path / "out", CocoWriter.finish, []
+
+    def finish_after_a_rival(writer):
+        monkeypatch.undo()
+        logs.append(predict(run, photos / "b.png", "--overwrite", out=out, status=2)[1])
+        finish(writer)
+
+    monkeypatch.setattr(CocoWriter, "finish", finish_after_a_rival)
+    predict(run, photos / "a.png", out=out)
+    assert "Another process" in logs[0]
+    assert [path.name for path in out.glob("masks/*.png")] == ["a.png"]
 
 
 def test_a_datasets_own_masks_are_never_overwritten(run, photos, tmp_path):
@@ -181,7 +228,7 @@ def test_funsd_files_give_boxes_by_their_names(run, photos, tmp_path):
 )
 def test_any_head_may_be_absent(photos, tmp_path, changes, written, categories):
     coco, _ = predict(write_run(tmp_path / "run", category_ids=(), **changes), photos, out=tmp_path / "out")
-    assert {path.name for path in (tmp_path / "out").iterdir()} == written
+    assert {path.name for path in (tmp_path / "out").glob("[!.]*")} == written
     assert [category["name"] for category in coco["categories"]] == categories
 
 
@@ -195,7 +242,7 @@ def test_a_wrong_input_is_refused_before_anything_is_written(run, tmp_path, name
 def test_writer_processes_give_the_same_files_as_threads(run, photos, tmp_path, monkeypatch):
     def files(out):
         predict(run, photos, "--min-area", 3, out=out)
-        return {path.relative_to(out): path.read_bytes() for path in out.rglob("*.*")}
+        return contents(out)
 
     threaded = files(tmp_path / "threads")
     monkeypatch.setattr("unet.workflows.predict._writer_processes", lambda *_: 2)

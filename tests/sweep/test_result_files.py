@@ -11,7 +11,6 @@ from unet.sweep.sweep_folder import SweepFolder
 def test_users_text_stays_text_and_a_recovered_trial_wins_only_alone(tmp_path):
     names = ["=1+1", r"$\bad{$"]
     plan, folder = plan_of({"Experiment.init_from": names}), SweepFolder(tmp_path)
-    folder.prepare(resume=False)
     first, second = ({"Experiment.init_from": repr(name)} for name in names)
     recovered = trial_of(0, first, "recovered", 0.9, reason="@home", config="Trainer.epochs = 1")
     complete = trial_of(1, second, "complete", 0.1, config="Trainer.epochs = 2")
@@ -28,7 +27,6 @@ def test_users_text_stays_text_and_a_recovered_trial_wins_only_alone(tmp_path):
 
 def test_only_the_best_trials_and_continued_ones_keep_their_checkpoints(tmp_path):
     plan, folder = plan_of({"Trainer.epochs": [1, 2, 3, 4]}, "Sweep.keep_checkpoints = 1"), SweepFolder(tmp_path)
-    folder.prepare(resume=False)
     results = [("complete", 0.1), ("complete", 0.9), ("pruned", 0.2), (None, None)]
     trials = [trial_of(number, {"Trainer.epochs": str(number + 1)}, *result) for number, result in enumerate(results)]
     for trial in trials:
@@ -43,7 +41,6 @@ def test_only_the_best_trials_and_continued_ones_keep_their_checkpoints(tmp_path
 
 def test_by_default_no_checkpoint_is_deleted_and_rows_follow_a_moved_folder(tmp_path):
     plan, folder = plan_of({"Trainer.epochs": {"int": (1, 99)}}), SweepFolder(tmp_path)
-    folder.prepare(resume=False)
     trials = [trial_of(number, {"Trainer.epochs": str(number + 1)}, "pruned", 0.1) for number in range(30)]
     for trial in trials:
         folder.trial(trial.number).mkdir(parents=True)

@@ -26,7 +26,6 @@ def join(request, tmp_path):
     def worker(folder_name, *params):
         grid = ["Sweep.sampler = 'grid'", f"Sweep.study = '{tmp_path.name}'", *params]
         plan, folder = plan_of("{'Trainer.epochs': {'int': (1, 9)}}", *grid), SweepFolder(tmp_path / folder_name)
-        folder.prepare(resume=True)
         study = Study(stack.enter_context(closing(Storage(url, tmp_path / "study.journal"))), plan)
         study.agree_on(plan.terms())
         leases = Leases(plan, study, folder)
@@ -136,7 +135,6 @@ def test_a_changed_space_is_refused_with_only_what_changed(tmp_path, space, chan
 
 def test_optuna_reads_the_journal_even_after_a_torn_write(tmp_path):
     plan, folder = plan_of("{'Trainer.epochs': [3]}"), SweepFolder(tmp_path)
-    folder.prepare(resume=False)
     Study(Storage(None, folder.journal), plan)
     with folder.journal.open("a") as file:
         file.write('{"op_code":4,"work')

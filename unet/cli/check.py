@@ -9,6 +9,7 @@ import click
 
 from unet.cli.common import Command, config_options
 from unet.errors import InputError
+from unet.files.guard import replacing_files
 
 if TYPE_CHECKING:
     from unet.loading.data_plan import DataPlan
@@ -17,14 +18,22 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+PICTURES = ("contact_sheet.png", "box_classes.png", "box_sizes.png", "mask_classes.png")
+
 
 @click.command(cls=Command)
 @click.argument("paths", nargs=-1, metavar="PATH...")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
 @click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="Draw samples and plots in this folder.")
+@click.option("--overwrite", is_flag=True, help="Replace the earlier pictures in that folder.")
 @config_options
 def check(
-    paths: tuple[str, ...], as_json: bool, out: Path | None, config_files: tuple[str, ...], gin_params: tuple[str, ...]
+    paths: tuple[str, ...],
+    as_json: bool,
+    out: Path | None,
+    overwrite: bool,
+    config_files: tuple[str, ...],
+    gin_params: tuple[str, ...],
 ) -> None:
     """Check a dataset: its format, splits, classes, problems and plan.
 
@@ -47,7 +56,7 @@ def check(
     if error:
         raise error
     if out:
-        _draw(out, dataset, plans.get("gpu"), config)
+        _draw(out.expanduser(), overwrite, dataset, plans.get("gpu"), config)
 
 
 def _examine(config: "Config") -> tuple["Dataset", dict[str, "DataPlan"], InputError | None]:
@@ -72,10 +81,12 @@ def _examine(config: "Config") -> tuple["Dataset", dict[str, "DataPlan"], InputE
         return dataset, {}, error
 
 
-def _draw(out: Path, dataset: "Dataset", plan: "DataPlan | None", config: "Config") -> None:
+def _draw(out: Path, overwrite: bool, dataset: "Dataset", plan: "DataPlan | None", config: "Config") -> None:
     if plan is None:
         raise InputError(f"{config.data.path}: has no training split to draw. Name one split's folder or file.")
     from unet.reporting.contact_sheet import write_pictures
 
-    for path in write_pictures(out, dataset, plan, config):
-        logger.info("Wrote %s", path)
+    with replacing_files(out, "check", PICTURES, overwrite) as draft:
+        paths = write_pictures(draft, dataset, plan, config)
+    for path in paths:
+        logger.info("Wrote %s", out / path.name)

@@ -1,6 +1,7 @@
 """`unet evaluate`."""
 
 import json
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +9,7 @@ import click
 
 from unet.cli.common import Command, config_options, device_options
 from unet.files import atomic_file
-from unet.workflows.results.layout import make_folder, refuse_existing
+from unet.files.guard import replacing_files
 
 if TYPE_CHECKING:
     from unet.workflows.evaluate import Assessment
@@ -44,17 +45,16 @@ def evaluate(
     gin_params: tuple[str, ...],
 ) -> None:
     """Score RUN's model on labelled images, overall and by class."""
-    if out := out and out.expanduser():
-        if not overwrite:
-            refuse_existing([out / REPORT, out / TABLE])
-        make_folder(out)
+    out = out and out.expanduser()
+    with replacing_files(out, "evaluate", [REPORT, TABLE], overwrite) if out else nullcontext() as draft:
+        from unet.workflows.evaluate import assess
 
-    from unet.workflows.evaluate import assess
-
-    result = assess(run, data, split and _SPLITS[split], config_files, gin_params, device, batch_size, out is not None)
-    click.echo(_as_json(result) if as_json else _as_text(result))
+        split = split and _SPLITS[split]
+        result = assess(run, data, split, config_files, gin_params, device, batch_size, out is not None)
+        click.echo(_as_json(result) if as_json else _as_text(result))
+        if draft:
+            _write_report(result, f"Evaluation of {run}", draft)
     if out:
-        _write_report(result, f"Evaluation of {run}", out)
         click.echo(f"\nWrote {out / REPORT} and {out / TABLE}.", err=True)
 
 

@@ -6,7 +6,7 @@ import click
 
 from unet.cli.common import Command
 from unet.errors import InputError
-from unet.workflows.results.layout import make_folder, refuse_existing
+from unet.files.guard import replacing_files
 
 
 @click.command(cls=Command)
@@ -18,15 +18,12 @@ def export(run: str, out: str, overwrite: bool) -> None:
     path = Path(out).expanduser()
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise InputError(f"--out {out} must name a file that ends in .onnx.")
-    if not overwrite:
-        refuse_existing([path])
+    with replacing_files(path.parent, path.name, [path.name], overwrite) as draft:
+        from unet.model.checkpoints import load_trained
+        from unet.workflows.export import export_onnx
 
-    from unet.model.checkpoints import load_trained
-    from unet.workflows.export import export_onnx
-
-    trained = load_trained(run)
-    make_folder(path.parent)
-    difference = export_onnx(trained, path)
+        trained = load_trained(run)
+        difference = export_onnx(trained, draft / path.name)
     size = path.stat().st_size / 2**20
     click.echo(
         f"Wrote {path} ({size:.0f} MiB). In ONNX Runtime, its probabilities are within {difference:.1g} of torch's."

@@ -9,7 +9,7 @@ import click
 
 from unet.cli.common import Command, device_options
 from unet.errors import InputError
-from unet.workflows.results.layout import PREDICTED, refuse_existing, refuse_foreign, refuse_inputs
+from unet.workflows.results.result_folder import refuse_inputs
 
 
 class _Probability(click.FloatRange):
@@ -72,9 +72,6 @@ def predict(
     out, boxes = out.expanduser().resolve(), boxes and boxes.expanduser()
     pages = find_pages(inputs, DEFAULT_DPI if dpi is None else dpi)
     refuse_inputs(out, [*dict.fromkeys(page.path for page in pages), *([boxes] if boxes else [])])
-    refuse_foreign(out)
-    if not overwrite:
-        refuse_existing(out / name for name in PREDICTED)
     if ocr:
         share_cores_with_programs()
 
@@ -87,7 +84,7 @@ def predict(
         pages = with_given_boxes(pages, boxes, predictor.spec.text_unit, boxes_are)
     words = None if boxes else predictor.word_source(pages, ocr, ocr_language)
     options = Options(threshold, probabilities, min_confidence, min_area)
-    problems = predict_files(predictor, pages, out, options, overlays, words)
+    problems = predict_files(predictor, pages, out, options, overlays, words, overwrite)
     noun = "page" if any(page.dpi or page.count > 1 for page in pages) else "image"
     done = counted(len(pages) - len(problems), noun)
     click.echo(f"Wrote the results of {done} to {out} in {time.perf_counter() - start:.1f} s.")

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -108,6 +109,14 @@ class SampleCache:
 
     def _map(self) -> Any:
         return np.memmap(self.path, np.uint8, "r") if self.size else None
+
+
+def delete_cache(folder: Path) -> None:
+    """Deletes the files of every `SampleCache` in `folder`, and the folder if it holds no others."""
+    with suppress(OSError):
+        for path in list(folder.glob(f"samples-{'[0-9a-f]' * 24}.*")):
+            path.unlink()
+        folder.rmdir()
 
 
 def _key(record: Record) -> tuple[str, str]:

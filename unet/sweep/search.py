@@ -2,7 +2,6 @@
 
 import logging
 import math
-import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ import optuna
 
 from unet.data.demo import write_demo
 from unet.errors import InputError, RunError, StoppedError, UnetError
+from unet.loading.cache import delete_cache
 from unet.logs import file_logging, shell_path
 from unet.parallel import usable_cpus
 from unet.sweep.child_process import ChildProcess, start_server
@@ -70,10 +70,8 @@ def run_sweep(
         path = new_run_path(plan.config.data.path)
         folder = SweepFolder(path.with_name(f"sweep-{path.name}"))
     with ExitStack() as stack:
-        if not folder.path.exists():
-            stack.callback(folder.remove_if_unused)
-        folder.prepare(resume)
-        setup = _set_up(plan, folder, stack)
+        with folder.claim(resume):
+            setup = _set_up(plan, folder, stack)
         stack.enter_context(file_logging(folder.path / "sweep.log"))
         _log_plan(plan, setup)
         return _search(plan, folder, setup)
@@ -150,7 +148,7 @@ def _conclude(plan: SweepPlan, folder: SweepFolder, trials: Sequence[Trial]) -> 
     from unet.sweep.score_plot import write_plot
 
     if not any(trial.state == "running" and Path(trial.owner.folder) == folder.path.resolve() for trial in trials):
-        shutil.rmtree(folder.cache, ignore_errors=True)
+        delete_cache(folder.cache)
     write_results(plan, folder, trials)
     with folder.writing():
         write_plot(plan, trials, folder.path / "scores.png")

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,8 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from unet.errors import InputError, RunError
 from unet.files import write_text
+from unet.files.guard import claim_folder
 from unet.sweep.trial_records import FORMAT_VERSION, STORAGE_VARIABLE
-
-# What a start that failed or was killed can leave before the folder becomes a sweep.
-_LEFTOVERS = (".locks", "demo-data", ".demo-data", "study.journal", ".study.journal", "sweep.json.partial")
 
 
 @dataclass(frozen=True)
@@ -46,17 +44,11 @@ class SweepFolder:
         """The highest number that has a folder here, or -1."""
         return max((int(path.name) for path in self.path.glob("trials/*") if path.name.isdecimal()), default=-1)
 
-    def prepare(self, resume: bool) -> None:
-        try:
-            self._refuse_if_used(resume)
-            (self.path / ".locks").mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot use {self.path}: {error.strerror}. Choose another --run-dir.") from error
-
-    def remove_if_unused(self) -> None:
-        """After a refused start."""
-        if self.path.is_dir() and not self._contents():
-            shutil.rmtree(self.path, ignore_errors=True)
+    def claim(self, resume: bool) -> AbstractContextManager[None]:
+        """Holds the folder until it has become a sweep. Workers that start meanwhile wait, and later ones need not."""
+        if resume and self._description():
+            return nullcontext()
+        return claim_folder(self.path, "sweep", lambda: bool(self._description()), resume, wait=True)
 
     def storage_url(self, bound: str | None) -> str | None:
         """Sweep.storage, or else the variable. A sweep stays with the kind of storage that it began in."""
@@ -104,9 +96,6 @@ class SweepFolder:
                 "Sweep.keep_checkpoints = 25 to delete those of all but the 25 best trials. Then add --resume."
             )
 
-    def _contents(self) -> list[str]:
-        return [entry.name for entry in self.path.iterdir() if not entry.name.startswith(_LEFTOVERS)]
-
     def _description(self) -> dict[str, Any] | None:
         path = self.path / "sweep.json"
         if not path.exists():
@@ -118,12 +107,3 @@ class SweepFolder:
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} was not written by unet sweep. Choose a new or empty --run-dir.") from error
         return saved
-
-    def _refuse_if_used(self, resume: bool) -> None:
-        is_sweep = self._description() is not None
-        if is_sweep and not resume:
-            raise InputError(
-                f"{self.path} already holds a sweep. Add --resume to continue or join it, or choose another --run-dir."
-            )
-        if not is_sweep and self.path.exists() and self._contents():
-            raise InputError(f"{self.path} holds files that are not a sweep's. Choose a new or empty --run-dir.")

@@ -16,6 +16,7 @@ from unet.config.sweep_config import load_trial_config
 from unet.devices import available_devices, is_out_of_memory, pick_device
 from unet.errors import InputError, StoppedError, UnetError
 from unet.files import write_text
+from unet.files.guard import LOCK
 from unet.loading.loader import plan_workers
 from unet.logs import console_logging
 from unet.model.checkpoints import read_checkpoint
@@ -103,6 +104,8 @@ class _TrialRunner:
         try:
             self._asked = load_trial_config(self._job.text, self._job.values)
             if self._asked.data.path is None:
+                self._job.folder.mkdir(exist_ok=True)
+                (self._job.folder / LOCK).touch()  # or the run would take the demo for a user's files
                 shutil.copytree(self._job.demo, self._folder.demo, dirs_exist_ok=True)
             run_experiment(self._config_for_slot(), self._job.folder, resume=True, on_validation=self._report)
         except StoppedError:

@@ -1,22 +1,17 @@
-"""A run's folder: claiming it without harming anything in it, and its files."""
+"""A run's folder: its files, and how to tell it from any other folder."""
 
 import json
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from unet.errors import InputError
 from unet.files import write_text
-
-# What a start that failed or was killed can leave before the folder becomes a run.
-_LEFTOVERS = (".lock", ".cache", "demo-data", ".demo-data", "split.json.partial")
+from unet.files.guard import claim_folder
+from unet.loading.cache import delete_cache
 
 
 @dataclass(frozen=True)
@@ -51,7 +46,18 @@ class RunFolder:
         return self.path / (f"crash-{rank}.pt" if rank else "crash.pt")
 
     def crashes(self) -> list[Path]:
-        return sorted(self.path.glob("crash*.pt"))
+        return sorted([*self.path.glob("crash.pt"), *self.path.glob("crash-[0-9]*.pt")])
+
+    def holds_run(self) -> bool:
+        """Other programs also write files of these names, so the log must be ours. A last.pt is checked when read."""
+        if self.last.exists():
+            return True
+        log = self.path / "train.log"
+        if not all(path.is_file() for path in (self.config, self.path / "split.json", log)):
+            return False
+        with log.open("rb") as file:
+            start = file.read(1024)
+        return not start or b" joint-unet " in start
 
     def write_json(self, name: str, content: Any) -> None:
         write_text(self.path / name, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
@@ -68,36 +74,9 @@ def new_run_path(data_path: str | list[str] | None) -> Path:
 
 @contextmanager
 def claim(folder: RunFolder, resume: bool) -> Iterator[None]:
-    """Hold the folder for this process. The system frees the lock when a process dies, so none goes stale."""
-    path, existed = folder.path, folder.path.exists()
-    lock = FileLock(path / ".lock", blocking=False)
-    try:
-        _refuse_if_used(path, resume)
-        path.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout as error:
-        raise InputError(f"Another process is training in {path}. Wait for it, or choose another --run-dir.") from error
-    except OSError as error:
-        raise InputError(f"Cannot use {path} as a run folder: {error.strerror}. Choose another --run-dir.") from error
-    try:
-        _refuse_if_used(path, resume)  # another process may have come and gone since the first look
-        yield
-    finally:
-        shutil.rmtree(folder.cache, ignore_errors=True)
-        lock.release()
-        if not existed and not _contents(path):
-            with suppress(OSError):
-                shutil.rmtree(path)
-
-
-def _contents(path: Path) -> set[str]:
-    return {entry.name for entry in path.iterdir() if not entry.name.startswith(_LEFTOVERS)} if path.exists() else set()
-
-
-def _refuse_if_used(path: Path, resume: bool) -> None:
-    contents = _contents(path)
-    is_run = bool(contents & {"split.json", "last.pt"})
-    if is_run and not resume:
-        raise InputError(f"{path} already holds a run. Add --resume to continue it, or choose another --run-dir.")
-    if contents and not is_run:
-        raise InputError(f"{path} holds files that are not a run's. Choose a new or empty --run-dir.")
+    """Holds the folder for this process, and then deletes the image cache."""
+    with claim_folder(folder.path, "run", folder.holds_run, resume):
+        try:
+            yield
+        finally:
+            delete_cache(folder.cache)

@@ -15,7 +15,14 @@ from unet.inference.predictor import Options, Predictor
 from unet.inference.tiling import PreparedImage, images_ahead
 from unet.parallel import map_ahead, one_ahead, usable_cpus
 from unet.workflows.results.field_files import FieldWriter
-from unet.workflows.results.layout import make_folder, replacing_results
+from unet.workflows.results.result_folder import (
+    COCO_FILE,
+    MASKS,
+    OVERLAYS,
+    PROBABILITIES,
+    replacing_results,
+    result_names,
+)
 from unet.workflows.results.writers import CocoEncoder, CocoWriter, ImageWriter, PageWriter
 
 logger = logging.getLogger(__name__)
@@ -31,6 +38,7 @@ def predict_files(
     options: Options,
     overlays: bool = True,
     words: WordSource | None = None,
+    overwrite: bool = False,
 ) -> list[InputError]:
     """Writes the results of every page that can be read, and returns what is wrong with the others."""
     spec, problems = predictor.spec, dict[int, InputError]()
@@ -41,21 +49,21 @@ def predict_files(
     if not with_boxes and not spec.mask_classes:
         raise InputError("This model only classifies the boxes that it is given. Name them with --boxes or --ocr.")
     ahead = images_ahead(spec.preprocessing, predictor.batch_size)
-    make_folder(folder)
+    wanted = {MASKS: spec.mask_classes, OVERLAYS: overlays, PROBABILITIES: spec.mask_classes and options.probabilities}
+    subfolders = [name for name in wanted if wanted[name]]
+    names = result_names((page.name for page in pages), subfolders, with_fields)
     try:
         with (
-            replacing_results(folder),
-            tempfile.TemporaryFile(dir=folder) as spool,
-            tempfile.TemporaryFile(dir=folder) as field_spool,
+            replacing_results(folder, names, overwrite) as draft,
+            tempfile.TemporaryFile(dir=draft) as spool,
+            tempfile.TemporaryFile(dir=draft) as field_spool,
             tqdm(total=len(pages), unit="page", disable=None, leave=False) as bar,
         ):
-            images = ImageWriter(folder, spec, overlays, options.probabilities)
+            images = ImageWriter(draft, spec, subfolders)
             encoder = CocoEncoder(folder, spec, with_boxes)
             write = PageWriter(images, encoder, options.min_confidence, options.min_area, spec.text_unit)
-            coco, fields = (
-                CocoWriter(folder, encoder.categories, spec.text_unit, spool),
-                FieldWriter(folder, field_spool),
-            )
+            coco = CocoWriter(draft, encoder.categories, spec.text_unit, spool)
+            fields = FieldWriter(folder, draft, field_spool)
             scenes = _scenes(predictor, pages, words, ahead, problems)
             results = predictor.run(one_ahead(predictor.batches(scenes)), options)
             # Probabilities take 2 bytes per class and pixel, so few of them may wait, and none is copied.
@@ -64,13 +72,15 @@ def predict_files(
                 coco.add(page, encoded)
                 fields.add(page, found)
                 bar.update()
+            if len(problems) == len(pages) and (folder / COCO_FILE).exists():
+                raise InputError(f"Every input failed, for the reasons above, so the results in {folder} are kept.")
             coco.finish()
             if with_fields:
                 fields.finish(pages, problems)
     except OSError as error:
         raise RunError(
             f"Cannot write {error.filename or folder}: {error.strerror or error}. "
-            "Free some space or fix the permissions, then run again with --overwrite."
+            "Free some space or fix the permissions, then run again."
         ) from error
     except BrokenExecutor as error:
         raise RunError("A process that wrote results was killed, probably for memory. Lower --batch-size.") from error

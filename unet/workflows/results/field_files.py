@@ -13,22 +13,24 @@ from unet.errors import InputError
 from unet.files import atomic_file
 from unet.reporting.spreadsheet import csv_lines
 from unet.reporting.workbook import write_workbook
-from unet.workflows.results.layout import FIELDS_CSV, FIELDS_JSON, FIELDS_XLSX, path_from
 from unet.workflows.results.reorder_buffer import ReorderBuffer
+from unet.workflows.results.result_folder import FIELDS_CSV, FIELDS_JSON, FIELDS_XLSX, path_from
 
 _COLUMNS = ("file", "page", "class", "text", "confidence", "left", "top", "right", "bottom")
 
 
 class FieldWriter:
-    def __init__(self, folder: Path, spool: IO[bytes]) -> None:
-        self._folder, self._spool = folder, ReorderBuffer(spool)
+    """Writes in `draft`, with the documents' paths relative to `folder`, where the files end up."""
+
+    def __init__(self, folder: Path, draft: Path, spool: IO[bytes]) -> None:
+        self._folder, self._draft, self._spool = folder, draft, ReorderBuffer(spool)
 
     def add(self, page: Page, fields: Sequence[Field]) -> None:
         self._spool.add(page.id, json.dumps([astuple(field) for field in fields]).encode())
 
     def finish(self, pages: Sequence[Page], problems: Mapping[int, InputError]) -> None:
         """`problems` are by page id. They are written too, so that a failed page cannot pass for one without fields."""
-        with atomic_file(self._folder / FIELDS_JSON) as listing, atomic_file(self._folder / FIELDS_CSV) as table:
+        with atomic_file(self._draft / FIELDS_JSON) as listing, atomic_file(self._draft / FIELDS_CSV) as table:
             listing.write(b'{"documents": [')
             table.write(csv_lines([_COLUMNS], "utf-8-sig"))  # Excel needs the mark to read UTF-8
             for index, document in enumerate(self._documents(pages, problems)):
@@ -37,7 +39,7 @@ class FieldWriter:
                 table.write(csv_lines(_rows(document)))
             listing.write(b"\n]}\n")
         rows = (row for document in self._documents(pages, problems) for row in _rows(document))
-        with atomic_file(self._folder / FIELDS_XLSX) as workbook:
+        with atomic_file(self._draft / FIELDS_XLSX) as workbook:
             write_workbook(workbook, chain([_COLUMNS], rows))
 
     def _documents(self, pages: Sequence[Page], problems: Mapping[int, InputError]) -> Iterator[dict[str, Any]]:

@@ -1,7 +1,7 @@
 """Predictions to files, in the layout that the dataset readers load back."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -21,8 +21,16 @@ from unet.structures.prediction import Prediction, ScoredBoxes
 from unet.structures.preprocessing import Size
 from unet.structures.records import Mask, TextUnit
 from unet.structures.spec import ModelSpec
-from unet.workflows.results.layout import CLASS_FILE, COCO_FILE, DESCRIPTION, MASKS, OVERLAYS, PROBABILITIES, path_from
 from unet.workflows.results.reorder_buffer import ReorderBuffer
+from unet.workflows.results.result_folder import (
+    CLASS_FILE,
+    COCO_FILE,
+    DESCRIPTION,
+    MASKS,
+    OVERLAYS,
+    PROBABILITIES,
+    path_from,
+)
 
 _UNNAMED = {"id": 1, "name": "object"}  # the one category of a model without a classifier
 _LONGEST_JPEG_SIDE = 65500
@@ -31,15 +39,13 @@ _LONGEST_JPEG_SIDE = 65500
 class ImageWriter:
     """Each page's own files."""
 
-    def __init__(self, folder: Path, spec: ModelSpec, overlays: bool, probabilities: bool) -> None:
-        self._folder, self._spec, self._overlays = folder, spec, overlays
+    def __init__(self, folder: Path, spec: ModelSpec, subfolders: Collection[str]) -> None:
+        self._folder, self._spec, self._overlays = folder, spec, OVERLAYS in subfolders
         # All 256 entries, or PNG would store too few bits for the classes.
         self._palette = bytes(3) + class_colours(256)[1:].tobytes()
-        has_masks = bool(spec.mask_classes)
-        for name, wanted in {MASKS: has_masks, OVERLAYS: overlays, PROBABILITIES: has_masks and probabilities}.items():
-            if wanted:
-                (folder / name).mkdir(exist_ok=True)
-        if has_masks:
+        for name in subfolders:
+            (folder / name).mkdir()
+        if MASKS in subfolders:
             lines = "".join(" ".join(name.splitlines()) + "\n" for name in spec.mask_classes)
             write_text(folder / CLASS_FILE, lines)
 
