@@ -4,11 +4,12 @@ import gc
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import cv2
 
@@ -23,13 +24,19 @@ def usable_cpus() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def worker_context() -> Any:
+    """The start method that the program chose. Else Linux forks, which saves each worker seconds of imports."""
+    usual = "fork" if sys.platform == "linux" else "spawn"
+    return multiprocessing.get_context(multiprocessing.get_start_method(allow_none=True) or usual)
+
+
 def map_ahead(
     function: Callable[[Item], Result], items: Iterable[Item], ahead: int, processes: int = 0
 ) -> Iterator[Result]:
     """`map` in threads or `processes`, in order. At most `ahead` items are under way, so memory stays flat."""
     pending: deque[Future[Result]] = deque()
     pool: Executor = (
-        ProcessPoolExecutor(processes, initializer=become_worker)
+        ProcessPoolExecutor(processes, worker_context(), initializer=become_worker)
         if processes
         else ThreadPoolExecutor(min(ahead, usable_cpus(), _MOST_THREADS))
     )

@@ -6,7 +6,7 @@ import click
 
 from unet.cli.common import Command
 from unet.errors import InputError
-from unet.workflows.results.layout import make_folder, refuse_existing
+from unet.files.guard import replacing_files
 
 
 @click.command(cls=Command)
@@ -18,15 +18,12 @@ def export(run: str, out: str, overwrite: bool) -> None:
     path = Path(out).expanduser()
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise InputError(f"--out {out} must name a file that ends in .onnx.")
-    if not overwrite:
-        refuse_existing([path])
+    with replacing_files(path.parent, path.name, [path.name], overwrite) as draft:
+        from unet.workflows.load import open_run
+        from unet.workflows.export import export_onnx
 
-    from unet.workflows.export import export_onnx
-    from unet.workflows.load import open_run
-
-    trained = open_run(run)
-    make_folder(path.parent)
-    difference = export_onnx(trained, path)
+        trained = open_run(run)
+        difference = export_onnx(trained, draft / path.name)
     size = path.stat().st_size / 2**20
     click.echo(
         f"Wrote {path} ({size:.0f} MiB). In ONNX Runtime, its probabilities are within {difference:.1g} of torch's."

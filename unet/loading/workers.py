@@ -26,7 +26,7 @@ import numpy as np
 from unet.errors import InputError, RunError, UnetError
 from unet.loading.batch_builder import BatchBuilder
 from unet.loading.batching import Arrays
-from unet.parallel import become_worker
+from unet.parallel import become_worker, worker_context
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ class WorkerPool:
             self._assign()
 
     def _start(self, workers: int, arena: heap.Arena) -> None:
-        forks = multiprocessing.get_start_method() == "fork"
+        forks = worker_context().get_start_method() == "fork"
         # Sent after all have started, so that spawned workers do their imports side by side.
         pickled = None if forks else _pickled(self._builder)
         with _signals_held(forks):
@@ -176,7 +176,7 @@ def _signals_held(forks: bool) -> Iterator[None]:
 
 def _launch(arena: heap.Arena, builder: BatchBuilder | None) -> Worker:
     ours, theirs = multiprocessing.Pipe()
-    process = multiprocessing.Process(target=_work, args=(theirs, arena, builder), name="loader", daemon=True)
+    process = worker_context().Process(target=_work, args=(theirs, arena, builder), name="loader", daemon=True)
     try:
         process.start()
     except OSError as error:

@@ -60,10 +60,11 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Needs:
+class Requirements:
     """What the trials will ask of this machine, which only torch can judge."""
 
     device: str | None
+    monitor: str
     precisions: set[Precision]
     encoders: set[tuple[str, bool | str]]  # each with its UNet.pretrained
     earlier_runs: set[str]  # to fine-tune from
@@ -83,7 +84,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Validation:
-    """A trial sends this and is answered True to stop."""
+    """A trial sends this after each validation. The answer True prunes it."""
 
     epoch: int
     epochs: int
