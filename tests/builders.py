@@ -13,17 +13,20 @@ from unet.model.network import JointUNet
 from unet.settings import Data
 from unet.structures.batch import PADDING, Batch
 from unet.structures.preprocessing import Preprocessing
+from unet.structures.records import ClassCounts
 from unet.structures.spec import ModelSpec
 from unet.structures.text_rows import encode_texts
+from unet.tasks import TASKS
 from unet.training.distributed import Ranks
 from unet.training.precision import plan_precision
-from unet.training.step import StepParts, StepReport, TrainingStep
+from unet.training.step import StepParts, TrainingStep
 from unet.training.weight_gradients import weight_gradients_on
 
 TINY_ENCODER = "test_resnet"
 
 
-def tiny_spec(**changes):
+def tiny_spec(finds_boxes=True, **changes):
+    """With a head for each class table that is not empty."""
     spec = ModelSpec(
         encoder=TINY_ENCODER,
         output_stride=4,
@@ -31,10 +34,16 @@ def tiny_spec(**changes):
         mask_classes=("background", "left", "right"),
         box_classes=("plain", "total"),
         category_ids=(1, 2),
-        finds_boxes=True,
         reads_text=True,
     )
-    return replace(spec, **changes)
+    spec = replace(spec, **changes)
+    present = {"masks": spec.mask_classes, "finder": finds_boxes, "classifier": spec.box_classes}
+    heads = spec.heads or tuple(name for name in present if present[name])
+    return replace(spec, heads=heads, reads_text=spec.reads_text and bool(spec.box_classes))
+
+
+def tiny_criterion(model, options=None):
+    return JointCriterion(model, options or settings.Criterion(), ClassCounts(np.array([3, 1]), np.array([8, 1, 1])))
 
 
 def write_checkpoint(folder, model, score_threshold=0.3, data=None, valid_ids=()):
@@ -63,15 +72,17 @@ def random_batch(count=2, boxes=3, seed=0, bucket=8, device="cpu"):
             images[image, top : top + height, left : left + width] = 255 * (row % 2)
             masks[image, top : top + height, left : left + width] = 1 + row % 2
     text = torch.from_numpy(encode_texts(["word", "12.50"] * (bucket // 2)).copy()).repeat(count, 1, 1)
-    batch = Batch(images, masks, corners, labels, text, torch.ones(count, 8, 8, dtype=torch.bool))
-    return Batch(*(tensor.to(device) for tensor in batch))
+    targets = {"masks": masks, "detection_loss_mask": torch.ones(count, 8, 8, dtype=torch.bool)}
+    batch = Batch(images=images, boxes=corners, labels=labels, text=text, targets=targets)
+    return batch.map(lambda tensor: tensor.to(device))
 
 
 def tiny_parts(device="cpu", spec=None, criterion=None, cuda_graph=True, **optimizer):
     torch.manual_seed(0)
+    model = JointUNet(spec or tiny_spec(), TASKS, colour_jitter=0.1, dropout=0.1)
     return StepParts(
-        JointUNet(spec or tiny_spec(), colour_jitter=0.1, dropout=0.1),
-        JointCriterion(criterion or settings.Criterion(), np.array([3, 1]), np.array([8, 1, 1])),
+        model,
+        tiny_criterion(model, criterion),
         settings.Optimizer(**{"learning_rate": 1e-3, "weight_decay": 0.01} | optimizer),
         Ranks(torch.device(device)),
         cuda_graph=cuda_graph,
@@ -85,7 +96,7 @@ def tiny_step(level="O0", dtype=None, device="cpu", precision=None, **parts):
 
 def take_step(step, batch, index=0, rate=1.0, micro_batch=None):
     step.accumulate(batch, step.totals(batch), index, micro_batch or len(batch.images))
-    return StepReport.read(step.update(rate).tolist())
+    return step.read_report(step.update(rate).tolist())
 
 
 @contextmanager

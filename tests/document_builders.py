@@ -7,6 +7,7 @@ import torch
 
 from scripts.invoice_pdfs import write_pdf
 from tests.inference_builders import ColourModel
+from unet.model.task import Head
 
 HEADER = "level\tpage_num\tblock_num\tpar_num\tline_num\tword_num\tleft\ttop\twidth\theight\tconf\ttext"
 
@@ -32,14 +33,20 @@ def text_pdf(path, *texts):
     return write_pdf(path, [text_sheet((20, 150, text)) for text in texts])
 
 
+class _DigitClassifier(Head):
+    def prompt(self, batch):
+        return ((batch.text >= ord("0")) & (batch.text <= ord("9"))).sum(-1).float()
+
+    def queries(self, boxes, context):
+        return torch.zeros(boxes.shape[:2])
+
+    def forward(self, features, digits):
+        return torch.stack([torch.full_like(digits, 0.5), digits], -1)
+
+
 class DigitModel(ColourModel):
     """Calls a box a total if its text has a digit."""
 
     def __init__(self, text_unit="words"):
         super().__init__(box_classes=("other", "total"), text_unit=text_unit)
-
-    def classify(self, features, boxes, context, text=None):
-        if text is None:
-            return torch.zeros(*boxes.shape[:2], 2)
-        digits = ((text >= ord("0")) & (text <= ord("9"))).sum(-1).float()
-        return torch.stack([torch.full_like(digits, 0.5), digits], -1)
+        self.heads["classifier"] = _DigitClassifier()

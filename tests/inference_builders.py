@@ -1,6 +1,7 @@
 """Models whose answers are known, and small labelled images for them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -8,66 +9,86 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
-from tests.builders import tiny_spec
-from unet.model.network import JointUNet, Outputs
+from tests.builders import random_batch, tiny_spec
+from unet.model.network import JointUNet
+from unet.model.task import Head
 from unet.structures.boxes import Boxes
 from unet.structures.records import Record
-from unet.structures.text_rows import encode_texts
+from unet.tasks import TASKS
 
 
 def random_model(**changes):
     """Untrained, but with outputs that vary over the image as a trained model's do."""
     torch.manual_seed(0)
-    model = JointUNet(tiny_spec(**changes)).requires_grad_(False)
+    model = JointUNet(tiny_spec(**changes), TASKS).requires_grad_(False)
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0
             module.weight.fill_(1)
     low, high = model.spec.preprocessing.intensity_range
     patches = F.interpolate(torch.rand(8, model.spec.preprocessing.channels, 4, 4), 64).permute(0, 2, 3, 1)
-    model.dense(low + (high - low) * (0.8 * patches + 0.2 * torch.rand(patches.shape)))
-    if model.finder is not None:
-        model.finder.scores.weight *= 2
-        model.finder.scores.bias.fill_(0.5)
-        model.finder.sides.bias.view(4, -1)[:, 6:] = -5
-    if model.classifier is not None and model.classifier.text is not None:
-        model.classifier.text.trigrams.weight *= 100
+    images = low + (high - low) * (0.8 * patches + 0.2 * torch.rand(patches.shape))
+    model(replace(random_batch(8), images=images, boxes=torch.zeros(8, 0, 4), labels=torch.zeros(8, 0)))
+    if "finder" in model.heads:
+        model.heads.finder.scores.weight *= 2
+        model.heads.finder.scores.bias.fill_(0.5)
+        model.heads.finder.sides.bias.view(4, -1)[:, 6:] = -5
+    if model.spec.reads_text:
+        model.heads.classifier.text.trigrams.weight *= 100
     return model.eval()
 
 
-@dataclass
-class _Regions:
+class _Regions(NamedTuple):
     score_logits: torch.Tensor
-    side_logits: torch.Tensor
+    sides: torch.Tensor
 
     def corners(self):
-        return self.side_logits
+        return self.sides
 
 
-class ColourModel(torch.nn.Module):
-    """Always right about `painted` images: red is the first class of boxes and masks, and green the second."""
+class _ColourMasks(Head):
+    def forward(self, features, prompt):
+        return F.pad(features[1] - 127, (0, 0, 0, 0, 1, 0)) / 10
 
-    classifier = "by colour"
-    encode_texts = staticmethod(encode_texts)
 
-    def __init__(self, **changes):
-        super().__init__()
-        self.spec = tiny_spec(**changes)
-
-    def dense(self, images):
-        red, green, blue = images.float().unbind(-1)
-        colours = torch.stack([red - blue, green - blue], 1)
-        corners, scores = torch.zeros(len(images), 64, 4), torch.full((len(images), 64), -20.0)
+class _ColourFinder(Head):
+    def forward(self, features, prompt):
+        colours = features[1]
+        corners, scores = torch.zeros(len(colours), 64, 4), torch.full((len(colours), 64), -20.0)
         for image, painted in enumerate((colours.amax(1) > 127).numpy()):
             for row, (x, y, width, height, _) in enumerate(cv2.connectedComponentsWithStats(np.uint8(painted))[2][1:]):
                 # Twice, for suppression to remove one.
                 corners[image, 2 * row : 2 * row + 2] = torch.tensor([x, y, x + width, y + height])
                 scores[image, 2 * row : 2 * row + 2] = 3
-        return Outputs({1: colours}, F.pad(colours - 127, (0, 0, 0, 0, 1, 0)) / 10, _Regions(scores, corners))
+        return _Regions(scores, corners)
 
-    def classify(self, features, boxes, context, text=None):
+
+class _ColourClassifier(Head):
+    def prompt(self, batch):
+        return batch.boxes
+
+    def queries(self, boxes, context):
+        return boxes
+
+    def forward(self, features, boxes):
         x, y = ((boxes[..., :2] + boxes[..., 2:]) / 2).long().unbind(-1)
         return features[1][torch.arange(len(boxes))[:, None], :, y, x] / 25
+
+
+class ColourModel(JointUNet):
+    """Always right about `painted` images: red is the first class of boxes and masks, and green the second."""
+
+    def __init__(self, **changes):
+        torch.nn.Module.__init__(self)
+        self.spec, self.text_encoder = tiny_spec(**changes), None
+        self.tasks = [task for task in TASKS if task.name in self.spec.heads]
+        heads = {"masks": _ColourMasks(), "finder": _ColourFinder(), "classifier": _ColourClassifier()}
+        heads["finder"].max_detections = self.spec.max_detections
+        self.heads = {name: heads[name] for name in self.spec.heads}
+
+    def features(self, images):
+        red, green, blue = images.float().unbind(-1)
+        return {1: torch.stack([red - blue, green - blue], 1)}
 
 
 def painted(size, boxes):

@@ -9,12 +9,9 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import cv2
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _MOST_THREADS = 8  # more only compete for the GIL
 _DECODING_BYTES = 2**30  # of all the images that are being decoded at once; each needs about four copies
@@ -30,7 +27,7 @@ def worker_context() -> Any:
     return multiprocessing.get_context(multiprocessing.get_start_method(allow_none=True) or usual)
 
 
-def map_ahead(
+def map_ahead[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], ahead: int, processes: int = 0
 ) -> Iterator[Result]:
     """`map` in threads or `processes`, in order. At most `ahead` items are under way, so memory stays flat."""
@@ -53,7 +50,9 @@ def map_ahead(
         pool.shutdown(cancel_futures=True)
 
 
-def map_all(function: Callable[[Item], Result], items: Sequence[Item], largest_bytes: int = 1) -> list[Result]:
+def map_all[Item, Result](
+    function: Callable[[Item], Result], items: Sequence[Item], largest_bytes: int = 1
+) -> list[Result]:
     """`map_ahead` to a list, with fewer threads where an item decodes to an image of `largest_bytes`."""
     # In chunks, as handing over one item costs more than decoding a small image.
     size = max(1, min(64, len(items) // (8 * _MOST_THREADS)))
@@ -62,7 +61,7 @@ def map_all(function: Callable[[Item], Result], items: Sequence[Item], largest_b
     return [result for chunk in done for result in chunk]
 
 
-def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
+def one_ahead[Item](items: Iterator[Item]) -> Iterator[Item]:
     """The same items, each made in another thread while the caller works on the one before."""
     with ThreadPoolExecutor(1) as pool:
         following = pool.submit(next, items, None)

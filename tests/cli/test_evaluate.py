@@ -14,6 +14,7 @@ from unet.files.guard import replacing_files
 from unet.model import checkpoints
 from unet.settings import Data
 from unet.workflows import evaluate as assessment
+from unet.workflows import load
 from unet.workflows import split_selection as selection
 
 HOSTILE = "=<script>alert(1)</script>"
@@ -29,7 +30,7 @@ def train(tmp_path, weights, monkeypatch):
     """Writes a run as if trained on `data`. Its model is replaced by one that is right about painted boxes."""
 
     def open_run(run):
-        return replace(checkpoints.open_run(run), model=ColourModel())
+        return replace(load.open_run(run), model=ColourModel())
 
     def train(path, needs_reader=False, is_demo=False, **settings):
         data = Data(str(path), **settings)
@@ -42,7 +43,7 @@ def train(tmp_path, weights, monkeypatch):
         )
         return tmp_path / "best.pt"
 
-    monkeypatch.setattr(assessment, "load_trained", load_trained)
+    monkeypatch.setattr(assessment, "open_run", open_run)
     return train
 
 
@@ -76,7 +77,7 @@ def test_validation_is_the_runs_own_after_the_data_moved_and_grew(run, tmp_path)
     for index, data in enumerate([(), ("--data", tmp_path / "moved")]):
         scores, log = evaluate(run, *data, "--out", tmp_path / str(index), "--gin-param", "Data.valid_fraction = 0.7")
         rows = csv.DictReader((tmp_path / f"{index}/images.csv").read_text("utf-8-sig").splitlines())
-        assert {row["image"] for row in rows} == set(checkpoints.open_run(run).digests["valid"])
+        assert {row["image"] for row in rows} == set(load.open_run(run).digests["valid"])
         assert (scores["split"], "too good" in log) == ("valid", False)
 
 

@@ -21,8 +21,8 @@ from unet.documents.tesseract import Tesseract
 from unet.errors import InputError
 from unet.evaluation.field_metrics import FieldCounts
 from unet.inference.predictor import Predictor
-from unet.model import checkpoints
 from unet.settings import Data
+from unet.workflows import load
 
 SIZE = (100, 200)
 WORDS = [(0, 10, 30, 20, "Total"), (40, 10, 60, 20, "1"), (65, 10, 95, 20, "234"), (0, 50, 30, 60, "Thanks")]
@@ -35,19 +35,21 @@ def own_cache(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def checkpoint(tmp_path_factory):
-    return checkpoints.open_run(write_checkpoint(tmp_path_factory.mktemp("run"), random_model()))
+    return load.open_run(write_checkpoint(tmp_path_factory.mktemp("run"), random_model()))
 
 
 @pytest.fixture(autouse=True)
 def digit_runs(checkpoint, monkeypatch):
     """The runs 'words' and 'entities' stand for a `DigitModel` that learned from those."""
 
+    real = load.open_run
+
     def open_run(run):
         is_made_up = run in ("words", "entities")
-        return replace(checkpoint, model=DigitModel(run)) if is_made_up else checkpoints.open_run(run)
+        return replace(checkpoint, model=DigitModel(run)) if is_made_up else real(run)
 
-    monkeypatch.setattr("unet.inference.predictor.load_trained", load_trained)
-    monkeypatch.setattr("unet.workflows.evaluate.load_trained", load_trained)
+    monkeypatch.setattr("unet.workflows.load.open_run", open_run)
+    monkeypatch.setattr("unet.workflows.evaluate.open_run", open_run)
 
 
 def labelme(path, *rectangles):

@@ -6,20 +6,20 @@ import numpy as np
 import pytest
 import torch
 
+from tests.builders import tiny_criterion
 from tests.inference_builders import ColourModel, painted_record, random_model, two_boxes
-from unet import settings
 from unet.evaluation.evaluator import Evaluator
 from unet.evaluation.metrics import Metrics
 from unet.imaging.canvas import load_sample
 from unet.inference.predictor import Predictor
-from unet.loading.batching import collate
-from unet.model.criterion import JointCriterion
-from unet.structures.batch import PADDING
+from unet.loading.batching import Collator
+from unet.model.criterion import loss_terms
 from unet.structures.boxes import Boxes
 from unet.structures.preprocessing import Preprocessing
+from unet.structures.records import Truth
+from unet.tasks import TASKS
 
 CPU = torch.device("cpu")
-CRITERION = JointCriterion(settings.Criterion(), np.array([3, 1]), np.array([9, 2, 1]))
 PERFECT = dict.fromkeys(["miou", "foreground_miou", "box_accuracy", "box_macro_f1", "ap", "ap50"], 1)
 
 
@@ -40,48 +40,53 @@ def evaluator(records, model, **options):
     return Evaluator(records, partial(load_sample, preprocessing=model.spec.preprocessing), model.spec, CPU, **options)
 
 
+def run(evaluator, *arguments, **options):
+    return evaluator.summarise(evaluator.measure(*arguments, **options))
+
+
 def assert_same(first, second):
     assert first.scores.metrics == pytest.approx(second.scores.metrics, abs=1e-4)
-    torch.testing.assert_close(first.loss_terms, second.loss_terms, atol=1e-4, rtol=1e-4)
+    assert first.losses == pytest.approx(second.losses, abs=1e-4, rel=1e-4)
 
 
 def test_a_perfect_model_scores_one_at_the_original_size(tmp_path):
     model = ColourModel()
     records = [painted_record(tmp_path / f"{side}.png", (side, 128), two_boxes(side // 8)) for side in (64, 128)]
-    evaluation = evaluator(records, model).run(model, 2)
+    evaluation = run(evaluator(records, model), model, 2)
     assert evaluation.scores.metrics == pytest.approx(PERFECT, abs=0.02)
     assert evaluation.scores.confusions["masks"].counts.sum() == (64 + 128) * 128
-    assert (evaluation.finite, evaluation.loss_terms) == (True, None)
+    assert (evaluation.finite, evaluation.losses) == (True, {})
 
 
 def test_a_perfect_model_scores_one_on_tiles(tmp_path):
     model = ColourModel(preprocessing=Preprocessing((64, 64), None), max_detections=3)
     specks = [(x, y, x + 5, y + 6) for x in range(10, 200, 50) for y in (100, 155)]
     boxes = Boxes.of([(20, 20, 190, 80), *specks], [0] + [1] * len(specks))
-    evaluation = evaluator([painted_record(tmp_path / "scan.png", (170, 210), boxes)], model).run(model, 5)
+    evaluation = run(evaluator([painted_record(tmp_path / "scan.png", (170, 210), boxes)], model), model, 5)
     assert evaluation.scores.metrics == PERFECT
 
 
 def test_scores_are_those_of_the_predictor_under_plain_metrics(records, model):
-    predictor, metrics = Predictor(model, 0, CPU), Metrics(model.spec.mask_classes, model.spec.box_classes)
+    predictor, metrics = Predictor(model, 0, CPU), Metrics(model.tasks, model.spec)
     for record in records:
         given = () if record.boxes is None else (record.boxes.corners, record.boxes.texts)
-        metrics.add(record, predictor.predict(record.image, *given))
-    assert evaluator(records, model).run(model, 4).scores.metrics == pytest.approx(metrics.scores().metrics, abs=1e-4)
+        metrics.add(Truth.of(record), predictor.predict(record.image, *given))
+    assert run(evaluator(records, model), model, 4).scores.metrics == pytest.approx(metrics.scores().metrics, abs=1e-4)
 
 
 def test_the_loss_is_the_training_loss_of_the_whole_split(records, model):
-    batch = collate([load_sample(record, model.spec.preprocessing) for record in records], (64, 64), 8, True)
-    outputs = model(batch.images, batch.boxes, batch.labels != PADDING, batch.text)
-    expected = CRITERION.terms(CRITERION.sums(outputs, batch), batch)
-    torch.testing.assert_close(evaluator(records, model).run(model, 2, CRITERION).loss_terms, expected)
+    criterion, collate = tiny_criterion(model), Collator(model.spec.preprocessing, [task.targets for task in TASKS])
+    batch = collate([load_sample(record, model.spec.preprocessing) for record in records], (64, 64), 8)
+    expected = loss_terms(criterion.sums(model(batch).heads, batch), criterion.totals(batch))
+    losses = run(evaluator(records, model), model, 2, criterion).losses
+    assert list(losses.values()) == pytest.approx(expected.tolist(), rel=1e-5)
 
 
 @pytest.mark.parametrize("preprocessing", [Preprocessing((32, 64), (96, 96)), Preprocessing((64, 64), None)])
 def test_neither_batch_size_nor_streaming_changes_the_result(records, preprocessing):
     model = random_model(preprocessing=preprocessing)
-    streamed = evaluator(records, model, kept_bytes=150_000).run(model, 1, CRITERION)
-    assert_same(streamed, evaluator(records, model).run(model, 8, CRITERION))
+    streamed = run(evaluator(records, model, kept_bytes=150_000), model, 1, tiny_criterion(model))
+    assert_same(streamed, run(evaluator(records, model), model, 8, tiny_criterion(model)))
 
 
 def test_kept_images_are_loaded_once_and_the_rest_each_time(records, model):
@@ -92,8 +97,8 @@ def test_kept_images_are_loaded_once_and_the_rest_each_time(records, model):
         return load_sample(record, model.spec.preprocessing)
 
     validation = Evaluator(records, load, model.spec, CPU, kept_bytes=90_000)
-    validation.run(model, 2)
-    validation.run(model, 2)
+    run(validation, model, 2)
+    run(validation, model, 2)
     assert [loaded.count(record.id) for record in records] == [1, 1, 2, 2, 2]
 
 
@@ -104,29 +109,34 @@ def test_ranks_count_each_image_once(records, model, world_size):
         evaluator(records, model, gather=lambda _: pickle.loads(pickle.dumps(parts)), rank=rank, world_size=world_size)
         for rank in range(world_size)
     ]
-    parts += [rank.measure(model, 2, CRITERION) for rank in ranks]
-    assert_same(ranks[-1].summarise(parts[-1]), evaluator(records, model).run(model, 2, CRITERION))
+    parts += [rank.measure(model, 2, tiny_criterion(model)) for rank in ranks]
+    assert_same(ranks[-1].summarise(parts[-1]), run(evaluator(records, model), model, 2, tiny_criterion(model)))
 
 
 def test_a_failed_run_leaves_nothing_behind(records, model, monkeypatch):
-    validation, dense, calls = evaluator(records, model), model.dense, iter(range(99))
+    validation, dense, calls = evaluator(records, model), model.features, iter(range(99))
 
     def fails_once(images):
         if next(calls) == 1:
             raise torch.OutOfMemoryError
         return dense(images)
 
-    monkeypatch.setattr(model, "dense", fails_once)
+    monkeypatch.setattr(model, "features", fails_once)
     with pytest.raises(torch.OutOfMemoryError):
-        validation.run(model, 4, CRITERION)
-    assert_same(validation.run(model, 2, CRITERION), evaluator(records, model).run(model, 4, CRITERION))
+        run(validation, model, 4, tiny_criterion(model))
+    assert_same(
+        run(validation, model, 2, tiny_criterion(model)),
+        run(evaluator(records, model), model, 4, tiny_criterion(model)),
+    )
 
 
-@pytest.mark.parametrize("part", ["decoder", "mask_head", "finder.scores", "finder.sides", "classifier"])
+@pytest.mark.parametrize(
+    "part", ["decoder", "heads.masks", "heads.finder.scores", "heads.finder.sides", "heads.classifier"]
+)
 def test_a_non_finite_model_is_flagged(records, part):
     model = random_model()
     next(model.get_submodule(part).parameters()).fill_(torch.nan)
-    assert not evaluator(records[:2], model).run(model, 2, examples=1).finite
+    assert not run(evaluator(records[:2], model), model, 2, examples=1).finite
 
 
 @pytest.mark.parametrize(
@@ -139,14 +149,14 @@ def test_a_non_finite_model_is_flagged(records, part):
 )
 def test_only_the_metrics_of_present_heads_appear(records, changes, names):
     model = random_model(**changes)
-    evaluation = evaluator(records, model).run(model, 4, CRITERION, examples=1)
+    evaluation = run(evaluator(records, model), model, 4, tiny_criterion(model), examples=1)
     assert (evaluation.scores.metrics.keys(), evaluation.finite) == (names, True)
 
 
 def test_examples_are_small_and_line_up(tmp_path):
     model = ColourModel(preprocessing=Preprocessing((64, 1536), (64, 1536)))
     record = painted_record(tmp_path / "wide.png", (64, 1536), two_boxes())
-    [(truth, prediction)] = evaluator([record], model).run(model, 1, examples=3).examples
+    [(truth, prediction)] = run(evaluator([record], model), model, 1, examples=3).examples
     assert truth.image.shape == (32, 768, 3)
     np.testing.assert_array_equal(prediction.mask, truth.mask)
     for boxes in truth.boxes, prediction.found.boxes, prediction.given.boxes:

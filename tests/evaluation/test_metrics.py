@@ -3,14 +3,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.builders import tiny_spec
 from tests.coco_reference import coco_ap
 from unet.evaluation.metrics import Metrics
 from unet.structures.boxes import NO_BOXES, Boxes
 from unet.structures.prediction import Prediction, ScoredBoxes
-from unet.structures.records import IGNORE, Sample
+from unet.structures.records import IGNORE, Truth
+from unet.tasks import TASKS
 
 CLASSES = ("a", "b", "c")
-PIXEL = np.zeros((1, 1, 3), np.uint8)
 
 
 def scored(corners, labels, scores):
@@ -18,9 +19,9 @@ def scored(corners, labels, scores):
 
 
 def detection_scores(images, classes=CLASSES):
-    metrics = Metrics((), classes)
+    metrics = Metrics(TASKS, tiny_spec(mask_classes=(), box_classes=classes))
     for index, (truth, crowd, found) in enumerate(images):
-        metrics.add(Sample(str(index), PIXEL, boxes=truth, crowd=crowd), Prediction((), classes, found=found))
+        metrics.add(Truth(str(index), boxes=truth, crowd=crowd), Prediction((), classes, found=found))
     return metrics.scores()
 
 
@@ -95,9 +96,9 @@ def test_the_threshold_has_the_best_f1():
 
 def test_iou_skips_ignored_pixels_and_classes_absent_from_the_truth():
     truth, predicted = np.uint8([[0, 0, 0, 1, 1, IGNORE]]), np.uint8([[0, 0, 1, 1, 2, 1]])
-    metrics = Metrics(CLASSES, ())
-    metrics.add(Sample("masked", PIXEL, truth), Prediction(CLASSES, (), predicted))
-    metrics.add(Sample("unlabelled", PIXEL), Prediction(CLASSES, (), predicted))
+    metrics = Metrics(TASKS, tiny_spec(mask_classes=CLASSES, box_classes=()))
+    metrics.add(Truth("masked", truth), Prediction(CLASSES, (), predicted))
+    metrics.add(Truth("unlabelled"), Prediction(CLASSES, (), predicted))
     scores = metrics.scores()
     assert scores.per_class["iou"] == pytest.approx({"a": 2 / 3, "b": 1 / 3})
     assert scores.metrics == pytest.approx({"miou": 1 / 2, "foreground_miou": 1 / 3})
@@ -105,10 +106,10 @@ def test_iou_skips_ignored_pixels_and_classes_absent_from_the_truth():
 
 
 def test_given_box_scores_add_up_across_merged_parts():
-    total = Metrics((), CLASSES)
+    total = Metrics(TASKS, tiny_spec(mask_classes=(), box_classes=CLASSES))
     for truth, predicted in ([0, 0], [0, 0]), ([0, 1], [2, 1]):
-        corners, part = [(0, 0, 4, 4)] * 2, Metrics((), CLASSES)
+        corners, part = [(0, 0, 4, 4)] * 2, Metrics(TASKS, tiny_spec(mask_classes=(), box_classes=CLASSES))
         prediction = Prediction((), CLASSES, given=scored(corners, predicted, [1, 1]))
-        part.add(Sample("page", PIXEL, boxes=Boxes.of(corners, truth)), prediction)
+        part.add(Truth("page", boxes=Boxes.of(corners, truth)), prediction)
         total.merge(part)
     assert total.scores().metrics == pytest.approx({"box_accuracy": 3 / 4, "box_macro_f1": (4 / 5 + 1) / 2})

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tests.pipeline_samples import SHADE, painted
 from unet.errors import InputError
-from unet.imaging.canvas import conform, load_sample, pad_image, preview, resize_image, scale_mask
+from unet.imaging.canvas import conform, load_sample, pad, padding_value, preview, resize_image, scale_mask
 from unet.structures.preprocessing import Preprocessing
 
 RGB = Preprocessing((32, 32), (32, 32))
@@ -82,7 +82,7 @@ def test_an_image_that_changed_size_is_refused(tmp_path):
 
 
 def test_padding_is_the_middle_of_the_range():
-    padded = pad_image(np.full((1, 2, 1), 7, np.uint16), (2, 3), DEEP)
+    padded = pad(np.full((1, 2, 1), 7, np.uint16), (2, 3), padding_value(DEEP))
     assert padded[..., 0].tolist() == [[7, 7, 2000], [2000, 2000, 2000]]
 
 
@@ -101,5 +101,6 @@ def test_previews_show_detail_that_8_bits_would_lose():
 
 
 def test_planning_needs_neither_torch_nor_albumentations():
-    code = "import sys, unet.loading.data_plan, unet.loading.cache; sys.exit('torch' in sys.modules or 'albucore' in sys.modules)"
+    code = "import sys, unet.loading.data_plan, unet.loading.cache; "
+    code += "sys.exit('torch' in sys.modules or 'albucore' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -90,7 +90,7 @@ def test_bad_input_is_explained(predictor, arguments, message):
 
 def test_a_broken_model_gives_no_result():
     model = random_model()
-    model.mask_head.predict.bias[0] = torch.nan
+    model.heads.masks.predict.bias[0] = torch.nan
     with pytest.raises(RunError, match="NaN"):
         Predictor(model, 0.2, CPU).predict(NOISE)
 
@@ -102,6 +102,6 @@ def test_missing_channels_are_refused():
 
 
 def test_running_out_of_memory_names_the_cure(predictor, monkeypatch):
-    monkeypatch.setattr(predictor.model, "dense", lambda images: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr(predictor.model, "features", lambda images: torch.empty(2**60, dtype=torch.uint8))
     with pytest.raises(RunError, match="--batch-size"):
         predictor.predict(NOISE)

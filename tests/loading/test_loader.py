@@ -19,9 +19,11 @@ from unet.loading import cache as cache_module
 from unet.loading import loader as loader_module
 from unet.loading import workers as workers_module
 from unet.loading.augmentation import A
+from unet.loading.batching import Collator
 from unet.loading.cache import SampleCache
 from unet.loading.loader import TrainingLoader, plan_workers
 from unet.settings import Augmentation
+from unet.tasks import TASKS
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, process groups and /dev/shm")
 
@@ -44,14 +46,22 @@ def spawning():
     multiprocessing.set_start_method(previous, force=True)
 
 
-def make_loader(records, transforms=(), gigabytes=1, crops=False, batch_size=2, splice=None, **options):
+def make_loader(
+    records, transforms=(), gigabytes=1, crops=False, batch_size=2, splice=None, with_masks=True, **options
+):
     size = {"image_size": 32, "crop_scale": 1} if crops else {"image_size": 64}
     plan = planned(
         records, augmentation=Augmentation(splice=splice, transforms=transforms), batch_size=batch_size, **size
     )
     cache = SampleCache(records, plan.preprocessing, records[0].image.parent / "cache", gigabytes)
-    options = {"seed": 1, "device": "cpu", "workers": 0, "with_masks": True, **options}
-    return TrainingLoader(records, cache, plan, **options)
+    options = {"seed": 1, "device": "cpu", "workers": 0, **options}
+    return TrainingLoader(
+        records,
+        cache,
+        plan,
+        Collator(plan.preprocessing, [task.targets for task in TASKS if with_masks or task.name != "masks"]),
+        **options,
+    )
 
 
 def take(loader, count, start=0):
@@ -61,7 +71,7 @@ def take(loader, count, start=0):
 
 def same(steps, others):
     return all(
-        ids == other_ids and all(map(torch.equal, batch, other))
+        ids == other_ids and all(map(torch.equal, batch.tensors().values(), other.tensors().values()))
         for (ids, batch), (other_ids, other) in zip(steps, others, strict=True)
     )
 
@@ -94,7 +104,7 @@ def test_pages_are_spliced_with_their_labels(records):
         plain_counts += [upper for upper, _ in owned]
         for row, column in (batch.labels >= 0).nonzero().tolist():
             x, y = batch.boxes[row, column].view(2, 2).mean(0).int()
-            assert batch.masks[row, y, x] == batch.labels[row, column] + 1
+            assert batch.targets["masks"][row, y, x] == batch.labels[row, column] + 1
     assert any(spliced > plain for spliced, plain in zip(counts, plain_counts, strict=True))
 
 
@@ -105,7 +115,7 @@ def test_rows_hold_the_samples_that_the_ids_name(records):
         for row, column in (batch.labels >= 0).nonzero().tolist():
             x, y = batch.boxes[row, column].view(2, 2).mean(0).int()
             value = batch.labels[row, column] + 1
-            assert batch.masks[row, y, x] == value and batch.images[row, y, x, 0] == SHADE * value
+            assert batch.targets["masks"][row, y, x] == value and batch.images[row, y, x, 0] == SHADE * value
             assert bytes(batch.text[row, column, :5].tolist()).decode() == f"box {value - 1}"
 
 
@@ -161,13 +171,13 @@ def test_streaming_cuts_many_crops_from_each_decode(scans, monkeypatch):
     steps = take(loader, loader.steps_per_epoch)
     assert Counter(name for ids, _ in steps for name in ids) == {"scan0": 32, "scan1": 32, "scan2": 32, "scan3": 32}
     assert sorted(decoded) == ["scan0", "scan1", "scan2", "scan3"]
-    masks = torch.cat([batch.masks for _, batch in steps])
+    masks = torch.cat([batch.targets["masks"] for _, batch in steps])
     assert (masks == 1).flatten(1).any(1).float().mean() > 0.5  # by chance, one crop in thirty
     assert masks.max() == 1  # crops stay inside the image
 
 
 def test_masks_are_left_out_without_a_mask_head(records):
-    assert take(make_loader(records, with_masks=False, workers=1), 1)[0][1].masks.shape == (2, 0, 0)
+    assert "masks" not in take(make_loader(records, with_masks=False, workers=1), 1)[0][1].targets
 
 
 @pytest.mark.parametrize("workers", [0, 1])
@@ -202,7 +212,7 @@ def test_workers_outlive_stop_signals_and_end_when_the_stream_restarts(records):
 
 ABANDONING_PARENT = """
 import multiprocessing, os, pathlib, sys
-from tests.data.test_loader import make_loader, painted_set
+from tests.loading.test_loader import make_loader, painted_set
 records = painted_set(pathlib.Path(sys.argv[1]))
 def start():
     global stream
@@ -256,7 +266,7 @@ def test_huge_batches_get_fewer_workers(records, monkeypatch, caplog):
 def test_batches_reach_the_gpu_unchanged(records, with_masks):
     steps = take(make_loader(records, device="cuda", workers=2, with_masks=with_masks), 30)
     assert all(tensor.is_cuda for tensor in steps[0][1])
-    copies = [(ids, [tensor.cpu() for tensor in batch]) for ids, batch in steps]
+    copies = [(ids, batch.map(torch.Tensor.cpu)) for ids, batch in steps]
     assert same(copies, take(make_loader(records, with_masks=with_masks), 30))
 
 

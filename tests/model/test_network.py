@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import timm
 import torch
@@ -8,11 +10,8 @@ from unet.model.encoder import Encoder
 from unet.model.network import JointUNet
 from unet.structures.preprocessing import Preprocessing
 from unet.structures.text_rows import encode_texts
+from unet.tasks import TASKS
 from unet.tasks.classifier.head import feature_regions
-
-
-def run(model, batch):
-    return model(batch.images, batch.boxes, batch.labels >= 0, batch.text)
 
 
 @pytest.mark.parametrize(
@@ -30,53 +29,62 @@ def run(model, batch):
 )
 def test_every_variant_gives_its_heads_and_trains_every_parameter(changes):
     spec = tiny_spec(**changes)
-    model = JointUNet(spec)
-    outputs = run(model, random_batch())
-    tensors = [outputs.mask_logits, outputs.box_logits, outputs.finder and outputs.finder.corners()]
-    expected = [spec.mask_classes and (2, 3, 64, 64), spec.box_classes and (2, 8, 2), spec.finds_boxes and (2, 84, 4)]
-    assert [None if tensor is None else tensor.shape for tensor in tensors] == [shape or None for shape in expected]
-    tensors.append(outputs.finder and outputs.finder.score_logits)
-    sum(tensor.sum() for tensor in tensors if tensor is not None).backward()
+    model = JointUNet(spec, TASKS)
+    outputs = model(random_batch()).heads
+    if finder := outputs.get("finder"):
+        outputs["finder"] = finder.corners() + finder.score_logits[..., None]
+    shapes = {"masks": (2, 3, 64, 64), "classifier": (2, 8, 2), "finder": (2, 84, 4)}
+    assert {name: tensor.shape for name, tensor in outputs.items()} == {name: shapes[name] for name in spec.heads}
+    sum(tensor.sum() for tensor in outputs.values()).backward()
     assert [name for name, parameter in model.named_parameters() if parameter.grad is None] == []
 
 
 def test_zero_boxes_and_deep_many_channel_images():
     preprocessing = Preprocessing((64, 64), (64, 64), channels=5, bits=16, intensity_range=(9, 60000), detail_gain=50)
-    model = JointUNet(tiny_spec(preprocessing=preprocessing)).eval()
+    model = JointUNet(tiny_spec(preprocessing=preprocessing), TASKS).eval()
     images = torch.randint(0, 65535, (1, 96, 64, 5)).to(torch.uint16)
-    outputs = model(images, torch.zeros(1, 0, 4), torch.zeros(1, 0, dtype=torch.bool))
-    assert outputs.box_logits.shape == (1, 0, 2)
-    assert outputs.mask_logits.isfinite().all()
+    outputs = model(replace(random_batch(1), images=images, boxes=torch.zeros(1, 0, 4), labels=torch.zeros(1, 0)))
+    assert outputs.heads["classifier"].shape == (1, 0, 2)
+    assert outputs.heads["masks"].isfinite().all()
 
 
 def test_given_boxes_and_text_reach_the_classifier_only():
-    model, batch = JointUNet(tiny_spec()).eval(), random_batch()
-    before = run(model, batch)
-    for changed in (batch._replace(boxes=batch.boxes + 5), batch._replace(text=batch.text.flip(1))):
-        after = run(model, changed)
-        assert torch.equal(after.mask_logits, before.mask_logits)
-        assert torch.equal(after.finder.score_logits, before.finder.score_logits)
-        assert not torch.allclose(after.box_logits[:, :3], before.box_logits[:, :3])
+    model, batch = JointUNet(tiny_spec(), TASKS).eval(), random_batch()
+    before = model(batch)
+    for changed in (replace(batch, boxes=batch.boxes + 5), replace(batch, text=batch.text.flip(1))):
+        after = model(changed)
+        assert torch.equal(after.heads["masks"], before.heads["masks"])
+        assert torch.equal(after.heads["finder"].score_logits, before.heads["finder"].score_logits)
+        assert not torch.allclose(after.heads["classifier"][:, :3], before.heads["classifier"][:, :3])
 
 
 def test_padding_changes_no_box_but_a_neighbour_does():
-    model, batch = JointUNet(tiny_spec()).eval(), random_batch(boxes=3)
+    model, batch = JointUNet(tiny_spec(), TASKS).eval(), random_batch(boxes=3)
 
     def first(count):
-        cut = batch._replace(boxes=batch.boxes[:, :count], labels=batch.labels[:, :count], text=batch.text[:, :count])
-        return run(model, cut).box_logits[:, :2]
+        cut = replace(batch, boxes=batch.boxes[:, :count], labels=batch.labels[:, :count], text=batch.text[:, :count])
+        return model(cut).heads["classifier"][:, :2]
 
     torch.testing.assert_close(first(8), first(3))
     assert not torch.allclose(first(2), first(3), atol=1e-4)
 
 
 def test_no_text_is_the_same_as_empty_text():
-    model, batch = JointUNet(tiny_spec()).eval(), random_batch()
-    features, context = model.dense(batch.images).features, batch.labels >= 0
+    model, batch = JointUNet(tiny_spec(), TASKS).eval(), random_batch()
+    classifier, features = model.heads.classifier, model.features(batch.images)
     empty = torch.tensor(encode_texts([""] * 8)).repeat(2, 1, 1)
-    torch.testing.assert_close(
-        model.classify(features, batch.boxes, context), model.classify(features, batch.boxes, context, empty)
-    )
+    logits = [classifier(features, classifier.queries(batch.boxes, batch.valid, text)) for text in (None, empty)]
+    torch.testing.assert_close(*logits)
+
+
+def test_very_many_boxes_go_by_blocks_with_the_same_logits_and_gradients(monkeypatch):
+    model, batch, results = JointUNet(tiny_spec(), TASKS), random_batch(boxes=13, bucket=16), []
+    for pairs in (10**6, 200):
+        monkeypatch.setattr("unet.tasks.classifier.attention._PAIRS_AT_ONCE", pairs)
+        torch.manual_seed(0)
+        logits = model(batch).heads["classifier"]
+        results.append((logits, torch.autograd.grad(logits.square().sum(), list(model.heads.classifier.parameters()))))
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize(

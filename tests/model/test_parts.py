@@ -9,7 +9,8 @@ from unet.model.decoder import Level
 from unet.model.encoder import Encoder
 from unet.model.network import JointUNet
 from unet.structures.text_rows import encode_texts
-from unet.tasks.classifier.attention import BoxAttention
+from unet.tasks import TASKS
+from unet.tasks.classifier.attention import BoxAttention, Layout
 from unet.tasks.masks.head import MaskHead
 
 
@@ -19,7 +20,7 @@ def test_a_level_adds_the_skip_to_nearest_upsampling():
 
 
 def test_the_mask_head_is_a_pixel_shuffle():
-    head, features = MaskHead(4, 3).eval(), torch.rand(2, 64, 3, 5)
+    head, features = MaskHead(4, ("a", "b", "c")).eval(), torch.rand(2, 64, 3, 5)
     torch.nn.init.normal_(head.predict.weight)
     torch.testing.assert_close(head({4: features}), F.pixel_shuffle(head.predict(head.hidden(features)), 4))
 
@@ -30,8 +31,8 @@ def test_untrained_heads_look_left_right_up_and_down():
     torch.nn.init.zeros_(attention.affinity[-1].weight)
     starts = torch.tensor([[[100.0, 100], [40, 100], [160, 100], [100, 80], [100, 120], [0, 0]]])
     boxes = torch.cat([starts, starts + torch.tensor([50, 10])], -1)
-    bias, surroundings = attention.survey(boxes, torch.ones(1, 1, 6, dtype=torch.bool), torch.float32)
-    assert bias[0, :4, 0].argmax(-1).tolist() == [1, 2, 3, 4]
+    layout, surroundings = attention.lay_out(Layout(boxes, torch.ones(1, 6, dtype=torch.bool)))
+    assert layout.bias[0, :4, 0].argmax(-1).tolist() == [1, 2, 3, 4]
     offsets = torch.tensor([[-log(7), 0], [log(7), 0], [0, -log(3)], [0, log(3)]])  # 6 and 2 line heights away
     torch.testing.assert_close(surroundings[0, 0].view(8, 8)[:4, :2], offsets, atol=0.25, rtol=0)
 
@@ -41,7 +42,7 @@ def test_a_box_learns_where_its_visible_neighbours_lie_and_a_lone_box_learns_not
     attention.describe = torch.nn.Identity()
     # The second box lies three line heights right of the first, and is twice as high. Only the first is visible.
     boxes = torch.tensor([[[0.0, 0, 20, 10], [30, 0, 50, 20], [5, 5, 9, 9]]])
-    _, surroundings = attention.survey(boxes, torch.tensor([[[True, False, False]]]), torch.float32)
+    _, surroundings = attention.lay_out(Layout(boxes, torch.tensor([[True, False, False]])))
     distances = [log(2.5), 0, log(2.5), log(1.5)]
     assert surroundings[0, 0].tolist() == [0] * 64
     assert surroundings[0, 1].tolist() == pytest.approx(([-each for each in distances] + distances) * 8, abs=1e-4)
@@ -58,7 +59,7 @@ def test_a_box_learns_where_its_visible_neighbours_lie_and_a_lone_box_learns_not
     ],
 )
 def test_the_outline_of_a_text(text, ends, measures):
-    classifier, seen = JointUNet(tiny_spec()).classifier.eval(), []
+    classifier, seen = JointUNet(tiny_spec(), TASKS).heads.classifier.eval(), []
     classifier.text.outline.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
     box = torch.tensor([[[10.0, 0, 100, 12]]])
     classifier.queries(box, torch.tensor([[True]]), torch.tensor(encode_texts([text]))[None])
@@ -83,16 +84,19 @@ def test_skipping_blocks_never_blanks_the_image(name, skips):
 
 
 @pytest.mark.parametrize(("reads_text", "share"), [(True, 0.4), (False, 0)])
-def test_pages_alone_hide_their_looks_twice_as_often(reads_text, share):
+def test_pages_alone_hide_their_pixels_twice_as_often(reads_text, share):
     torch.manual_seed(0)
-    classifier, batch = JointUNet(tiny_spec(reads_text=reads_text), dropout=0.2).classifier, random_batch(200)
+    classifier, batch = (
+        JointUNet(tiny_spec(reads_text=reads_text), TASKS, dropout=0.2).heads.classifier,
+        random_batch(200),
+    )
     features = {4: torch.rand(200, 64, 16, 16, requires_grad=True), 16: torch.rand(200, 128, 4, 4)}
     classifier(features, classifier.queries(batch.boxes, batch.labels >= 0, batch.text)).sum().backward()
     assert (features[4].grad == 0).flatten(1).all(1).float().mean() == pytest.approx(share, abs=0.08)
 
 
 def test_the_queries_compile_as_one_graph():
-    classifier, batch = JointUNet(tiny_spec()).classifier, random_batch(2)
+    classifier, batch = JointUNet(tiny_spec(), TASKS).heads.classifier, random_batch(2)
     tokens = []
     for queries in (classifier.queries, torch.compile(classifier.queries, fullgraph=True, backend="eager")):
         torch.manual_seed(0)

@@ -19,6 +19,7 @@ from unet.model.network import JointUNet
 from unet.model.text_encoder import TextEncoder
 from unet.settings import Data
 from unet.structures.text_rows import TEXT_BYTES, TextTable, encode_texts
+from unet.tasks import TASKS
 
 CPU, WIDTH = torch.device("cpu"), 16
 TEXTS = ["total", "", "date of the invoice", "  ", "12"]
@@ -68,11 +69,11 @@ def test_the_table_encodes_each_text_once():
 
 
 def test_the_model_reads_meanings_as_signed_values():
-    embedding = JointUNet(tiny_spec(text_encoder_width=2)).eval().classifier.text
+    embedding = JointUNet(tiny_spec(text_encoder_width=2), TASKS).eval().heads.classifier.text
     text = torch.zeros(1, 2, TEXT_BYTES + 2, dtype=torch.uint8)
     text[0, 1, TEXT_BYTES:] = torch.tensor([64, -16], dtype=torch.int8).view(torch.uint8)
     blank, meant = embedding(text, torch.ones(1, 2))[0]
-    torch.testing.assert_close(meant - blank, embedding.meaning[1].weight @ torch.tensor([2, -0.5]) / 2)
+    torch.testing.assert_close(meant - blank, embedding.encoded[1].weight @ torch.tensor([2, -0.5]) / 2)
 
 
 def test_a_run_resumes_predicts_and_exports_without_the_original(invoices, tmp_path):
@@ -98,13 +99,15 @@ def test_a_run_resumes_predicts_and_exports_without_the_original(invoices, tmp_p
 @pytest.mark.parametrize("seed", [0, 1])
 def test_fine_tuning_keeps_meanings_for_the_same_encoder_alone(encoder, tmp_path, seed):
     spec = tiny_spec(text_encoder_width=WIDTH)
-    old = JointUNet(spec, text_encoder=encoder)
+    old = JointUNet(spec, TASKS, text_encoder=encoder)
     stored = {"model": old.state_dict(), "text_encoder": encoder.stored, "settings": {"UNet.text_encoder": "old"}}
     write_checkpoint(tmp_path / "best.pt", describe_run(spec, Data(), 0, {}) | stored)
-    new = JointUNet(spec, text_encoder=TextEncoder.fetch(str(write_language_model(tmp_path / "language", seed))))
+    new = JointUNet(spec, TASKS, text_encoder=TextEncoder.fetch(str(write_language_model(tmp_path / "language", seed))))
     start_from(new, str(tmp_path))
-    assert torch.equal(new.classifier.text.trigrams.weight, old.classifier.text.trigrams.weight)
-    assert torch.equal(new.classifier.text.meaning[1].weight, old.classifier.text.meaning[1].weight) == (seed == 0)
+    assert torch.equal(new.heads.classifier.text.trigrams.weight, old.heads.classifier.text.trigrams.weight)
+    assert torch.equal(new.heads.classifier.text.encoded[1].weight, old.heads.classifier.text.encoded[1].weight) == (
+        seed == 0
+    )
 
 
 def test_what_is_no_language_model_is_refused(tmp_path):

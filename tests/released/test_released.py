@@ -8,11 +8,14 @@ from zipfile import ZipFile
 
 import numpy as np
 import pytest
+import torch
 from click.testing import CliRunner
 
 import unet
 from tests.builders import tiny_params
 from unet.cli import main
+from unet.stored_settings import RENAMED_SETTINGS
+from unet.workflows.load import open_run
 
 BOXES, TEXTS = [(8, 6, 36, 24), (50, 36, 84, 58)], ["total", "12.50"]
 DATA = {"finished": "shapes", "stopped": "shapes", "words": "forms"}
@@ -103,3 +106,14 @@ def test_a_stored_sweep_goes_on(tmp_path, unpack):
     result = CliRunner().invoke(main, ["sweep", "--resume", *options])
     assert result.exit_code == 0, result.output
     assert len(before) == 2 and trials() == before | {"2": ("complete", "0.1")}
+
+
+def test_stored_settings_survive_a_renamed_a_removed_and_a_new_one(tmp_path, unpack, monkeypatch):
+    unpack("finished/best.pt")
+    checkpoint = torch.load(tmp_path / "finished/best.pt")
+    del checkpoint["data"]["ocr_psm"], checkpoint["data"]["ocr_language"]
+    checkpoint["data"] |= {"language": "deu", "long_gone": 1}
+    torch.save(checkpoint, tmp_path / "finished/best.pt")
+    monkeypatch.setitem(RENAMED_SETTINGS, "Data.language", "Data.ocr_language")
+    data = open_run(tmp_path / "finished").data
+    assert (data.ocr_language, data.ocr_psm, data.image_size) == ("deu", 11, 96)

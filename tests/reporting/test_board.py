@@ -20,7 +20,9 @@ from unet.structures.prediction import Prediction, ScoredBoxes
 from unet.structures.records import Sample
 from unet.structures.scores import Confusion, Scores
 
-SCORES = Scores({"miou": 0.5}, {"iou": {"cat": 0.25}}, {"masks": Confusion(("a", "b"), np.eye(2, dtype=np.int64))})
+SCORES = Scores(
+    {"miou": 0.5}, {"iou": {"cat": 0.25}}, confusions={"masks": Confusion(("a", "b"), np.eye(2, dtype=np.int64))}
+)
 
 
 def read(folder):

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from unet.evaluation.average_precision import DetectionMetric
-from unet.structures.boxes import NO_BOXES, Boxes
+from unet.evaluation.average_precision import AveragePrecision
+from unet.structures.boxes import Boxes
 from unet.structures.prediction import Prediction, ScoredBoxes
+from unet.structures.records import Truth
 from unet.tasks.finder.decoding import vote
 
 
@@ -32,7 +33,10 @@ def test_runners_up_score_by_their_own_probability():
 
 def test_runners_up_count_for_ap_but_not_for_the_threshold():
     truth = Boxes.of([[0, 0, 9, 9], [20, 0, 29, 9]], [0, 1])
-    metric = DetectionMetric(("first", "second"))
-    metric.add("image", truth, NO_BOXES, scored(truth.corners, [0.9, 0.3], [[1, 0], [0.6, 0.4]]).with_runners_up())
+    metric = AveragePrecision(("first", "second"))
+    metric.add(
+        Truth("image", None, truth),
+        Prediction((), (), found=scored(truth.corners, [0.9, 0.3], [[1, 0], [0.6, 0.4]]).with_runners_up()),
+    )
     assert metric.scores().metrics["ap"] == 1
     assert metric.scores().score_threshold == pytest.approx(0.6)

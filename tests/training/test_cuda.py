@@ -23,7 +23,6 @@ from tests.builders import (
 from unet import settings
 from unet.cli import main
 from unet.errors import RunError
-from unet.model.network import JointUNet
 from unet.tasks.classifier.head import BoxClassifier
 from unet.tasks.masks.head import MaskHead
 from unet.training.guard import Guard
@@ -53,24 +52,27 @@ def test_replay_and_eager_agree_over_changing_batches_and_rates(monkeypatch, lev
         step.scale.value.clamp_(max=256)
         losses.append([])
         for index, (batch, rate) in enumerate(zip(batches, rates, strict=True)):
-            before = step.weights.masters["finder.sides.weight"].clone()
-            losses[-1].append(sum(take_step(step, batch, index, rate, micro_batch=part).terms))
-            moved.append((step.weights.masters["finder.sides.weight"] - before).norm().item())
+            before = step.weights.masters["heads.finder.sides.weight"].clone()
+            losses[-1].append(sum(take_step(step, batch, index, rate, micro_batch=part).terms.values()))
+            moved.append((step.weights.masters["heads.finder.sides.weight"] - before).norm().item())
         assert step.graphed == cuda_graph
     assert losses[0] == pytest.approx(losses[1], rel=tolerance)
     assert moved[:8] == pytest.approx(moved[8:], rel=0.1)
     assert [distance == 0 for distance in moved[:8]] == [rate == 0 for rate in rates]
 
 
-def test_a_compiled_resnet_gives_the_plain_gradients_even_if_the_side_stream_lags(monkeypatch):
+def test_the_compiled_step_gives_the_plain_losses_and_gradients_even_if_the_side_stream_lags(monkeypatch):
     monkeypatch.setattr("unet.training.step.weight_gradients_on", late_weight_gradients_on)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    # Masks alone and no dropout, because compiled code draws other random numbers.
-    spec = tiny_spec(encoder="resnet18", box_classes=(), category_ids=(), finds_boxes=False, reads_text=False)
-    parts, gradients = replace(tiny_parts("cuda"), model=JointUNet(spec)), []
-    for name, weight in parts.model.named_parameters():
-        if name.endswith("bn2.weight"):  # they start at zero, and so would their blocks' gradients
-            weight.data.fill_(0.3)
+    monkeypatch.setattr("torch._inductor.config.fallback_random", True)  # the same random numbers as plain code draws
+    parts, results = tiny_parts("cuda", tiny_spec(encoder="resnet18")), []
+    for name, module in parts.model.named_modules():
+        if name.endswith("bn2"):  # their scales start at zero, and so would their blocks' gradients
+            module.weight.data.fill_(0.3)
+        # Rounding flips a few ReLUs, and each flip would hide a real difference of a percent.
+        for place, child in module.named_children():
+            if isinstance(child, torch.nn.ReLU) and "maxpool" not in name:
+                setattr(module, place, torch.nn.SiLU())
     for fast in (True, False):
         precision = plan_precision(settings.Precision("O0"), parts.ranks.device)
         step = TrainingStep(replace(parts, cuda_graph=fast, compile=fast), precision)
@@ -78,9 +80,12 @@ def test_a_compiled_resnet_gives_the_plain_gradients_even_if_the_side_stream_lag
             step.discard()
             step.accumulate(random_batch(8, seed=seed, device="cuda"), None, seed, 8)
         assert step.graphed == step.compiled == fast
-        gradients.append([master.grad for master in step.weights.masters.values()])
-    for found, expected in zip(*gradients, strict=True):
-        assert (found - expected).norm() <= 0.1 * expected.norm() + 1e-6  # rounding flips a few ReLUs
+        results.append((step.weights.terms, {name: master.grad for name, master in step.weights.masters.items()}))
+    (terms, gradients), (plain_terms, plain) = results
+    torch.testing.assert_close(terms, plain_terms, rtol=1e-5, atol=0)
+    errors = {name: float((gradients[name] - each).norm() / (each.norm() + 1e-4)) for name, each in plain.items()}
+    print(sorted(errors.items(), key=lambda pair: -pair[1])[:8])
+    assert {name: error for name, error in errors.items() if error > 1e-3} == {}
 
 
 def test_a_step_does_not_wait_for_the_gpu():
@@ -148,7 +153,7 @@ def test_resuming_onto_and_off_the_gpu(invoices, tmp_path, log):
 def test_a_safer_precision_is_captured_again(invoices, tmp_path, monkeypatch, log):
     forward = MaskHead.forward
 
-    def overflowing(head, features):
+    def overflowing(head, features, prompt):
         logits = forward(head, features)
         return logits * torch.inf if logits.dtype == torch.float16 else logits
 
@@ -161,7 +166,7 @@ def test_a_safer_precision_is_captured_again(invoices, tmp_path, monkeypatch, lo
 
 def test_replay_shows_the_error_on_the_gpu(invoices, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        BoxClassifier, "forward", lambda head, features, queries: queries.boxes @ queries.boxes.double().mT
+        BoxClassifier, "forward", lambda head, features, queries: queries.tokens @ queries.tokens.double().mT
     )
     with pytest.raises(RunError, match="unet replay"):
         unet.train([], tiny_params(*ON_GPU), data=invoices, run_dir=tmp_path)

@@ -62,7 +62,7 @@ def test_a_forward_fault_that_fp32_cures_lowers_the_precision_for_good(train, mo
     tamper(monkeypatch, lambda output: nan_in_last_row(output) if output.dtype == torch.float16 else output)
     metrics = train(*FP16).metrics
     (recovery,) = metrics["recoveries"]
-    assert "first in layer decoder.context.enter.0; loss terms: box, segmentation, detection" in recovery["cause"]
+    assert "first in layer decoder.context.enter.0; loss terms: segmentation, detection, box" in recovery["cause"]
     assert recovery["cause"].count("invoice_") == 1
     assert metrics["precision"] in ("O1 bfloat16", "O0 float32")
     assert f"going on at {metrics['precision']}" in log.text

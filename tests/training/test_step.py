@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_leaves
 from tests.builders import random_batch, take_step, tiny_parts, tiny_step
 from unet import settings
 from unet.errors import InputError
+from unet.model.criterion import loss_terms
 from unet.training import precision
 from unet.training.diagnosis import precision_report
 from unet.training.optimizers import rate_factor
@@ -41,7 +42,7 @@ def test_every_level_trains_at_every_batch_size(level, dtype, batch_size, device
     step.scale.value.clamp_(max=256)
     reports = [take_step(step, batch) for _ in range(3 if device == "cpu" else 20)]
     assert all(report.applied for report in reports)
-    assert sum(reports[-1].terms) < sum(reports[0].terms)
+    assert sum(reports[-1].terms.values()) < sum(reports[0].terms.values())
     assert step.graphed == (device == "cuda")
 
 
@@ -99,13 +100,15 @@ def test_steps_match_a_plain_torch_loop(name):
     for index in range(2):
         _, batch = next(step.seeded_parts(random_batch(seed=index), index, 2))
         optimizer.zero_grad()
-        outputs = model(batch.images, batch.boxes, batch.labels >= 0, batch.text)
-        losses = parts.criterion.terms(parts.criterion.sums(outputs, batch), batch)
+        outputs = model(batch)
+        losses = loss_terms(parts.criterion.sums(outputs.heads, batch), parts.criterion.totals(batch))
         losses.sum().backward()
         norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 2.0)
         optimizer.step()
         report = take_step(step, batch, index)
-        assert [*report.terms, report.gradient_norm] == pytest.approx([*losses.tolist(), norm.item()], rel=1e-2)
+        assert [*report.terms.values(), report.gradient_norm] == pytest.approx(
+            [*losses.tolist(), norm.item()], rel=1e-2
+        )
     start = tiny_parts().model.state_dict()
     ours, theirs = (
         torch.cat([(state[key] - start[key]).flatten() for key in step.weights.parameters])
@@ -148,7 +151,7 @@ def test_micro_batches_give_the_whole_batchs_gradient():
 def test_observed_dtypes_are_apexs(level, overrides, weights):
     report = "\n".join(precision_report(tiny_step(level, "float16", precision=overrides), random_batch(1), 1))
     assert weights in report
-    assert "encoder float16, decoder float16, mask_head float16, finder float16, classifier float16" in report
+    assert "classifier float16, encoder float16, decoder float16, finder float16, masks float16" in report
     assert "pooling inputs float32, loss float32" in report
     assert ("static 1" if level == "O3" else "dynamic") in report
 
@@ -158,7 +161,7 @@ def test_only_master_weights_remember_what_rounding_loses(level, keeps_small_upd
     step = tiny_step(level, "bfloat16")
     take_step(step, random_batch(1))
     stored = step.state_dict()
-    value = stored["weights"]["finder.sides.weight"]
+    value = stored["weights"]["heads.finder.sides.weight"]
     assert torch.equal(value, value.bfloat16().float()) != keeps_small_updates
     assert {tensor.dtype for tensor in tree_leaves(stored["optimizer"]["state"])} == {torch.float32}
     assert step.weights.averaged.dtype == torch.float32
@@ -219,7 +222,7 @@ def test_schedules_by_hand():
 def test_sgd_without_momentum_steps_along_the_gradient():
     step, batch = tiny_step(name="sgd", momentum=0.0, weight_decay=0.0, clip_norm=0.0), random_batch()
     step.accumulate(batch, step.totals(batch), 0, 2)
-    master = step.weights.masters["finder.sides.weight"]
+    master = step.weights.masters["heads.finder.sides.weight"]
     expected = master.detach() - 1e-3 * master.grad
     step.update(1.0)
     torch.testing.assert_close(master.detach(), expected, rtol=0, atol=1e-8)

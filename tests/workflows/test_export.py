@@ -15,7 +15,7 @@ from tests.inference_builders import ColourModel, painted, painted_record, rando
 from unet.cli import main
 from unet.errors import RunError
 from unet.inference.onnx_check import check_graph
-from unet.inference.onnx_graph import Graph, output_names
+from unet.inference.onnx_graph import OnnxGraph
 from unet.structures.boxes import Boxes
 from unet.structures.preprocessing import Preprocessing
 
@@ -68,8 +68,8 @@ def test_the_documented_tiling_finds_each_object_once(folder, monkeypatch):
     image, true_mask = painted((100, 150), boxes)
     assert names["predict_tiles"](image)[0].shape == true_mask.shape
 
-    graph = Graph(ColourModel(max_detections=10))
-    outputs = output_names(graph.model.spec)
+    graph = OnnxGraph(ColourModel(max_detections=10))
+    outputs = graph.model.output_axes
     names["run"] = lambda tile: dict(
         zip(outputs, (part.numpy() for part in graph(torch.from_numpy(tile), torch.zeros(0, 4))), strict=True)
     )
@@ -80,11 +80,11 @@ def test_the_documented_tiling_finds_each_object_once(folder, monkeypatch):
 
 @pytest.mark.parametrize(
     ("parameter", "place"),
-    [("mask_head.predict", "the mask"), ("classifier.text.project.2", "the given"), ("finder.scores", "the found")],
+    [("masks.predict", "mask_logits"), ("classifier.text.project.2", "given_"), ("finder.scores", "found_")],
 )
 def test_the_check_catches_a_graph_that_differs(folder, parameter, place):
     model = random_model()
-    model.get_submodule(parameter).bias[0] += 3 if place != "the given" else 30
+    model.heads.get_submodule(parameter).bias[0] += 3 if place != "given_" else 30
     with pytest.raises(RunError, match=place):
         check_graph((folder / "model.onnx").read_bytes(), model)
 

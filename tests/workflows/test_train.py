@@ -3,6 +3,7 @@ import re
 import shutil
 from pathlib import Path
 
+import gin
 import pytest
 import torch
 from click.testing import CliRunner
@@ -45,7 +46,7 @@ def test_a_run_leaves_the_documented_files(finished):
     split = json.loads((folder / "split.json").read_text())
     assert (len(split["train"]), len(split["valid"]), len({*split["train"], *split["valid"]})) == (4, 1, 5)
     for name in ("best.pt", "last.pt"):
-        assert torch.load(folder / name, weights_only=True)["format_version"] == 3
+        assert torch.load(folder / name, weights_only=True)["format_version"] == 4
         assert len(open_run(folder / name).model.spec.box_classes) == 14
 
 
@@ -139,7 +140,7 @@ def test_the_reference_recipe_has_no_finder(tmp_path, invoices):
 def test_planned_patience_counts_only_late(tmp_path, invoices, monkeypatch, patience, last_epoch):
     scores = Metrics.scores
     monkeypatch.setattr("unet.training.run_plan.PLANNED_PATIENCE", 2)
-    monkeypatch.setattr(Metrics, "scores", lambda self: type(scores(self))({"box_macro_f1": 0.5}))
+    monkeypatch.setattr(Metrics, "scores", lambda self: type(scores(self))(overall=0.5))
     params = tiny_params(f"Trainer.patience = {patience}", "Trainer.epochs = 10", "Trainer.validate_every = 1")
     result = unet.train([], [*params, "Data.batch_size = 4"], data=invoices, run_dir=tmp_path)
     assert (result.metrics["best"]["epoch"], result.metrics["history"][-1]["epoch"]) == (1, last_epoch)
@@ -158,8 +159,8 @@ def test_fine_tuning_matches_classes_by_name(finished, tmp_path):
 
     def rows(folder):
         model = open_run(folder).model
-        boxes = zip(model.spec.box_classes, model.classifier.predict.weight, strict=True)
-        masks = zip(model.spec.mask_classes, model.mask_head.predict.weight.split(16), strict=True)
+        boxes = zip(model.spec.box_classes, model.heads.classifier.predict.weight, strict=True)
+        masks = zip(model.spec.mask_classes, model.heads.masks.predict.weight.split(16), strict=True)
         return {f"box {name}": row for name, row in boxes} | {f"mask {name}": row for name, row in masks}
 
     old, new = rows(finished[0]), rows(tmp_path / "run")
@@ -174,12 +175,30 @@ def test_the_documented_extensions_train(tmp_path, invoices):
     page = (ROOT / "docs/extending.md").read_text("utf-8")
     (tmp_path / "my_parts.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
     (tmp_path / "mine.gin").write_text(re.search(r"```gin\n(.*?)```", page, re.DOTALL)[1])
-    plain = unet.train([], tiny_params("Trainer.epochs = 1"), data=invoices, run_dir=tmp_path / "plain")
     unet.train(tmp_path / "mine.gin", tiny_params("Trainer.epochs = 1"), data=invoices, run_dir=tmp_path / "run")
     result = unet.train([], "Trainer.epochs = 2", run_dir=tmp_path / "run", resume=True)
     assert result.optimizer_state["param_groups"][0]["alpha"] == 0.9
-    assert result.metrics["history"][0]["train_loss"] != plain.metrics["history"][0]["train_loss"]
+    assert "splice 0.4, Fade, GaussianBlur" in (tmp_path / "run/train.log").read_text()
     assert "focal_loss.gamma = 1.5" in (tmp_path / "run/config.gin").read_text()
+
+
+@gin.configurable
+def constant_loss(logits, labels, value=0.0, learns=True):
+    return (logits if learns else logits.detach()).flatten(1).sum(1) * 0 + value
+
+
+def test_own_losses_take_the_place_of_ours(tmp_path, invoices):
+    losses = ["Criterion.box_loss = @box/constant_loss", "Criterion.segmentation_loss = @mask/constant_loss"]
+    values = ["box/constant_loss.value = 7.0", "mask/constant_loss.value = 20.0", "Criterion.detection_weight = 0"]
+    result = unet.train([], tiny_params("Trainer.epochs = 1", *losses, *values), data=invoices, run_dir=tmp_path)
+    (entry,) = result.metrics["history"]
+    assert (entry["train_loss"], entry["valid_loss"]) == pytest.approx((27, 27))
+
+
+def test_a_head_that_gets_no_gradient_is_an_error(tmp_path, invoices):
+    params = tiny_params("Criterion.box_loss = @constant_loss", "constant_loss.learns = False")
+    with pytest.raises(InputError, match="'box classifier' gets no gradient"):
+        unet.train([], params, data=invoices, run_dir=tmp_path)
 
 
 def test_doctor_tries_every_level_and_fails_when_one_does(monkeypatch):

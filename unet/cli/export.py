@@ -19,8 +19,8 @@ def export(run: str, out: str, overwrite: bool) -> None:
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise InputError(f"--out {out} must name a file that ends in .onnx.")
     with replacing_files(path.parent, path.name, [path.name], overwrite) as draft:
-        from unet.workflows.load import open_run
         from unet.workflows.export import export_onnx
+        from unet.workflows.load import open_run
 
         trained = open_run(run)
         difference = export_onnx(trained, draft / path.name)

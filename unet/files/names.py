@@ -5,9 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Generic, TypeVar
 
-Item = TypeVar("Item")
 Likeness = tuple[int, ...]  # the greater, the better two paths agree
 
 
@@ -22,14 +20,14 @@ def shared_start(first: Sequence[str], second: Sequence[str]) -> int:
     return next(differences, min(len(first), len(second)))
 
 
-def best_matches(candidates: Sequence[Item], likeness: Callable[[Item], Likeness]) -> list[Item]:
+def best_matches[Item](candidates: Sequence[Item], likeness: Callable[[Item], Likeness]) -> list[Item]:
     """All the candidates that share the greatest likeness."""
     scores = [likeness(candidate) for candidate in candidates]
     top = max(scores, default=None)
     return [candidate for candidate, score in zip(candidates, scores, strict=True) if score == top]
 
 
-class NameMatcher(Generic[Item]):
+class NameMatcher[Item]:
     """A label is a candidate for the images of its name, or else of that stem. `likeness` decides among them."""
 
     def __init__(

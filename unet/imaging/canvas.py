@@ -7,7 +7,7 @@ import numpy as np
 
 from unet.errors import InputError
 from unet.imaging.images import load_image
-from unet.parallel import Result, map_all
+from unet.parallel import map_all
 from unet.structures.boxes import scale_boxes
 from unet.structures.preprocessing import Preprocessing, Size
 from unet.structures.records import Mask, Pixels, Record, Sample
@@ -117,7 +117,7 @@ def load_sample(record: Record, preprocessing: Preprocessing) -> Sample:
     return sample_of(record, image, scale_mask(mask, (image.shape[0], image.shape[1])))
 
 
-def map_records(function: Callable[[Record], Result], records: Sequence[Record]) -> list[Result]:
+def map_records[Result](function: Callable[[Record], Result], records: Sequence[Record]) -> list[Result]:
     """`map_all` for a function that decodes each record."""
     sizes = (record.height * record.width * record.channels * record.bits // 8 for record in records)
     return map_all(function, records, max(sizes, default=1))

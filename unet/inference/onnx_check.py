@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unet.errors import RunError
+from unet.errors import RunError, some
 from unet.imaging.canvas import pixel_type
 from unet.inference.onnx_graph import OnnxGraph, input_axes
 from unet.model.network import JointUNet
@@ -32,12 +32,11 @@ def check_graph(serialised: bytes, model: JointUNet) -> float:
         for name in axes:
             gap = _found_gap(exported, expected, name) if "found" in axes[name] else _gap(exported, expected, name)
             differences[f"{name} on {size[1]} x {size[0]} pixels with {boxes} boxes"] = gap
-    for place, difference in differences.items():
-        if not difference <= _TOLERANCE:
-            raise RunError(
-                f"ONNX Runtime differs from torch by {difference:.3g} in {place}, so nothing was written. "
-                "Upgrade onnx, onnxscript and onnxruntime, or train with another UNet.encoder."
-            )
+    if places := [place for place, difference in differences.items() if not difference <= _TOLERANCE]:
+        raise RunError(
+            f"ONNX Runtime differs from torch by {max(differences.values()):.3g} in {some(places)}, so nothing was "
+            "written. Upgrade onnx, onnxscript and onnxruntime, or train with another UNet.encoder."
+        )
     return max(differences.values())
 
 

@@ -13,9 +13,9 @@ def drop_regions(prediction: Prediction, min_confidence: float, min_area: int) -
     if prediction.mask is None or not (min_confidence or min_area):
         return prediction
     mask = prediction.mask.copy()
-    for label in np.flatnonzero(cv2.calcHist([mask], [0], None, [255], [1, 256])) + 1:
-        inside = prediction.mask == label
-        regions = cv2.connectedComponents(inside.view(np.uint8), connectivity=8)[1][inside] - 1
+    for label in (np.flatnonzero(cv2.calcHist([mask], [0], None, [255], [1, 256])) + 1).tolist():
+        inside: np.ndarray = prediction.mask == label
+        regions: np.ndarray = cv2.connectedComponents(inside.view(np.uint8), connectivity=8)[1][inside] - 1
         areas = np.bincount(regions)
         dropped = areas < min_area
         if min_confidence:

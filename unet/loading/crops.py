@@ -19,7 +19,7 @@ class CropChooser:
     def __init__(self, sample: Sample, crop: Size) -> None:
         self._image = np.array(sample.image.shape[1::-1])
         self._crop = np.array(crop[::-1])
-        self._places = [] if sample.mask is None else _mask_places(sample.mask)
+        self._places: list[np.ndarray] = [] if sample.mask is None else _mask_places(sample.mask)
         if sample.boxes:
             centres = (sample.boxes.corners[:, :2] + sample.boxes.corners[:, 2:]) / 2
             self._places += [centres[sample.boxes.labels == label] for label in np.unique(sample.boxes.labels)]

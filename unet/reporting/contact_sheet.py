@@ -39,7 +39,7 @@ def write_pictures(folder: Path, dataset: Dataset, plan: DataPlan, config: Confi
 
 def choose_samples(records: Sequence[Record], count: int, seed: int) -> list[Record]:
     """Those that show a class not yet shown come first, and then others at random."""
-    shuffled = [records[index] for index in np.random.default_rng(seed).permutation(len(records))]
+    shuffled = [records[index] for index in np.random.default_rng(seed).permutation(len(records)).tolist()]
     shown: set[tuple[str, int]] = set()
     chosen: dict[str, Record] = {}
     for record in shuffled:

@@ -30,7 +30,7 @@ def _palette() -> NDArray[np.uint8]:
     candidates = np.indices((12, 12, 12)).reshape(3, -1).T * 23
     brightness = candidates @ (0.3, 0.59, 0.11)
     candidates = candidates[(brightness > 45) & (brightness < 205)]
-    colours = list(np.frombuffer(bytes.fromhex(_FIRST_COLOURS), np.uint8).reshape(-1, 3))
+    colours: list[np.ndarray] = list(np.frombuffer(bytes.fromhex(_FIRST_COLOURS), np.uint8).reshape(-1, 3))
     nearest = np.full(len(candidates), np.inf)
     for index in range(_PALETTE_SIZE):
         if index == len(colours):
@@ -72,7 +72,7 @@ def draw_overlay(
     return with_legend(picture, entries, size, keep_size)
 
 
-def _colours(labels: ArrayLike) -> NDArray[np.uint8]:
+def _colours(labels: int | NDArray[np.int64]) -> NDArray[np.uint8]:
     return _palette()[np.mod(labels, _PALETTE_SIZE)]
 
 

@@ -24,5 +24,3 @@ def class_tables(scores: Scores) -> list[Table]:
         header, tallies = ("Field class", "fields", "precision", "recall", "f1"), scores.fields.items()
         tables.append(Table(header, [(name, tally.true, *tally.scores().values()) for name, tally in tallies]))
     return tables
-
-

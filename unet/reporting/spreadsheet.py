@@ -34,9 +34,7 @@ def image_table(images: Sequence["ImageReview"], metric_names: Sequence[str]) ->
 
 def csv_lines(rows: Iterable[Sequence[object]], encoding: str = "utf-8") -> bytes:
     text = io.StringIO()
-    csv.writer(text).writerows(
-        [as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
-    )
+    csv.writer(text).writerows([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
     return text.getvalue().encode(encoding, "replace")
 
 

@@ -15,7 +15,7 @@ SURE = 0.9  # a class of this probability disputes a label
 
 def class_weights(counts: NDArray[np.int64], constant: float) -> Tensor:
     """1 / ln(constant + share), after ENet (Paszke et al., 2016). It lifts rare classes, within bounds."""
-    return torch.tensor(1 / np.log(constant + counts / max(counts.sum(), 1)), dtype=torch.float32)
+    return torch.tensor(1 / np.log(constant + counts / max(int(counts.sum()), 1)), dtype=torch.float32)
 
 
 def describe_weights(kind: str, classes: Sequence[str], weights: Tensor) -> list[str]:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 import torch.distributed as dist
@@ -12,8 +11,6 @@ from torch import Tensor
 
 from unet.devices import pick_device
 from unet.errors import InputError
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -33,7 +30,7 @@ class Ranks:
         if self.joined:
             dist.all_reduce(tensor)
 
-    def gather(self, items: list[Item]) -> list[Item]:
+    def gather[Item](self, items: list[Item]) -> list[Item]:
         """Every rank's items, in rank order, on every rank."""
         if not self.joined:
             return items
@@ -41,7 +38,7 @@ class Ranks:
         dist.all_gather_object(lists, items)
         return [item for own in lists for item in own]
 
-    def from_leader(self, work: Callable[[], Item]) -> Item:
+    def from_leader[Item](self, work: Callable[[], Item]) -> Item:
         """Run `work` on the leader alone. Every rank gets its result, or its refusal."""
         outcomes: list[Item | InputError] = []
         try:

@@ -4,7 +4,7 @@ import logging
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,7 +19,6 @@ from unet.training.precision import MIN_SCALE, PrecisionPlan, plan_precision, sa
 from unet.training.step import StepParts, StepReport, TrainingStep
 
 logger = logging.getLogger(__name__)
-Result = TypeVar("Result")
 ReviewedStep = tuple[int, tuple[str, ...], StepReport]  # index, sample ids, outcome
 
 REVIEW_INTERVAL = 16  # steps between looks at the device
@@ -90,7 +89,7 @@ class Guard:
         self.unreviewed, self._rows = {}, []
         return steps
 
-    def within_memory(self, size_name: str, work: Callable[[int], Result]) -> Result:
+    def within_memory[Result](self, size_name: str, work: Callable[[int], Result]) -> Result:
         """`work(size)`, with the size in `adjustments` of that name halved until it fits."""
         freed = False
         while True:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from unet import tasks
 from unet.errors import InputError
@@ -14,8 +13,6 @@ from unet.settings import Config
 from unet.structures.preprocessing import Preprocessing
 from unet.structures.records import Dataset, Record
 from unet.structures.spec import ModelSpec
-
-Value = TypeVar("Value")
 
 LEARNING_RATES = {"adamw": 2e-3, "adam": 2e-3, "sgd": 2e-2}
 WEIGHT_DECAYS = {"adamw": 0.05, "adam": 0.0, "sgd": 1e-4}
@@ -138,7 +135,7 @@ def _canvases(records: Sequence[Record], preprocessing: Preprocessing) -> float:
     return sum(max(1, area / math.prod(preprocessing.canvas)) for area in areas)
 
 
-def _or(bound: Value | None, planned: Value) -> Value:
+def _or[Value](bound: Value | None, planned: Value) -> Value:
     return planned if bound is None else bound
 
 
