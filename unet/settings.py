@@ -86,6 +86,7 @@ class Criterion:
     box_weight: NonNegative = 1.0
     segmentation_weight: NonNegative = 1.0
     detection_weight: NonNegative = 1.0
+    instance_weight: NonNegative = 1.0
     box_class_constant: WeightConstant = 1.04
     mask_class_constant: WeightConstant = 1.04
     mask_sample_stride: Literal[1, 3, 5] | None = None

@@ -1,4 +1,4 @@
-"""Brings the settings that an earlier release stored up to today's names. A new setting takes its default."""
+"""Brings the settings that an earlier release stored up to today's names."""
 
 import re
 from collections.abc import Mapping
@@ -8,6 +8,9 @@ from unet.settings import SETTING_NAMES
 
 # Each former gin name, oldest first, with today's name.
 RENAMED_SETTINGS: dict[str, str] = {}
+
+# Settings whose default would change a run or a sweep stored before they existed, each with the value that does not.
+FORMER_BEHAVIOUR: dict[str, Any] = {"Criterion.instance_weight": 0.0}
 
 _NAME = re.compile(r"(?<![\w./])(?:unet\.)?(\w+\.\w+)(?![\w./])")  # not a part of a path or of a longer name
 

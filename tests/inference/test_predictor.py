@@ -5,8 +5,8 @@ from PIL import Image
 
 from tests.inference_builders import ColourModel, painted, random_model, two_boxes
 from unet.errors import InputError, RunError
+from unet.inference.objects import cleaned
 from unet.inference.predictor import Predictor
-from unet.inference.regions import drop_regions
 from unet.structures.boxes import Boxes
 from unet.structures.prediction import Prediction
 from unet.structures.preprocessing import Preprocessing
@@ -66,8 +66,8 @@ def test_given_boxes_that_cross_tiles_come_back_whole():
 def test_small_or_unsure_regions_become_background():
     mask = np.uint8([[1, 1, 0, 1, 2, 2, 0, 2, 2]])
     prediction = Prediction((), (), mask, mask_confidence=np.float16([[0.9, 0.6, 0, 1, 0.9, 0.4, 0, 1, 1]]))
-    assert drop_regions(prediction, 0, 2).mask.tolist() == [[1, 1, 0, 0, 2, 2, 0, 2, 2]]
-    assert drop_regions(prediction, 0.7, 0).mask.tolist() == [[1, 1, 0, 1, 0, 0, 0, 2, 2]]
+    assert cleaned(prediction, 0, 2).mask.tolist() == [[1, 1, 0, 0, 2, 2, 0, 2, 2]]
+    assert cleaned(prediction, 0.7, 0).mask.tolist() == [[1, 1, 0, 1, 0, 0, 0, 2, 2]]
 
 
 @pytest.mark.parametrize(

@@ -140,7 +140,7 @@ def test_the_reference_recipe_has_no_finder(tmp_path, invoices):
 def test_planned_patience_counts_only_late(tmp_path, invoices, monkeypatch, patience, last_epoch):
     scores = Metrics.scores
     monkeypatch.setattr("unet.training.run_plan.PLANNED_PATIENCE", 2)
-    monkeypatch.setattr(Metrics, "scores", lambda self: type(scores(self))(overall=0.5))
+    monkeypatch.setattr(Metrics, "scores", lambda self: type(scores(self))({"box_macro_f1": 0.5}))
     params = tiny_params(f"Trainer.patience = {patience}", "Trainer.epochs = 10", "Trainer.validate_every = 1")
     result = unet.train([], [*params, "Data.batch_size = 4"], data=invoices, run_dir=tmp_path)
     assert (result.metrics["best"]["epoch"], result.metrics["history"][-1]["epoch"]) == (1, last_epoch)

@@ -1,6 +1,7 @@
 """What the commands share: error reporting, logging and the config options."""
 
 import logging
+import math
 import signal
 from collections.abc import Callable
 from typing import Any
@@ -57,3 +58,26 @@ def device_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Adds `device` and `batch_size`."""
     batch_size = click.option("--batch-size", type=click.IntRange(1), help="Images or tiles at once. Default: planned.")
     return click.option("--device", help="cpu, cuda, cuda:N or mps. Default: the fastest here.")(batch_size(command))
+
+
+class Probability(click.FloatRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        number = super().convert(value, param, ctx)
+        return self.fail("nan is not a number from 0 to 1.", param, ctx) if math.isnan(number) else number
+
+
+def object_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds `threshold`, `min_confidence` and `min_area`, so that users score what they deploy."""
+    threshold = (
+        "The lowest score of an object. Default: the best on validation. 0 also lists runner-up classes, for AP."
+    )
+    options = [
+        click.option("--threshold", type=Probability(0, 1), help=threshold),
+        click.option("--min-confidence", type=Probability(0, 1), default=0.0, help="Drop less probable mask regions."),
+        click.option(
+            "--min-area", type=click.IntRange(0), default=0, help="Drop regions and outlines of fewer pixels."
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command

@@ -3,11 +3,12 @@
 import json
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
-from unet.cli.common import Command, config_options, device_options
+from unet.cli.common import Command, Probability, config_options, device_options, object_options
+from unet.errors import InputError
 from unet.files import atomic_file
 from unet.files.guard import replacing_files
 
@@ -30,6 +31,11 @@ _SPLITS = {"test": "test", "valid": "valid", "val": "valid", "validation": "vali
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help=f"Write {REPORT} and {TABLE} there.")
 @click.option("--overwrite", is_flag=True, help="Replace an earlier report in DIR.")
+@object_options
+@click.option("--target-recall", type=Probability(0, 1, min_open=True), help="Choose the threshold on validation.")
+@click.option(
+    "--recall-of", type=click.Choice(["objects", "images"]), help="What that recall counts. Default: objects."
+)
 @device_options
 @config_options
 def evaluate(
@@ -39,18 +45,30 @@ def evaluate(
     as_json: bool,
     out: Path | None,
     overwrite: bool,
+    threshold: float | None,
+    min_confidence: float,
+    min_area: int,
+    target_recall: float | None,
+    recall_of: Literal["objects", "images"] | None,
     device: str | None,
     batch_size: int | None,
     config_files: tuple[str, ...],
     gin_params: tuple[str, ...],
 ) -> None:
     """Score RUN's model on labelled images, overall and by class."""
+    if threshold is not None and target_recall:
+        raise InputError("--target-recall chooses the threshold. Pass it or --threshold.")
+    if recall_of and not target_recall:
+        raise InputError("--recall-of says what --target-recall counts. Pass that too, or neither.")
     out = out and out.expanduser()
     with replacing_files(out, "evaluate", [REPORT, TABLE], overwrite) if out else nullcontext() as draft:
-        from unet.workflows.evaluate import assess
+        from unet.inference.predictor import Options
+        from unet.workflows.evaluate import RecallTarget, assess
 
         split = split and _SPLITS[split]
-        result = assess(run, data, split, config_files, gin_params, device, batch_size, out is not None)
+        options = Options(threshold, min_confidence=min_confidence, min_area=min_area)
+        target = RecallTarget(target_recall, recall_of or "objects") if target_recall else None
+        result = assess(run, data, split, config_files, gin_params, device, batch_size, bool(out), options, target)
         click.echo(_as_json(result) if as_json else _as_text(result))
         if draft:
             _write_report(result, f"Evaluation of {run}", draft)
@@ -60,6 +78,8 @@ def evaluate(
 
 def _as_json(result: "Assessment") -> str:
     details: dict[str, Any] = {"per_class": result.scores.per_class, "unknown_classes": result.unknown_classes}
+    if len(result.objects):
+        details["threshold"] = result.objects.threshold
     if result.scores.fields:
         details["fields"] = {name: tally._asdict() | tally.scores() for name, tally in result.scores.fields.items()}
     if result.field_caveats:
@@ -82,7 +102,7 @@ def _write_report(result: "Assessment", title: str, folder: Path) -> None:
     measured = {name for image in result.review.images for name in image.metrics}
     columns = [name for name in result.scores.metrics if name in measured]
     contents = {
-        REPORT: render_report(title, result.notes, result.scores, result.review),
+        REPORT: render_report(title, result.notes, result.scores, result.review, result.objects),
         TABLE: image_table(result.review.worst_first(), columns),
     }
     for name, content in contents.items():

@@ -3,19 +3,12 @@
 import math
 import time
 from pathlib import Path
-from typing import Any
 
 import click
 
-from unet.cli.common import Command, device_options
+from unet.cli.common import Command, device_options, object_options
 from unet.errors import InputError
 from unet.workflows.results.result_folder import refuse_inputs
-
-
-class _Probability(click.FloatRange):
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        number = super().convert(value, param, ctx)
-        return self.fail("nan is not a number from 0 to 1.", param, ctx) if math.isnan(number) else number
 
 
 @click.command(cls=Command)
@@ -29,13 +22,13 @@ class _Probability(click.FloatRange):
 )
 @click.option("--ocr-language", metavar="NAME", help="Tesseract's, such as deu+eng. Default: the run's.")
 @click.option("--dpi", type=int, help="The resolution of PDF pages. Default: 200.")
+@object_options
 @click.option(
-    "--threshold",
-    type=_Probability(0, 1),
-    help="The lowest score to keep. Default: the best on validation. 0 also lists runner-up classes, for AP.",
+    "--pixel-size",
+    type=click.FloatRange(0, 1e12, min_open=True),
+    default=1.0,
+    help="The side of a pixel, in the unit that objects.csv should use.",
 )
-@click.option("--min-confidence", type=_Probability(0, 1), default=0.0, help="Drop less probable mask regions.")
-@click.option("--min-area", type=click.IntRange(0), default=0, help="Drop mask regions with fewer pixels.")
 @click.option("--probabilities", is_flag=True, help="Also write each mask class's probabilities.")
 @click.option("--overlays/--no-overlays", default=True, help="Draw the results on the images.")
 @click.option("--overwrite", is_flag=True, help="Replace earlier results in DIR.")
@@ -52,13 +45,14 @@ def predict(
     threshold: float | None,
     min_confidence: float,
     min_area: int,
+    pixel_size: float,
     probabilities: bool,
     overlays: bool,
     overwrite: bool,
     device: str | None,
     batch_size: int | None,
 ) -> None:
-    """Write the masks, boxes, overlays and fields of each INPUT: an image, a PDF or a folder of them."""
+    """Write the masks, objects, overlays and fields of each INPUT: an image, a PDF or a folder of them."""
     from unet.documents.pages import find_pages
     from unet.documents.pdf import DEFAULT_DPI
     from unet.errors import counted
@@ -67,6 +61,8 @@ def predict(
 
     if boxes and ocr is not None:
         raise InputError("--boxes and --ocr both give the boxes to classify. Pass one of them.")
+    if math.isnan(pixel_size):
+        raise InputError("--pixel-size must be a number above 0.")
     if boxes_are and not boxes:
         raise InputError("--boxes-are describes the boxes of --boxes. Pass that too, or neither.")
     out, boxes = out.expanduser().resolve(), boxes and boxes.expanduser()
@@ -85,7 +81,7 @@ def predict(
         pages = with_given_boxes(pages, boxes, predictor.spec.text_unit, boxes_are)
     words = None if boxes else predictor.word_source(pages, ocr, ocr_language)
     options = Options(threshold, probabilities, min_confidence, min_area)
-    problems = predict_files(predictor, pages, out, options, overlays, words, overwrite)
+    problems = predict_files(predictor, pages, out, options, overlays, words, overwrite, pixel_size)
     noun = "page" if any(page.dpi or page.count > 1 for page in pages) else "image"
     done = counted(len(pages) - len(problems), noun)
     click.echo(f"Wrote the results of {done} to {out} in {time.perf_counter() - start:.1f} s.")

@@ -10,7 +10,7 @@ from unet.config.gin_files import read_gin_file
 from unet.config.gin_parser import parse, without_urls
 from unet.errors import InputError
 from unet.files import Paths, path_list
-from unet.stored_settings import rename_settings
+from unet.stored_settings import FORMER_BEHAVIOUR, rename_settings
 
 # Gin has no public view of its raw bindings: {(scope, selector): {parameter: value}}.
 BINDINGS = gin.config._CONFIG
@@ -20,7 +20,10 @@ SWEEP_KEY = ("", "unet.Sweep")
 def bind(files: Sequence[str | Path], params: Sequence[str], data: Paths | None, stored: Path | None) -> None:
     """Replaces gin's bindings. Later sources win: `stored`, the files in order, `params`, then `data`."""
     paths = [Path(file).expanduser() for file in files]
-    sources = [(name, rename_settings(text)) for name, text in read_gin_file(stored)] if stored else []
+    sources = []
+    if stored:
+        former = "\n".join(f"{name} = {value!r}" for name, value in FORMER_BEHAVIOUR.items())
+        sources += [(str(stored), former), *((name, rename_settings(text)) for name, text in read_gin_file(stored))]
     sources += [source for path in paths for source in read_gin_file(path)]
     sources += [(f"--gin-param {without_urls(param)!r}", param.strip()) for param in params]
     gin.clear_config()

@@ -10,9 +10,11 @@ from unet.config.bindings import BINDINGS, SWEEP_KEY, bind, drop_unused, refuse_
 from unet.config.checking import checked_values
 from unet.config.gin_parser import parse
 from unet.config.run_config import build_config
+from unet.config.writing import settings_of
 from unet.errors import InputError
 from unet.files import Paths
 from unet.settings import Config, Sweep
+from unet.stored_settings import FORMER_BEHAVIOUR
 
 
 def load_sweep_config(
@@ -27,6 +29,10 @@ def load_sweep_config(
         raise InputError("Sweep.storage must be a URL in quotes, or None.")
     sweep = Sweep(**checked_values(Sweep, values), storage=storage)
     bound.pop("storage", None)
+    defaults = settings_of(Config())
+    for name in FORMER_BEHAVIOUR:  # stated, or the stored text would pass for one from before that setting
+        section, _, setting = name.partition(".")
+        BINDINGS.setdefault(("", f"unet.{section}"), {}).setdefault(setting, defaults[name])
     drop_unused()  # such as a macro that held the URL
     return sweep, gin.config_str(max_line_length=120)
 

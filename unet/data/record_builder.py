@@ -12,11 +12,13 @@ from unet.data.inspection import Inspected
 from unet.data.label_masks import LabelMask, MaskFile, count_values
 from unet.data.readers import Shape
 from unet.data.readers.entry import IGNORED
+from unet.data.shape_masks import ShapeMask, upright_corners
 from unet.data.shapes import area, rectangle
 from unet.documents.labelling import label_words, true_fields
 from unet.documents.words import plain_text
 from unet.errors import InputError
 from unet.structures.boxes import NO_BOXES, Boxes
+from unet.structures.object_masks import with_masks
 from unet.structures.records import IGNORE, Record, TrueFields
 
 
@@ -70,14 +72,13 @@ def _boxes(item: Inspected, classes: Classes) -> tuple[Boxes | None, Boxes]:
 
 def _upright_boxes(shapes: Sequence[Shape], item: Inspected, classes: Classes) -> Boxes:
     corners = np.array([shape.box for shape in shapes], np.float32).reshape(-1, 4)
-    orientation, (height, width) = item.shapes_orientation, item.size
-    if orientation >= 5:
-        corners = corners[:, [1, 0, 3, 2]]
-    if orientation in (2, 3, 6, 7):
-        corners[:, [0, 2]] = width - corners[:, [2, 0]]
-    if orientation in (3, 4, 7, 8):
-        corners[:, [1, 3]] = height - corners[:, [3, 1]]
-    return Boxes.of(corners, [classes.box_index[shape.label] for shape in shapes], [shape.text for shape in shapes])
+    corners = upright_corners(corners, item.shapes_orientation, item.size)
+    boxes = Boxes.of(corners, [classes.box_index[shape.label] for shape in shapes], [shape.text for shape in shapes])
+    masks = [
+        ShapeMask(each, item.size, item.shapes_orientation) if each.polygons or each.bitmaps else None
+        for each in shapes
+    ]
+    return with_masks(boxes, masks) if any(masks) else boxes
 
 
 def _mask(item: Inspected, classes: Classes, masks_from_boxes: bool) -> LabelMask | None:

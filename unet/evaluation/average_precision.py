@@ -1,4 +1,4 @@
-"""COCO's average precision of found boxes, with no limit on boxes per image."""
+"""COCO's average precision of found boxes and of their masks, with no limit on boxes per image."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from unet.evaluation.matching import match_boxes
+from unet.evaluation.matching import box_overlap, match_boxes
 from unet.model.task import Metric
+from unet.structures.boxes import Boxes
+from unet.structures.object_masks import ObjectMask, has_mask, mask_iou, masks_of
 from unet.structures.prediction import Prediction
 from unet.structures.records import Truth
 from unet.structures.scores import ClassTotals, Scores
@@ -28,6 +30,8 @@ class _Ranked(NamedTuple):
 class AveragePrecision(Metric):
     """With no `classes`, every box counts as one class."""
 
+    name = "ap"
+
     def __init__(self, classes: tuple[str, ...]) -> None:
         self.classes = classes
         self._true_counts = np.zeros(max(len(classes), 1), np.int64)
@@ -37,11 +41,12 @@ class AveragePrecision(Metric):
         if truth.boxes is None or prediction.found is None:
             return
         found = prediction.found.best_first()
-        boxes, true, crowd = found.boxes, truth.boxes, truth.crowd
+        boxes, (true, crowd) = found.boxes, self._scored_and_ignored(truth.boxes, truth.crowd)
         if not self.classes:
             boxes, true, crowd = (replace(part, labels=np.zeros_like(part.labels)) for part in (boxes, true, crowd))
         self._true_counts += np.bincount(true.labels, minlength=len(self._true_counts))
-        ranked = _Ranked(found.scores, boxes.labels, found.is_runner_up(), *match_boxes(boxes, true, crowd))
+        partners, ignored = match_boxes(boxes, true, crowd, self._overlap)
+        ranked = _Ranked(found.scores, boxes.labels, found.is_runner_up(), partners >= 0, ignored)
         self._images.append((truth.id, ranked))
 
     def merge(self, other: "AveragePrecision") -> None:
@@ -54,13 +59,22 @@ class AveragePrecision(Metric):
             return Scores()
         ranked = self._ranked()
         precisions = np.array([self._average_precisions(ranked, label) for label in present])
-        metrics = {"ap": float(precisions.mean()), "ap50": float(precisions[:, 0].mean())}
+        metrics = {self.name: float(precisions.mean()), f"{self.name}50": float(precisions[:, 0].mean())}
         scores = Scores(metrics, score_threshold=self._best_threshold(ranked))
         if not self.classes:
             return scores
         counts = {self.classes[label]: int(self._true_counts[label]) for label in present}
         by_class = dict(zip(counts, precisions.mean(1).tolist(), strict=True))
-        return replace(scores, per_class={"ap": by_class}, totals={"ap": ClassTotals("Box class", "boxes", counts)})
+        totals = ClassTotals("Class of found boxes", "boxes", counts)
+        at_half = dict(zip(counts, precisions[:, 0].tolist(), strict=True))
+        per_class = {self.name: by_class, f"{self.name}50": at_half}
+        return replace(scores, per_class=per_class, totals=dict.fromkeys(per_class, totals))
+
+    def _overlap(self, found: Boxes, true: Boxes, is_crowd: bool) -> NDArray[np.float64]:
+        return box_overlap(found, true, is_crowd)
+
+    def _scored_and_ignored(self, true: Boxes, crowd: Boxes) -> tuple[Boxes, Boxes]:
+        return true, crowd
 
     def _ranked(self) -> _Ranked:
         # Sorted by image first, so that ties do not depend on batches or ranks.
@@ -87,3 +101,22 @@ class AveragePrecision(Metric):
         following = np.append(ranked.scores[1:].astype(np.float64), -np.inf)
         last = np.where(ranked.scores > following, f1, -1).argmax()  # no threshold can part equal scores
         return float(ranked.scores[last] + max(following[last], 0)) / 2
+
+
+class MaskAveragePrecision(AveragePrecision):
+    name = "mask_ap"
+
+    def _overlap(self, found: Boxes, true: Boxes, is_crowd: bool) -> NDArray[np.float64]:
+        masks = [mask for mask in masks_of(found) if mask]
+        if not masks:
+            return np.zeros((0, len(true)))
+        pairs = zip(masks_of(true), true.corners, strict=True)
+        return mask_iou(masks, [mask or ObjectMask.filling(box, masks[0].image_size) for mask, box in pairs], is_crowd)
+
+    def _scored_and_ignored(self, true: Boxes, crowd: Boxes) -> tuple[Boxes, Boxes]:
+        """An object without an outline counts neither as found nor as missed."""
+        outlined = has_mask(true)
+        return true.select(outlined), Boxes.concatenate([crowd, true.select(~outlined)])
+
+    def _best_threshold(self, ranked: _Ranked) -> None:
+        """The boxes choose it."""

@@ -104,13 +104,9 @@ class Evaluator:
         examples = [(truth, shown.confident(threshold)) for truth, shown in measurement.examples]
         return Evaluation(scores, losses, examples, all(part.finite for part in parts))
 
-    def each_image(self, model: JointUNet, batch_size: int, detail: MaskDetail) -> Iterator[tuple[Result, Metrics]]:
-        """Each image's result with its own metrics. `result.image.source` is its `Truth`."""
-        engine = Engine(model, self._device, detail=detail)
-        for result in engine.results(self._batches(model, batch_size, with_targets=False)):
-            metrics = Metrics(model.tasks, self._spec)
-            metrics.add(result.image.source, result.on_device)
-            yield result, metrics
+    def results(self, model: JointUNet, batch_size: int, detail: MaskDetail) -> Iterator[Result]:
+        """Each image's result. `result.image.source` is its `Truth`."""
+        return Engine(model, self._device, detail=detail).results(self._batches(model, batch_size, with_targets=False))
 
     def _batches(self, model: JointUNet, batch_size: int, with_targets: bool) -> Iterator[TileBatch]:
         def prepare(records: Iterable[Record]) -> Iterator[TileBatch]:

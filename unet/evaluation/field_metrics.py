@@ -17,7 +17,7 @@ Texts = Counter[tuple[str, str]]  # by class and text
 _MEANINGS = {
     "field_precision": "share of the predicted fields whose class and whole text are right",
     "field_recall": "share of the true fields that come back with their class and whole text",
-    "field_f1": "F1 of whole fields, over all classes",
+    "field_f1": "F1 of whole fields, from the true boxes and their text: no end-to-end figure",
     "document_accuracy": "share of the documents with every field right, and no extra one",
     "field_f1_ceiling": "field F1 if every word got its true class: what the OCR and the merging allow",
 }
@@ -76,7 +76,8 @@ class FieldMetrics:
         metrics = self.counts.metrics()
         if metrics and self._unit == "words":
             metrics["field_f1_ceiling"] = self._ceiling.total().scores()["f1"]
-        return Scores(metrics, meanings=_MEANINGS, fields=self.counts.by_class())
+        meanings = _MEANINGS | ({"field_f1": "F1 of whole fields, over all classes"} if self._unit == "words" else {})
+        return Scores(metrics, meanings=meanings, fields=self.counts.by_class())
 
     def notes(self) -> list[str]:
         meanings = {

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import fmean
 
 from unet.model.task import Task
 from unet.structures.prediction import Prediction
@@ -30,5 +29,4 @@ class Metrics:
         scores = Scores()
         for task, metric in zip(self._tasks, self._metrics, strict=True):
             scores |= replace(metric.scores(), meanings=task.metrics)
-        headlines = [scores.metrics[task.headline] for task in self._tasks if task.headline in scores.metrics]
-        return replace(scores, overall=fmean(headlines) if headlines else None)
+        return scores

@@ -3,14 +3,17 @@
 from bisect import insort
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 
 from unet.evaluation.evaluator import Example
-from unet.evaluation.metrics import Metrics
+from unet.evaluation.object_metrics import has_false_alarm
 from unet.evaluation.previews import preview_prediction, preview_truth
-from unet.inference.engine import Result
 from unet.model.task import Task
-from unet.structures.scores import Dispute
+from unet.structures.boxes import Boxes, scale_boxes
+from unet.structures.prediction import Prediction
+from unet.structures.scores import Dispute, Scores
 from unet.structures.spec import ModelSpec
+from unet.structures.tiles import PreparedImage
 
 WORST_SHOWN = 12
 
@@ -29,22 +32,30 @@ class Review:
     spec: ModelSpec  # with the class tables that the labels use
     threshold: float  # for drawing found boxes
     images: list[ImageReview] = field(default_factory=list)
-    worst: list[tuple[ImageReview, Example]] = field(default_factory=list)  # the worst first
+    # The worst first: its review, its truth and prediction, and its objects with their outcomes.
+    worst: list[tuple[ImageReview, Example, Boxes | None]] = field(default_factory=list)
 
-    def add(self, result: Result, metrics: Metrics) -> None:
-        truth, prediction, scores = result.image.source, result.prediction(), metrics.scores()
+    def add(self, image: PreparedImage, prediction: Prediction, scores: Scores, outcomes: Boxes | None) -> None:
+        truth = image.source
         disputes = [each for task in self.tasks for each in task.disputes(self.spec, truth, prediction)]
-        # An image of pure background has no headline metric, but can still be got wrong.
-        score = min(scores.metrics.values(), default=None) if scores.overall is None else scores.overall
-        image, confident = ImageReview(truth.id, score, scores.metrics, disputes), prediction.confident(self.threshold)
-        self.images.append(image)
-        if image.score is not None and (len(self.worst) < WORST_SHOWN or _rank(image) < _rank(self.worst[-1][0])):
-            labels = preview_truth(result.image.sample, self.spec.preprocessing)
-            shown = replace(confident, mask_classes=self.spec.mask_classes, box_classes=self.spec.box_classes)
-            insort(
-                self.worst, (image, (labels, preview_prediction(shown, result.image))), key=lambda pair: _rank(pair[0])
-            )
+        review = ImageReview(truth.id, self._score(scores, outcomes), scores.metrics, disputes)
+        self.images.append(review)
+        if review.score is not None and (len(self.worst) < WORST_SHOWN or _rank(review) < _rank(self.worst[-1][0])):
+            labels = preview_truth(image.sample, self.spec.preprocessing)
+            shown = preview_prediction(prediction.confident(self.threshold), image)
+            shown = replace(shown, mask_classes=self.spec.mask_classes, box_classes=self.spec.box_classes)
+            outcomes = outcomes and scale_boxes(outcomes, image.size, (len(labels.image), labels.image.shape[1]))
+            insort(self.worst, (review, (labels, shown), outcomes), key=lambda entry: _rank(entry[0]))
             del self.worst[WORST_SHOWN:]
+
+    def _score(self, scores: Scores, outcomes: Boxes | None) -> float | None:
+        """The mean of the headline metrics. A clean image has none, but can still be got wrong."""
+        headlines = [scores.metrics[task.headline] for task in self.tasks if task.headline in scores.metrics]
+        if headlines:
+            return fmean(headlines)
+        if has_false_alarm(outcomes):
+            return 0.0
+        return min(scores.metrics.values(), default=None if outcomes is None else 1.0)
 
     def worst_first(self) -> list[ImageReview]:
         return sorted(self.images, key=_rank)

@@ -22,7 +22,7 @@ from unet.imaging.canvas import resize_image
 from unet.imaging.images import pixels_from_pil
 from unet.inference.engine import Engine
 from unet.inference.given_boxes import boxes_at_size, refuse_other_unit
-from unet.inference.regions import drop_regions
+from unet.inference.objects import cleaned
 from unet.inference.tiling import TileBatch, batch_tiles, default_batch_size
 from unet.model.network import JointUNet
 from unet.parallel import map_ahead, usable_cpus
@@ -62,6 +62,7 @@ class Predictor:
         self.model, self.spec = model.to(device).eval(), model.spec
         self.score_threshold, self.device = score_threshold, device
         self.batch_size = default_batch_size(self.spec.preprocessing, device)
+        self.finds_boxes = "found_boxes" in model.output_axes
         self._warned_of_depth = False
 
     def predict(
@@ -90,7 +91,7 @@ class Predictor:
             raise InputError("This model learned from words, and needs their text. Pass `texts` with the boxes.")
         prepared = self.prepare("the image", self._pixels(image), given)
         [(_, prediction)] = self.run(self.batches([prepared]), options)
-        return drop_regions(prediction, min_confidence, min_area)
+        return cleaned(prediction, min_confidence, min_area)
 
     def predict_pages(
         self,
@@ -137,7 +138,7 @@ class Predictor:
         size, preprocessing = (pixels.shape[0], pixels.shape[1]), self.spec.preprocessing
         self._check_pixels(name, pixels)
         if given is not None:
-            self.require_classifier()
+            self.require_box_reader()
             _check_boxes(name, given, *size)
         return PreparedImage.of(Sample(name, resize_image(pixels, preprocessing)), size, given, preprocessing, source)
 
@@ -145,14 +146,16 @@ class Predictor:
         return batch_tiles(images, self.model, self.batch_size)
 
     def run(self, batches: Iterable[TileBatch], options: Options) -> Iterator[tuple[Any, Prediction]]:
-        """Each image's source with its prediction, in the order that they finish, before `drop_regions`."""
+        """Each image's source with its prediction, in the order that they finish, before `cleaned`."""
         threshold = self.score_threshold if options.threshold is None else options.threshold
-        engine = Engine(self.model, self.device, threshold, options.detail)
+        # Without a finder, the mask's regions are the objects, and their confidence is their score.
+        detail = options.detail if self.finds_boxes else max(options.detail, MaskDetail.CONFIDENCE)
+        engine = Engine(self.model, self.device, threshold, detail)
         for result in engine.results(batches):
             yield result.image.source, result.prediction()
 
-    def require_classifier(self) -> None:
-        if not self.spec.box_classes:
+    def require_box_reader(self) -> None:
+        if not any(task.reads_boxes for task in self.model.tasks):
             raise InputError(
                 "This model cannot classify boxes: it was trained without box labels or with "
                 "Criterion.box_weight = 0. Leave the boxes out, or use another run."

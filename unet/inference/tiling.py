@@ -61,13 +61,13 @@ def _cut(image: PreparedImage) -> Iterator[Tile]:
     for number, window in enumerate(image.grid.windows):
         left, top, right, bottom = window
         offset = np.array([left, top, left, top], np.float32)
-        inside, crowd = clip_boxes(boxes.corners, window) - offset, clip_boxes(sample.crowd.corners, window) - offset
+        inside, crowd = clip_boxes(boxes.corners, window), clip_boxes(sample.crowd.corners, window)
         rows = np.flatnonzero((owners == number) | (box_areas(inside) > _VISIBLE_SHARE * areas))
         part = Sample(
             sample.id,
             sample.image[top:bottom, left:right],
             None if sample.mask is None else sample.mask[top:bottom, left:right],
-            None if sample.boxes is None else boxes.moved(inside).select(rows),
-            sample.crowd.moved(crowd).select(box_areas(crowd) > 0),
+            None if sample.boxes is None else boxes.moved(inside).select(rows).shifted(-left, -top),
+            sample.crowd.moved(crowd).select(box_areas(crowd) > 0).shifted(-left, -top),
         )
         yield Tile(image, number, part, offset, rows, owners[rows] == number)

@@ -1,6 +1,7 @@
 """The albumentations pipeline, which moves an image, its mask, its boxes and their texts together."""
 
 import copy
+import math
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -15,11 +16,13 @@ from unet.imaging.canvas import conform, load_sample, padding_value, pixel_type,
 from unet.loading.affine import Matrix, draw_placement, move_corners, warp
 from unet.loading.crops import CropChooser, Points
 from unet.loading.data_plan import DataPlan
+from unet.loading.remapping import remap_masks
 from unet.process import without_telemetry
 from unet.settings import Config
 from unet.structures.boxes import NO_BOXES, Boxes
+from unet.structures.object_masks import has_mask
 from unet.structures.preprocessing import Size
-from unet.structures.records import IGNORE, Mask, Pixels, Record, Sample
+from unet.structures.records import IGNORE, Pixels, Record, Sample
 
 with without_telemetry():
     import albumentations as A
@@ -27,6 +30,7 @@ with without_telemetry():
 MIN_VISIBILITY = 0.3
 # The columns that follow a box's corners through the pipeline.
 ROW, VISIBLE = 4, 5
+_FIRST_PIXEL = 256  # above every value that a transform fills masks with
 RESIZES = (A.Resize, A.RandomScale, A.LongestMaxSize, A.SmallestMaxSize, A.RandomResizedCrop, A.RandomSizedCrop)
 
 
@@ -47,7 +51,9 @@ class CanvasAffine(A.DualTransform):
     def apply(self, image: Pixels, matrix: Matrix, **params: Any) -> Pixels:
         return warp(image, matrix, self.canvas, cv2.INTER_LINEAR, self.fill)
 
-    def apply_to_mask(self, mask: Mask, matrix: Matrix, **params: Any) -> Mask:
+    def apply_to_mask(self, mask: np.ndarray, matrix: Matrix, **params: Any) -> np.ndarray:
+        if mask.dtype == np.int32:  # asks which pixel of the canvas each final pixel came from
+            return np.arange(math.prod(self.canvas), dtype=np.int32).reshape(self.canvas) + _FIRST_PIXEL
         return warp(mask[..., None], matrix, self.canvas, cv2.INTER_NEAREST, IGNORE)[..., 0]
 
     def apply_to_bboxes(self, bboxes: np.ndarray, matrix: Matrix, shape: Size, **params: Any) -> np.ndarray:
@@ -63,7 +69,9 @@ class Augmenter:
         affine = CanvasAffine(plan.preprocessing.canvas, padding_value(plan.preprocessing))
         transforms = [affine, *_prepared(copy.deepcopy(plan.augmentation.transforms))]
         try:
-            self._pipeline = A.Compose(transforms, A.BboxParams("albumentations"), strict=True)
+            self._pipeline = A.Compose(
+                transforms, A.BboxParams("albumentations"), additional_targets={"origins": "mask"}, strict=True
+            )
         except ValueError as error:
             raise InputError(f"Augmentation.transforms: {error}. Check the names against albumentations 2.0.") from None
         # The library's own filter forgets the boxes that it drops, and their remains would be taught as background.
@@ -76,9 +84,15 @@ class Augmenter:
         inputs = {"image": sample.image, "bboxes": _as_rows(boxes, sample.crowd, size), "placement": placement}
         if sample.mask is not None:
             inputs["mask"] = sample.mask
+        if self._settings.transforms and has_mask(boxes).any():
+            inputs["origins"] = np.broadcast_to(np.int32(0), size)
         moved = self._run(inputs, rng, sample.id)
         image = self._checked(moved["image"])
-        kept, ignored = _from_rows(moved["bboxes"], boxes, image.shape)
+        kept, ignored = _from_rows(moved["bboxes"], boxes.following(placement), image.shape)
+        if "origins" in moved:
+            kept = remap_masks(kept, moved["origins"].astype(np.int32) - _FIRST_PIXEL, self._preprocessing.canvas)
+        if has_mask(kept).any():
+            kept = kept.select(rng.permutation(len(kept)))  # only the first few are outlined in training
         mask = None if sample.mask is None else moved["mask"].astype(np.uint8, copy=False)
         return self._fitted(Sample(sample.id, image, mask, None if sample.boxes is None else kept, ignored))
 

@@ -22,9 +22,9 @@ def band_of(sample: Sample, start: int, end: int) -> Sample:
 
     def cut(boxes: Boxes) -> tuple[Boxes, np.ndarray]:
         corners = boxes.corners.copy()
-        corners[:, 1::2] = corners[:, 1::2].clip(start, end) - start
+        corners[:, 1::2] = corners[:, 1::2].clip(start, end)
         after, before = (each[:, 3] - each[:, 1] for each in (corners, boxes.corners))
-        return boxes.moved(corners), after / np.maximum(before, 1e-6)
+        return boxes.moved(corners).shifted(0, -start), after / np.maximum(before, 1e-6)
 
     (boxes, left), (crowd, crowd_left) = cut(sample.boxes or NO_BOXES), cut(sample.crowd)
     return Sample(
@@ -43,14 +43,14 @@ def stack_bands(top: Sample, bottom: Sample, fill: int) -> Sample:
     boxes: list[Boxes] = []
     crowds: list[Boxes] = []
     for band, start in ((top, 0), (bottom, seam)):
-        rows, offset = slice(start, start + len(band.image)), np.array([0, start, 0, start])
+        rows = slice(start, start + len(band.image))
         paste(band.image, image[rows], fill)
         if mask is not None and band.mask is not None:
             paste(band.mask, mask[rows], IGNORE)
         # A band without box labels may hold boxes anywhere.
         crowd = Boxes.of([0, 0, width, len(band.image)]) if band.boxes is None else band.crowd
         for joined, own in ((boxes, band.boxes or NO_BOXES), (crowds, crowd)):
-            joined.append(own.moved(own.corners + offset))
+            joined.append(own.shifted(0, start))
     has_boxes = top.boxes is not None or bottom.boxes is not None
     return Sample(top.id, image, mask, Boxes.concatenate(boxes) if has_boxes else None, Boxes.concatenate(crowds))
 

@@ -1,6 +1,6 @@
 """Building blocks that several parts share."""
 
-from torch import nn
+from torch import Tensor, nn
 
 
 def conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, dilation: int = 1) -> nn.Sequential:
@@ -13,3 +13,20 @@ def conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, dila
 
 def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, hidden), nn.GELU(), nn.Linear(hidden, outputs))
+
+
+def shuffled_predictor(inputs: int, outputs: int, factor: int) -> nn.Conv2d:
+    """The layer before `pixel_shuffle`. A cell's pixels start out alike, or they would show as a checkerboard."""
+    layer = nn.Conv2d(inputs, outputs * factor**2, 1)
+    for parameter in layer.parameters():
+        parameter.data = parameter.data[:: factor**2].repeat_interleave(factor**2, 0)
+    return layer
+
+
+def pixel_shuffle(cells: Tensor, factor: int) -> Tensor:
+    """As torch's, which on a GPU makes a second copy in each direction to stay channels-last."""
+    count, channels, height, width = cells.shape
+    channels //= factor**2
+    pixels = cells.permute(0, 2, 3, 1).reshape(count, height, width, channels, factor, factor)
+    pixels = pixels.permute(0, 1, 4, 2, 5, 3)  # B x rows x factor x columns x factor x channels
+    return pixels.reshape(count, height * factor, width * factor, channels).permute(0, 3, 1, 2)

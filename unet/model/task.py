@@ -101,7 +101,7 @@ class Task(ABC):
     @abstractmethod
     def has_labels(self, dataset: Dataset, split: str) -> bool: ...
 
-    def measurable(self, dataset: Dataset, split: str) -> list[str]:
+    def measurable(self, spec: ModelSpec, dataset: Dataset, split: str) -> list[str]:
         """The metrics that the split's labels give a value."""
         return list(self.metrics) if self.has_labels(dataset, split) else []
 

@@ -1,15 +1,16 @@
 """Masks and boxes drawn over images. Nothing here imports torch or changes its arguments, and threads may share it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from unet.reporting.captions import Picture, line_height, paint, shortened, text_colour_on, text_ink
+from unet.reporting.captions import WHITE, Picture, line_height, paint, shortened, text_colour_on, text_ink
 from unet.reporting.legend import Entry, with_legend
-from unet.structures.boxes import NO_BOXES, Boxes
+from unet.structures.boxes import NO_BOXES, TO_ORIGINAL, Boxes
+from unet.structures.object_masks import masks_of, to_window
 from unet.structures.records import IGNORE, Mask
 
 _FIRST_COLOURS = "7f8fa6 e6194b 1fa83c 2f5fe0 f58216 9b27c4 00b4d8 f032d2 c9b400 007f73 8c4a12 ff8fa3 8bdc1f 1a237e"
@@ -49,7 +50,7 @@ def draw_overlay(
     scores: ArrayLike | None = None,
     keep_size: bool = True,
 ) -> Picture:
-    """A copy of the image with the mask tinted and the boxes outlined.
+    """A copy of the image with the mask tinted and the boxes, or their objects' masks, outlined.
 
     Boxes get tags, with their scores, where there is room. A legend names the other boxes' and the mask's classes.
     It lies inside the bottom edge, or below it without `keep_size`.
@@ -62,8 +63,13 @@ def draw_overlay(
     drawn = np.isfinite(boxes.corners).all(axis=1)
     corners, labels = _on_pixels(boxes.corners[drawn], picture), boxes.labels[drawn]
     colours = _box_colours(labels, box_classes, mask_classes)
-    for (left, top, right, bottom), colour in zip(corners.tolist(), colours.tolist(), strict=True):
-        _outline(picture, left, top, right, bottom, colour, thickness)
+    contours = _contours(boxes.select(drawn))
+    for (left, top, right, bottom), colour, own in zip(corners.tolist(), colours.tolist(), contours, strict=True):
+        if own:
+            cv2.polylines(picture, own, True, WHITE, thickness + 2)  # sets it off from its class's tint
+            cv2.polylines(picture, own, True, colour, thickness)
+        else:
+            _outline(picture, left, top, right, bottom, colour, thickness)
     scores = None if scores is None else np.asarray(scores)[drawn]
     untagged = _tag(picture, corners, labels, colours, box_classes, scores, size)
     if box_classes:
@@ -99,6 +105,17 @@ def _tint(picture: Picture, mask: Mask, classes: Sequence[str], thickness: int) 
     areas = cv2.calcHist([mask], [0], None, [IGNORE], [0, IGNORE]).ravel()
     shown = [label for label in np.argsort(-areas, kind="stable").tolist() if label and areas[label]]
     return [Entry(_name(classes, label), _colours(label), filled=True) for label in shown] if classes else []
+
+
+def _contours(boxes: Boxes) -> Iterator[list[NDArray[np.int32]]]:
+    """The lines around each box's object, where the boxes now lie; none for a box without a mask."""
+    for row, mask in enumerate(masks_of(boxes)):
+        if mask is None or not mask.area:
+            yield []
+            continue
+        matrix = np.linalg.inv(to_window(mask, boxes.extras[TO_ORIGINAL][row]))[:2]
+        lines = cv2.findContours(mask.pixels().astype(np.uint8, order="C"), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
+        yield [cv2.transform(np.add(line, 0.5), matrix).astype(np.int32) for line in lines]
 
 
 def _on_pixels(corners: NDArray[np.float32], picture: Picture) -> NDArray[np.int32]:

@@ -9,6 +9,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
+from unet.evaluation.object_metrics import ObjectMetrics
 from unet.evaluation.review import Review
 from unet.reporting.captions import Picture
 from unet.reporting.comparison import draw_comparison
@@ -19,7 +20,7 @@ from unet.structures.scores import Confusion, Scores
 _MOST_DISPUTES = 100
 
 
-def render_report(title: str, notes: Sequence[str], scores: Scores, review: Review) -> bytes:
+def render_report(title: str, notes: Sequence[str], scores: Scores, review: Review, objects: ObjectMetrics) -> bytes:
     disputes = sorted((each for image in review.images for each in image.disputes), key=lambda each: -each.confidence)
     rows = [(each.image, each.subject, each.text, each.labelled, each.predicted, each.confidence) for each in disputes]
     loader = PackageLoader("unet.reporting")
@@ -30,11 +31,22 @@ def render_report(title: str, notes: Sequence[str], scores: Scores, review: Revi
         overall=overall_table(scores),
         by_class=class_tables(scores),
         matrices=[_matrix(confusion) for confusion in scores.confusions.values()],
-        worst=[(image, _base64_jpeg(draw_comparison(*example))) for image, example in review.worst],
+        worst=[(image, _base64_jpeg(draw_comparison(*example, outcomes))) for image, example, outcomes in review.worst],
+        curves=_curves(objects),
+        by_size=Table(("Size in pixels", "objects", "recall"), objects.recall_by_size() if len(objects) else []),
         dispute_count=len(disputes),
         disputes=Table(("Image", "Where", "Text", "Labelled", "Predicted", "Confidence"), rows[:_MOST_DISPUTES]),
     )
     return page.encode(errors="replace")
+
+
+def _curves(objects: ObjectMetrics) -> list[dict[str, str]]:
+    """Each class's precision-recall curve, as the points of a line in a square of 100."""
+    curves = objects.curves() if len(objects) else {}
+    return [
+        {"name": name, "points": " ".join(f"{100 * x:.1f},{100 - 100 * y:.1f}" for x, y in points.tolist())}
+        for name, points in curves.items()
+    ]
 
 
 def _matrix(confusion: Confusion) -> dict[str, Any]:

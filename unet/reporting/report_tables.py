@@ -1,5 +1,6 @@
 """The tables of scores that the terminal and the HTML report share."""
 
+import math
 from typing import Any
 
 from unet.reporting.tables import Table
@@ -14,12 +15,12 @@ def overall_table(scores: Scores) -> Table:
 
 def class_tables(scores: Scores) -> list[Table]:
     tables = []
-    for totals in {each.title: each for each in scores.totals.values()}.values():
-        columns = {name: scores.per_class[name] for name, each in scores.totals.items() if each.title == totals.title}
-        rows: list[Any] = [
-            (name, count, *(each[name] for each in columns.values())) for name, count in totals.counts.items()
-        ]
-        tables.append(Table((totals.title, totals.unit, *columns), rows))
+    for title in dict.fromkeys(totals.title for totals in scores.totals.values()):
+        columns = {name: scores.per_class[name] for name, totals in scores.totals.items() if totals.title == title}
+        totals = scores.totals[next(iter(columns))]
+        values = {name: [column.get(name, math.nan) for column in columns.values()] for name in totals.counts}
+        rows: list[Any] = [(name, count, *values[name]) for name, count in totals.counts.items()]
+        tables.append(Table((title, totals.unit, *columns), rows))
     if scores.fields:
         header, tallies = ("Field class", "fields", "precision", "recall", "f1"), scores.fields.items()
         tables.append(Table(header, [(name, tally.true, *tally.scores().values()) for name, tally in tallies]))

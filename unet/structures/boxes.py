@@ -11,6 +11,8 @@ from pycocotools import mask as coco_mask
 from unet.structures.preprocessing import Size
 
 MAX_BOXES_PER_IMAGE = 5000
+# A field that boxes have if others are tied to the original image: N x 3 x 3 matrices that lead back there.
+TO_ORIGINAL = "to_original"
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +60,19 @@ class Boxes:
         return Boxes(self.corners[indices], self.labels[indices], tuple(self.texts[i] for i in indices), extras)
 
     def moved(self, corners: ArrayLike) -> "Boxes":
+        """Other corners in the same image. If the image moves too, see `following`."""
         return replace(self, corners=np.asarray(corners, np.float32).reshape(-1, 4))
+
+    def following(self, matrix: NDArray[np.float64]) -> "Boxes":
+        """For boxes whose corners have moved with their image, by this 2 x 3 matrix."""
+        if TO_ORIGINAL not in self.extras:
+            return self
+        back = self.extras[TO_ORIGINAL] @ np.linalg.inv(np.vstack([matrix, (0, 0, 1)]))
+        return replace(self, extras={**self.extras, TO_ORIGINAL: back})
+
+    def shifted(self, right: float, down: float) -> "Boxes":
+        offset = np.array([right, down, right, down], np.float32)
+        return self.moved(self.corners + offset).following(np.array([[1.0, 0, right], [0, 1, down]]))
 
     def _extra(self, name: str, like: NDArray[Any]) -> NDArray[Any]:
         return self.extras[name] if name in self.extras else np.zeros((len(self), *like.shape[1:]), like.dtype)
@@ -98,7 +112,8 @@ def corner_and_size(corners: NDArray[np.floating]) -> NDArray[np.float64]:
 def scale_boxes(boxes: Boxes, old: Size, new: Size) -> Boxes:
     if old == new or not len(boxes):
         return boxes
-    return boxes.moved(boxes.corners * np.tile(np.divide(new, old)[::-1], 2))
+    down, across = np.divide(new, old)
+    return boxes.moved(boxes.corners * (across, down, across, down)).following(np.array([[across, 0, 0], [0, down, 0]]))
 
 
 def describe_box(corners: NDArray[np.float32]) -> str:

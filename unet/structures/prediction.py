@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unet.structures.boxes import Boxes
+from unet.structures.object_masks import MASKS, ObjectMask
 from unet.structures.records import Mask
 
 CONFIDENT_SCORE = 0.3  # of a found box, until validation has chosen a threshold
+PARTS = "parts"  # a field of found boxes: the (tile, row) of each decoded box that they were joined from
 RUNNERS_UP = 2
 _LEAST_RUNNER_UP_SCORE = 0.01
 
@@ -24,6 +26,11 @@ class ScoredBoxes:
 
     def select(self, rows: NDArray[Any]) -> "ScoredBoxes":
         return ScoredBoxes(self.boxes.select(rows), self.scores[rows], self.probabilities[rows])
+
+    @property
+    def masks(self) -> list[ObjectMask] | None:
+        """Each box's object, if the model outlines objects."""
+        return list(self.boxes.extras[MASKS]) if MASKS in self.boxes.extras else None
 
     def best_first(self) -> "ScoredBoxes":
         return self.select(np.argsort(-self.scores, kind="stable"))

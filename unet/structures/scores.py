@@ -64,7 +64,6 @@ class Scores:
     meanings: dict[str, str] = field(default_factory=dict)  # a sentence for each metric
     fields: dict[str, Tally] = field(default_factory=dict)  # by class, where whole fields were scored
     score_threshold: float | None = None  # the one with the best F1 of found boxes
-    overall: float | None = None  # `score`: the mean of the tasks' headline metrics
 
     def __or__(self, other: "Scores") -> "Scores":
         joined = {}

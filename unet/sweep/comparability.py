@@ -21,9 +21,10 @@ _LOSS_SETTINGS = {
 }
 # What a head's absence changes or removes. Without the classifier, ap counts boxes of any class.
 _METRICS_OF_HEAD = {
-    "box_weight": ("score", "box_accuracy", "box_macro_f1", "ap", "ap50"),
+    "box_weight": ("score", "box_accuracy", "box_macro_f1", "ap", "ap50", "mask_ap", "mask_ap50"),
     "segmentation_weight": ("score", "miou", "foreground_miou"),
-    "detection_weight": ("score", "ap", "ap50"),
+    "detection_weight": ("score", "ap", "ap50", "mask_ap", "mask_ap50"),
+    "instance_weight": ("score", "mask_ap", "mask_ap50"),
 }
 _FIXED = {
     "Trainer.monitor": "trials are ranked by it",

@@ -1,8 +1,16 @@
 """How far a run has come, and which of its models is best."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 
 Entry = dict[str, float]  # one validation: the epoch, the losses and the metrics
+
+
+def scored(entry: Entry, parts: Sequence[str]) -> Entry:
+    """The entry with its `score`: the mean of the metrics `parts`."""
+    values = [entry[name] for name in parts if name in entry]
+    return entry | {"score": fmean(values)} if values else entry
 
 
 def is_better(entry: Entry, other: Entry | None, monitor: str) -> bool:
@@ -22,6 +30,14 @@ class History:
     entries: list[Entry] = field(default_factory=list)
     best: Entry | None = None
     stale: int = 0  # validations that have counted against patience
+
+    def rescore(self, parts: Sequence[str], monitor: str) -> None:
+        """A run may have been stored when `score` had other parts."""
+        entries, self.entries, self.best = self.entries, [], None
+        stale = self.stale
+        for entry in entries:
+            self.add(scored(entry, parts), monitor, counts_against_patience=False)
+        self.stale = stale
 
     def add(self, entry: Entry, monitor: str, counts_against_patience: bool) -> None:
         self.entries.append(entry)

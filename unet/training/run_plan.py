@@ -8,7 +8,6 @@ from unet import tasks
 from unet.errors import InputError
 from unet.loading.data_plan import DataPlan
 from unet.model.encoder import uses_batchnorm
-from unet.model.task import Task
 from unet.settings import Config
 from unet.structures.preprocessing import Preprocessing
 from unet.structures.records import Dataset, Record
@@ -51,7 +50,6 @@ def plan_model(config: Config, dataset: Dataset, plan: DataPlan) -> ModelSpec:
             "There is nothing to train: no head has both labels in the training split and a weight above 0. "
             f"Check {weights}, and run `unet check` on the data."
         )
-    _check_measurable(config.trainer.monitor, chosen, dataset)
     spec = ModelSpec(
         encoder=config.unet.encoder,
         output_stride=config.unet.output_stride,
@@ -62,7 +60,14 @@ def plan_model(config: Config, dataset: Dataset, plan: DataPlan) -> ModelSpec:
     )
     for task in chosen:
         spec = task.specify(spec, dataset)
+    _check_measurable(config.trainer.monitor, spec, dataset)
     return spec
+
+
+def score_parts(spec: ModelSpec, dataset: Dataset) -> tuple[str, ...]:
+    """The metrics whose mean is `score`: each head's headline, if the validation labels can measure it."""
+    measurable = _measurable(spec, dataset)
+    return tuple(task.headline for task in tasks.TASKS if task.headline in measurable)
 
 
 def check_monitor(monitor: str) -> None:
@@ -139,11 +144,16 @@ def _or[Value](bound: Value | None, planned: Value) -> Value:
     return planned if bound is None else bound
 
 
-def _check_measurable(monitor: str, chosen: Sequence[Task], dataset: Dataset) -> None:
-    usable = [name for task in chosen for name in task.measurable(dataset, "valid")]
-    if any(task.headline in usable for task in chosen):
+def _measurable(spec: ModelSpec, dataset: Dataset) -> list[str]:
+    chosen = (task for task in tasks.TASKS if task.name in spec.heads)
+    return [name for task in chosen for name in task.measurable(spec, dataset, "valid")]
+
+
+def _check_measurable(monitor: str, spec: ModelSpec, dataset: Dataset) -> None:
+    usable = _measurable(spec, dataset)
+    if score_parts(spec, dataset):
         usable.append("score")
-    if usable:
+    if any(task.has_labels(dataset, "valid") for task in tasks.TASKS if task.name in spec.heads):
         usable.append("loss")
     if monitor not in usable:
         others = f"Set Trainer.monitor to one of {', '.join(map(repr, usable))}, or label" if usable else "Label"

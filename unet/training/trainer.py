@@ -18,7 +18,7 @@ from unet.logs import shell_path
 from unet.settings import Config
 from unet.training.archive import Archive
 from unet.training.guard import REVIEW_INTERVAL, Guard, NonFiniteError
-from unet.training.history import Entry, History
+from unet.training.history import Entry, History, scored
 from unet.training.optimizers import rate_factor
 from unet.training.progress import TrainingProgress, mean_terms, peak_memory_gib
 from unet.training.run_plan import Schedule
@@ -43,6 +43,7 @@ class Trainer:
     schedule: Schedule
     guard: Guard
     evaluate: Callable[[], Evaluation]
+    score_parts: tuple[str, ...]
     history: History
     archive: Archive
     progress: TrainingProgress
@@ -109,7 +110,7 @@ class Trainer:
         self._bad_validations = 0
         scores = evaluation.scores
         entry = {"epoch": epoch, "train_loss": train_loss, "valid_loss": sum(evaluation.losses.values())}
-        entry |= scores.metrics | ({} if scores.overall is None else {"score": scores.overall})
+        entry = scored(entry | scores.metrics, self.score_parts)
         self.history.add(entry, self.config.trainer.monitor, epoch >= self.schedule.patience_from)
         self.archive.offer_best(self.guard, entry, scores.score_threshold)
         self._write_metrics()

@@ -1,11 +1,13 @@
 """What `unet evaluate` does: read a split, score a trained model on it, and write the report."""
 
 import logging
+import math
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import torch
 from tqdm import tqdm
@@ -16,10 +18,15 @@ from unet.evaluation.classes import Aligned, align_classes
 from unet.evaluation.evaluator import Evaluator
 from unet.evaluation.field_metrics import FieldMetrics
 from unet.evaluation.metrics import Metrics
+from unet.evaluation.object_metrics import ObjectMetrics
 from unet.evaluation.review import Review
 from unet.imaging.canvas import load_sample
+from unet.inference.objects import cleaned
+from unet.inference.predictor import Options
 from unet.inference.tiling import default_batch_size
+from unet.model.checkpoints import Trained
 from unet.model.network import JointUNet
+from unet.settings import Data
 from unet.structures.prediction import MaskDetail
 from unet.structures.scores import Scores
 from unet.workflows.load import open_run
@@ -27,12 +34,21 @@ from unet.workflows.split_selection import reading_config, select_images
 
 logger = logging.getLogger(__name__)
 
+DEFAULT_OPTIONS = Options()
+
+
+@dataclass(frozen=True)
+class RecallTarget:
+    recall: float
+    of: Literal["objects", "images"] = "objects"
+
 
 @dataclass(frozen=True)
 class Assessment:
     split: str
     images: int
     scores: Scores
+    objects: ObjectMetrics
     unknown_classes: dict[str, list[str]]  # 'masks', 'boxes' -> what the data has and the model lacks
     notes: list[str]  # what the data was, then anything that qualifies the scores
     review: Review | None
@@ -48,6 +64,8 @@ def assess(
     device: str | None = None,
     batch_size: int | None = None,
     with_review: bool = False,
+    options: Options = DEFAULT_OPTIONS,
+    target: RecallTarget | None = None,
 ) -> Assessment:
     trained = open_run(run)
     with tempfile.TemporaryDirectory() as scratch:
@@ -60,9 +78,15 @@ def assess(
             notes += [f"The model lacks these classes of {kind}, which score 0: {some(names, 30)}."] if names else []
         for note in notes:
             logger.warning("%s", note)
-        review = Review(trained.model.tasks, aligned.spec, trained.score_threshold) if with_review else None
-        fields = FieldMetrics(aligned.spec.box_classes, aligned.spec.text_unit)
-        scores = _score(trained.model.to(chosen), aligned, chosen, batch_size, review, fields)
+        scorer = _Scorer(trained.model.to(chosen), chosen, batch_size, options)
+        threshold = options.threshold
+        if target:
+            threshold = _threshold_on_validation(trained, config.data, scorer, target)
+        elif threshold is None:
+            threshold = trained.score_threshold if "found_boxes" in trained.model.output_axes else 0.0
+        review = Review(trained.model.tasks, aligned.spec, threshold) if with_review else None
+        fields, objects = FieldMetrics(aligned.spec.box_classes, aligned.spec.text_unit), ObjectMetrics(threshold)
+        scores = scorer.score(aligned, objects, fields, review)
     for note in fields.notes():
         logger.warning("%s", note)
     source = "the demo" if config.data.path == str(Path(scratch, "demo")) else config.data.path
@@ -71,33 +95,61 @@ def assess(
             f"The split '{selection.split}' of {source} has no labels that this model predicts. Check --data."
         )
     summary = f"{counted(len(aligned.records), 'image')} of {source}, split '{selection.split}'."
+    if len(objects):
+        chosen_for = f", chosen on validation for {target.recall:g} of the {target.of}" if target else ""
+        summary += f" Objects count from a score of {threshold:.6g}{chosen_for}."
     notes, caveats = (
         [summary, *notes, *fields.notes()],
         dict(fields.caveats) if aligned.spec.text_unit == "words" else {},
     )
-    return Assessment(selection.split, len(aligned.records), scores, aligned.unknown, notes, review, caveats)
+    return Assessment(selection.split, len(aligned.records), scores, objects, aligned.unknown, notes, review, caveats)
 
 
-def _score(
-    model: JointUNet,
-    aligned: Aligned,
-    device: torch.device,
-    batch_size: int | None,
-    review: Review | None,
-    fields: FieldMetrics,
-) -> Scores:
-    spec = aligned.spec
-    load = partial(load_sample, preprocessing=spec.preprocessing)
-    images = Evaluator(aligned.records, load, spec, device, kept_bytes=0).each_image(
-        model,
-        batch_size or default_batch_size(spec.preprocessing, device),
-        MaskDetail.CLASSES if review is None else MaskDetail.CONFIDENCE,
-    )
-    total = Metrics(model.tasks, spec)
-    for result, metrics in tqdm(images, total=len(aligned.records), unit="image", disable=None, leave=False):
-        total.merge(metrics)
-        if spec.reads_text:
-            fields.add(result.image.source, result.on_device.given)
-        if review is not None:
-            review.add(result, metrics)
-    return total.scores() | fields.scores()
+@dataclass(frozen=True)
+class _Scorer:
+    model: JointUNet
+    device: torch.device
+    batch_size: int | None
+    options: Options
+
+    def score(
+        self, aligned: Aligned, objects: ObjectMetrics, fields: FieldMetrics | None = None, review: Review | None = None
+    ) -> Scores:
+        """Adds each image to all that is given."""
+        spec, tasks = aligned.spec, self.model.tasks
+        load = partial(load_sample, preprocessing=spec.preprocessing)
+        results = Evaluator(aligned.records, load, spec, self.device, kept_bytes=0).results(
+            self.model, self.batch_size or default_batch_size(spec.preprocessing, self.device), MaskDetail.CONFIDENCE
+        )
+        total = Metrics(tasks, spec)
+        for result in tqdm(results, total=len(aligned.records), unit="image", disable=None, leave=False):
+            truth, metrics = result.image.source, Metrics(tasks, spec)
+            prediction = cleaned(result.prediction(), self.options.min_confidence, self.options.min_area)
+            metrics.add(truth, prediction)
+            total.merge(metrics)
+            outcomes = objects.add(
+                truth, replace(prediction, mask_classes=spec.mask_classes, box_classes=spec.box_classes)
+            )
+            if fields and spec.reads_text:
+                fields.add(truth, prediction.given)
+            if review:
+                review.add(result.image, prediction, metrics.scores(), outcomes)
+        return total.scores() | objects.scores() | (fields.scores() if fields else Scores())
+
+
+def _threshold_on_validation(trained: Trained, settings: Data, scorer: _Scorer, target: RecallTarget) -> float:
+    """Never on the test split, which is then free to say what the threshold gives."""
+    try:
+        selection = select_images(trained, settings, "valid")
+    except InputError as error:
+        raise InputError(f"--target-recall needs validation images. {error}") from error
+    objects = ObjectMetrics(0.0)
+    scorer.score(align_classes(selection.dataset, selection.records, trained.model.spec), objects)
+    threshold, best = objects.threshold_for(target.recall, target.of) if len(objects) else (None, 0.0)
+    if threshold is None:
+        cure = ", or pass --recall-of images if it is enough to flag an image" if target.of == "objects" else ""
+        raise InputError(
+            f"No threshold finds {target.recall:g} of the {target.of} in the validation split; the most is "
+            f"{math.floor(best * 1000) / 1000:g}. Lower --target-recall{cure}."
+        )
+    return math.floor(threshold * 1e5) / 1e5  # as it is printed, and clear of rounding in another batch size

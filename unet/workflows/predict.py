@@ -11,11 +11,13 @@ from tqdm import tqdm
 from unet.documents.pages import Page
 from unet.documents.words import WordSource
 from unet.errors import InputError, RunError
+from unet.inference.objects import UNNAMED_CLASSES
 from unet.inference.predictor import Options, Predictor
 from unet.inference.tiling import images_ahead
 from unet.parallel import map_ahead, one_ahead, usable_cpus
 from unet.structures.tiles import PreparedImage
 from unet.workflows.results.field_files import FieldWriter
+from unet.workflows.results.object_tables import ObjectEncoder, ObjectWriter
 from unet.workflows.results.result_folder import (
     COCO_FILE,
     MASKS,
@@ -40,13 +42,14 @@ def predict_files(
     overlays: bool = True,
     words: WordSource | None = None,
     overwrite: bool = False,
+    pixel_size: float = 1.0,
 ) -> list[InputError]:
     """Writes the results of every page that can be read, and returns what is wrong with the others."""
     spec, problems = predictor.spec, dict[int, InputError]()
     with_fields = words is not None or any(any(page.given.boxes.texts) for page in pages if page.given)
     if has_given := words is not None or any(page.given is not None for page in pages):
-        predictor.require_classifier()
-    with_boxes = "found_boxes" in predictor.model.output_axes or has_given
+        predictor.require_box_reader()
+    with_boxes = predictor.finds_boxes or has_given
     if not with_boxes and not spec.mask_classes:
         raise InputError("This model only classifies the boxes that it is given. Name them with --boxes or --ocr.")
     ahead = images_ahead(spec.preprocessing, predictor.batch_size)
@@ -57,25 +60,29 @@ def predict_files(
         with (
             replacing_results(folder, names, overwrite) as draft,
             tempfile.TemporaryFile(dir=draft) as spool,
-            tempfile.TemporaryFile(dir=draft) as field_spool,
             tqdm(total=len(pages), unit="page", disable=None, leave=False) as bar,
         ):
             pictures = ImageWriter(draft, spec, subfolders)
             encoder = CocoEncoder(folder, spec, with_boxes)
-            write = PageWriter(pictures, encoder, options.min_confidence, options.min_area, spec.text_unit)
+            classes = (spec.box_classes or UNNAMED_CLASSES) if with_boxes else spec.mask_classes
+            lines = ObjectEncoder(folder, classes, range(0 if with_boxes else 1, len(classes)), pixel_size)
+            write = PageWriter(pictures, encoder, lines, options, spec.text_unit)
+            tables = ObjectWriter(draft, lines, spool)
             coco = CocoWriter(draft, encoder.categories, spec.text_unit, spool)
-            fields = FieldWriter(folder, draft, field_spool)
+            fields = FieldWriter(folder, draft, spool)
             images = _prepared_images(predictor, pages, words, ahead, problems)
             results = predictor.run(one_ahead(predictor.batches(images)), options)
             # Probabilities take 2 bytes per class and pixel, so few of them may wait, and none is copied.
             waiting, processes = (3, 0) if options.probabilities else (ahead, _writer_processes(predictor, len(pages)))
-            for page, encoded, found in map_ahead(write, results, waiting, min(processes, waiting)):
-                coco.add(page, encoded)
-                fields.add(page, found)
+            for written in map_ahead(write, results, waiting, min(processes, waiting)):
+                coco.add(written.page, written.coco)
+                tables.add(written.page, written.objects)
+                fields.add(written.page, written.fields)
                 bar.update()
             if len(problems) == len(pages) and (folder / COCO_FILE).exists():
                 raise InputError(f"Every input failed, for the reasons above, so the results in {folder} are kept.")
             coco.finish()
+            tables.finish()
             if with_fields:
                 fields.finish(pages, problems)
     except OSError as error:

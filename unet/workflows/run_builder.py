@@ -32,7 +32,7 @@ from unet.structures.text_rows import TextCoder, TextTable, encode_texts
 from unet.training.distributed import Ranks
 from unet.training.resume import read_for_resuming
 from unet.training.run_folder import RunFolder
-from unet.training.run_plan import Schedule, plan_model, plan_schedule, resolve_settings
+from unet.training.run_plan import Schedule, plan_model, plan_schedule, resolve_settings, score_parts
 from unet.training.step import StepParts
 
 TRAINING_SPLITS = ("train", "valid")  # never the test split
@@ -50,6 +50,10 @@ class RunParts:
     loader: TrainingLoader
     workers: int
     text_encoder: TextEncoder | None
+
+    @property
+    def score_parts(self) -> tuple[str, ...]:
+        return score_parts(self.spec, self.dataset)
 
     def description(self) -> Checkpoint:
         digests = {name: {record.id: record.digest for record in self.dataset.splits[name]} for name in TRAINING_SPLITS}
@@ -123,7 +127,9 @@ def build_step_parts(run: RunParts, ranks: Ranks, saved: dict[str, Tensor] | Non
 
 
 def _as_used(record: Record, spec: ModelSpec) -> Record:
-    """Without a mask that no head would learn from, which saves caching and augmenting it."""
+    """Without the masks that no head would learn from, which saves caching and augmenting them."""
+    if record.boxes and "instances" not in spec.heads:
+        record = replace(record, boxes=replace(record.boxes, extras={}))
     return record if spec.mask_classes else replace(record, mask=None)
 
 

@@ -18,7 +18,7 @@ from unet.settings import Config
 from unet.training.archive import Archive
 from unet.training.distributed import Ranks, join_ranks
 from unet.training.guard import Adjustments, Guard
-from unet.training.history import Entry, History
+from unet.training.history import Entry, History, scored
 from unet.training.precision import plan_precision
 from unet.training.progress import TrainingProgress
 from unet.training.resume import (
@@ -94,7 +94,15 @@ def run_experiment(
             evaluate = _validation(run, guard)
             try:
                 result = Trainer(
-                    run.config, run.schedule, guard, evaluate, history, archive, progress, on_validation
+                    run.config,
+                    run.schedule,
+                    guard,
+                    evaluate,
+                    run.score_parts,
+                    history,
+                    archive,
+                    progress,
+                    on_validation,
                 ).train()
             except UnetError as error:
                 logger.error("%s", error, extra={"file_only": True})
@@ -116,11 +124,13 @@ def _start_or_resume(run: RunParts, folder: RunFolder, ranks: Ranks) -> tuple[Gu
     if last:
         refuse_changes(last, description, folder.last)
         history = resumed_history(last, schedule)
+        history.rescore(run.score_parts, config.trainer.monitor)
         log_changes(last, description)
         adjustments = resumed_adjustments(last, description, adjustments, ranks.device.type)
     best = read_for_resuming(folder.best) if folder.best.exists() else None
     if best:
         refuse_changes(best, description, folder.best)
+        best["metrics"] = scored(best["metrics"], run.score_parts)
     guard = Guard(build_step_parts(run, ranks, last and last["model"]), run.loader, adjustments, config.trainer.recover)
     if last:
         guard.step.load_state_dict(last["training"], last["model"])

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import ClassVar
 
+import numpy as np
 from torch import Tensor
 
 from unet.model.task import Axes, Decoding, Task
@@ -33,6 +34,10 @@ class ClassifierTask(Task):
 
     def has_labels(self, dataset: Dataset, split: str) -> bool:
         return bool(dataset.box_counts(split).any())
+
+    def measurable(self, spec: ModelSpec, dataset: Dataset, split: str) -> list[str]:
+        """With one class, nothing can be got wrong."""
+        return list(self.metrics) if np.count_nonzero(dataset.box_counts(split)) > 1 else []
 
     def specify(self, spec: ModelSpec, dataset: Dataset) -> ModelSpec:
         reads_text = dataset.has_text("train")

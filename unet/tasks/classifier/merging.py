@@ -22,5 +22,5 @@ class GivenMerger(Merger):
     def finish(self, prediction: Prediction) -> Prediction:
         if self._given is None:
             return prediction
-        boxes = replace(self._given, labels=self._probabilities.argmax(1))
+        boxes = Boxes.of(self._given.corners, self._probabilities.argmax(1), self._given.texts)
         return replace(prediction, given=ScoredBoxes(boxes, self._probabilities.max(1), self._probabilities))

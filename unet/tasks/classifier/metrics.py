@@ -28,10 +28,11 @@ class ClassifierMetric(Metric):
     def scores(self) -> Scores:
         counts = self._counts.copy()
         confusion = Confusion(self._classes, counts, "boxes", "given boxes")
-        if not (f1 := confusion.by_true_class(2 * counts.diagonal() / (counts.sum(0) + counts.sum(1)).clip(min=1))):
+        f1 = confusion.by_true_class(2 * counts.diagonal() / (counts.sum(0) + counts.sum(1)).clip(min=1))
+        if not f1 or len(self._classes) == 1:  # with one class, nothing can be got wrong
             return Scores()
         metrics = {"box_accuracy": float(counts.trace() / counts.sum()), "box_macro_f1": fmean(f1.values())}
-        totals = ClassTotals("Box class", "boxes", confusion.totals())
+        totals = ClassTotals("Class of given boxes", "boxes", confusion.totals())
         return Scores(metrics, {"f1": f1}, {"f1": totals}, {"boxes": confusion})
 
 

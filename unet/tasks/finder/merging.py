@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from unet.model.task import Merger
 from unet.structures.boxes import Boxes, box_areas, box_iou, clip_boxes, scale_boxes
 from unet.structures.grid import Grid
-from unet.structures.prediction import Prediction, ScoredBoxes
+from unet.structures.prediction import PARTS, Prediction, ScoredBoxes
 from unet.structures.tiles import PreparedImage, Tile
 
 _SAME_OBJECT_IOU = 0.5
@@ -25,7 +25,9 @@ class FoundMerger(Merger):
     def add(self, tile: Tile, decoded: dict[str, Any]) -> None:
         scores = decoded["found_scores"]
         probabilities = decoded.get("found_probabilities", np.zeros((len(scores), 0), np.float32))
-        boxes = Boxes.of(decoded["found_boxes"] + tile.offset, probabilities.argmax(1) if probabilities.size else None)
+        labels = probabilities.argmax(1) if probabilities.size else None
+        parts = np.fromiter((((tile.number, row),) for row in range(len(scores))), object)
+        boxes = Boxes.of(decoded["found_boxes"] + tile.offset, labels, (), **{PARTS: parts})
         self._tiles.append(ScoredBoxes(boxes, scores, probabilities).select(scores > 0))
 
     def finish(self, prediction: Prediction) -> Prediction:
@@ -50,8 +52,12 @@ def merge_tiles(found: Sequence[ScoredBoxes], grid: Grid) -> ScoredBoxes:
     # A scrap at a tile's edge, which the tile with the better view did not confirm, is no object.
     confirmed = np.unique(objects[grid.owners(merged)[objects] == tiles])
     best = _best_per_object(objects, scores * box_areas(corners))[confirmed]
-    kept = ScoredBoxes(boxes.select(best).moved(merged[confirmed]), scores[best], probabilities[best])
-    return kept.best_first()
+    kept = boxes.select(best).moved(merged[confirmed])
+    if PARTS in boxes.extras:
+        parts = np.fromiter((() for _ in merged), object)
+        np.add.at(parts, objects, boxes.extras[PARTS])
+        kept = replace(kept, extras={**kept.extras, PARTS: parts[confirmed]})
+    return ScoredBoxes(kept, scores[best], probabilities[best]).best_first()
 
 
 def _links(

@@ -33,8 +33,8 @@ class MaskTask(Task):
     def has_labels(self, dataset: Dataset, split: str) -> bool:
         return bool(dataset.pixel_counts(split).any())
 
-    def measurable(self, dataset: Dataset, split: str) -> list[str]:
-        names = super().measurable(dataset, split)
+    def measurable(self, spec: ModelSpec, dataset: Dataset, split: str) -> list[str]:
+        names = super().measurable(spec, dataset, split)
         return names if dataset.pixel_counts(split)[1:].any() else names[:1]
 
     def specify(self, spec: ModelSpec, dataset: Dataset) -> ModelSpec:

@@ -14,12 +14,14 @@ from unet.files.guard import replacing_files
 from unet.files.parsing import read_json
 
 COCO_FILE, FIELDS_JSON, FIELDS_CSV, FIELDS_XLSX = "predictions.json", "fields.json", "fields.csv", "fields.xlsx"
+OBJECTS_CSV, COUNTS_CSV = "objects.csv", "counts.csv"
 MASKS, OVERLAYS, PROBABILITIES = "masks", "overlays", "probabilities"
 CLASS_FILE = f"{MASKS}/classes.txt"
 DESCRIPTION = "Predicted by joint-unet"
 
 _FILE_LIST = ".unet-predict.json"  # the names of the files that are ours
 _UNFINISHED = "predictions.unfinished"  # what release 0.1 left when it was stopped
+_OBJECT_FILES = (OBJECTS_CSV, COUNTS_CSV)
 _FIELD_FILES = (FIELDS_JSON, FIELDS_CSV, FIELDS_XLSX)
 _SUFFIX_IN = {MASKS: ".png", OVERLAYS: ".jpg", PROBABILITIES: ".npy"}
 
@@ -32,7 +34,7 @@ def path_from(folder: Path, path: Path) -> str:
 
 
 def refuse_inputs(folder: Path, inputs: Iterable[Path]) -> None:
-    places = {(folder / name).resolve() for name in (COCO_FILE, *_FIELD_FILES, *_SUFFIX_IN)}
+    places = {(folder / name).resolve() for name in (COCO_FILE, *_OBJECT_FILES, *_FIELD_FILES, *_SUFFIX_IN)}
     for path in inputs:
         real = path.resolve()
         if real in places or real.parent in places:
@@ -41,7 +43,7 @@ def refuse_inputs(folder: Path, inputs: Iterable[Path]) -> None:
 
 def result_names(pages: Iterable[str], subfolders: Collection[str], with_fields: bool) -> list[str]:
     """The files that hold the results of the pages of those names."""
-    names = [COCO_FILE, _FILE_LIST, *(_FIELD_FILES if with_fields else ())]
+    names = [COCO_FILE, _FILE_LIST, *_OBJECT_FILES, *(_FIELD_FILES if with_fields else ())]
     if MASKS in subfolders:
         names.append(CLASS_FILE)
     return names + [f"{subfolder}/{page}{_SUFFIX_IN[subfolder]}" for page in pages for subfolder in subfolders]
@@ -59,24 +61,28 @@ def replacing_results(folder: Path, names: Sequence[str], overwrite: bool) -> It
 def _earlier_results(folder: Path, planned: Sequence[str]) -> set[str]:
     in_subfolders = {f"{name}/{path.name}" for name in _SUFFIX_IN for path in (folder / name).glob("*")}
     try:
-        listed = set(read_json(folder / _FILE_LIST) if (folder / _FILE_LIST).exists() else _unlisted(folder, planned))
+        listed = set(
+            read_json(folder / _FILE_LIST)
+            if (folder / _FILE_LIST).exists()
+            else _unlisted(folder, planned) - {*_OBJECT_FILES}
+        )
     except (KeyError, TypeError) as error:
         raise InputError(f"Cannot tell which files in {folder} are earlier results. Choose another --out.") from error
     if in_subfolders and not listed:  # a dataset's true masks lie in masks/ too, and none may be mixed with ours
         path = (folder / min(in_subfolders)).parent
         raise InputError(f"{path} does not hold the results of `unet predict`. Choose another --out, or move it.")
-    return listed & {*in_subfolders, COCO_FILE, *_FIELD_FILES, _FILE_LIST, _UNFINISHED}
+    return listed & {*in_subfolders, COCO_FILE, *_OBJECT_FILES, *_FIELD_FILES, _FILE_LIST, _UNFINISHED}
 
 
-def _unlisted(folder: Path, planned: Sequence[str]) -> list[str]:
+def _unlisted(folder: Path, planned: Sequence[str]) -> set[str]:
     """The results of release 0.1, which kept no list of its files."""
     if (folder / _UNFINISHED).exists():
-        return [_UNFINISHED, *planned]
+        return {_UNFINISHED, *planned}
     if not _mentions(folder / COCO_FILE, DESCRIPTION):
-        return []
+        return set()
     images = read_json(folder / COCO_FILE)["images"]
     pages = {Path(image["mask_file"]).stem for image in images if "mask_file" in image} or _page_names(images)
-    return result_names(pages, _SUFFIX_IN, _mentions(folder / FIELDS_JSON, '{"documents": ['))
+    return set(result_names(pages, _SUFFIX_IN, _mentions(folder / FIELDS_JSON, '{"documents": [')))
 
 
 def _page_names(images: Sequence[dict[str, Any]]) -> set[str]:

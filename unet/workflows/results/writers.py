@@ -1,10 +1,11 @@
 """Predictions to files, in the layout that the dataset readers load back."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -14,13 +15,15 @@ from unet.documents.fields import Field, fields_of, is_field
 from unet.documents.pages import Page
 from unet.files import atomic_file, write_text
 from unet.imaging.canvas import preview
-from unet.inference.regions import drop_regions
+from unet.inference.objects import cleaned, objects_of
+from unet.inference.predictor import Options
 from unet.reporting.drawing import class_colours, draw_overlay
 from unet.structures.boxes import corner_and_size
 from unet.structures.prediction import Prediction, ScoredBoxes
 from unet.structures.preprocessing import Size
-from unet.structures.records import Mask, TextUnit
+from unet.structures.records import Mask, Pixels, TextUnit
 from unet.structures.spec import ModelSpec
+from unet.workflows.results.object_tables import ObjectEncoder
 from unet.workflows.results.reorder_buffer import ReorderBuffer
 from unet.workflows.results.result_folder import (
     CLASS_FILE,
@@ -49,28 +52,27 @@ class ImageWriter:
             lines = "".join(" ".join(name.splitlines()) + "\n" for name in spec.mask_classes)
             write_text(folder / CLASS_FILE, lines)
 
-    def write(self, page: Page, prediction: Prediction) -> None:
+    def write(self, page: Page, prediction: Prediction, load: Callable[[], Pixels]) -> None:
         if prediction.mask is not None:
             self._write_mask(page, prediction.mask)
         if prediction.mask_probabilities is not None:
             np.save(self._folder / PROBABILITIES / f"{page.name}.npy", prediction.mask_probabilities)
         if self._overlays:
-            self._write_overlay(page, prediction)
+            self._write_overlay(page, prediction, load())
 
     def _write_mask(self, page: Page, mask: Mask) -> None:
         picture = Image.fromarray(mask)
         picture.putpalette(self._palette)
         picture.save(self._folder / mask_file(page), compress_level=1)
 
-    def _write_overlay(self, page: Page, prediction: Prediction) -> None:
+    def _write_overlay(self, page: Page, prediction: Prediction, image: Pixels) -> None:
         boxes = reported_boxes(prediction.confident(0))
         if boxes is not None and self._spec.text_unit == "words":  # the words of no field would hide the fields
             boxes = boxes.select(
                 np.array([is_field(name) for name in self._spec.box_classes or [""]])[boxes.boxes.labels]
             )
-        # Decoded again, so that no full-size image waits in memory for the model.
         overlay = draw_overlay(
-            preview(page.load(), self._spec.preprocessing),
+            preview(image, self._spec.preprocessing),
             mask=prediction.mask,
             mask_classes=prediction.mask_classes,
             boxes=None if boxes is None else boxes.boxes,
@@ -103,6 +105,7 @@ class CocoEncoder:
 
     def _annotations(self, page: Page, scored: ScoredBoxes, is_given: bool) -> Iterator[dict[str, Any]]:
         boxes, scores = corner_and_size(scored.boxes.corners).round(3).tolist(), _rounded(scored.scores)
+        masks = scored.masks
         for row, label in enumerate(scored.boxes.labels.tolist()):
             annotation = {
                 "image_id": page.id,
@@ -112,6 +115,8 @@ class CocoEncoder:
                 "iscrowd": 0,
                 "score": scores[row],
             }
+            if masks:
+                annotation |= {"segmentation": masks[row].rle, "area": masks[row].area}
             if is_given:
                 probabilities = dict(zip(self._spec.box_classes, _rounded(scored.probabilities[row]), strict=True))
                 annotation |= {"text": scored.boxes.texts[row], "probabilities": probabilities}
@@ -141,22 +146,38 @@ class CocoWriter:
         return (self._spool.get(key).split(b"\n") for key in self._spool.in_order())
 
 
+class Written(NamedTuple):
+    """A page's part of the files that all pages share."""
+
+    page: Page
+    coco: bytes
+    objects: tuple[bytes, bytes]
+    fields: list[Field]
+
+
 @dataclass(frozen=True)
 class PageWriter:
     """All that is done for one page after the model. Threads may share it, and processes can be sent it."""
 
     images: ImageWriter
     coco: CocoEncoder
-    min_confidence: float
-    min_area: int
+    objects: ObjectEncoder
+    options: Options
     unit: TextUnit
 
-    def __call__(self, result: tuple[tuple[Page, Size], Prediction]) -> tuple[Page, bytes, list[Field]]:
-        (page, size), prediction = result[0], drop_regions(result[1], self.min_confidence, self.min_area)
-        self.images.write(page, prediction)
-        given = prediction.given
-        fields = [] if given is None else fields_of(given, prediction.box_classes, self.unit, page.number)
-        return page, self.coco.encode(page, size, prediction), fields
+    def __call__(self, result: tuple[tuple[Page, Size], Prediction]) -> Written:
+        (page, size), prediction = result[0], cleaned(result[1], self.options.min_confidence, self.options.min_area)
+        load = cache(page.load)  # decoded again, so that no full-size image waits in memory for the model
+        self.images.write(page, prediction, load)
+        given = objects = prediction.given
+        if objects is None:
+            objects = objects_of(prediction)[0]
+            assert objects is not None
+            objects = objects.above(self.options.threshold or 0)
+        fields = []
+        if given is not None and prediction.box_classes:
+            fields = fields_of(given, prediction.box_classes, self.unit, page.number)
+        return Written(page, self.coco.encode(page, size, prediction), self.objects.encode(page, objects, load), fields)
 
 
 def mask_file(page: Page) -> str:
