@@ -5,7 +5,7 @@ import shutil
 import pytest
 import torch
 
-from scripts.invoice_pdfs import write_pdf
+from scripts.generators.invoice_pdfs import write_pdf
 from tests.inference_builders import ColourModel
 from unet.model.task import Head
 

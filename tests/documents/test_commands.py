@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 import unet
-from scripts.invoice_pdfs import picture_sheet, write_pdf
+from scripts.generators.invoice_pdfs import picture_sheet, write_pdf
 from tests.builders import TINY_ENCODER, write_checkpoint
 from tests.document_builders import DigitModel, needs_tesseract, text_pdf, text_sheet, tsv
 from tests.inference_builders import random_model

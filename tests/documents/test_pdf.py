@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from scripts.invoice_pdfs import picture_sheet, stream, write_pdf
+from scripts.generators.invoice_pdfs import picture_sheet, stream, write_pdf
 from tests.document_builders import needs_tesseract, text_pdf, text_sheet
 from unet.documents.pages import find_pages
 from unet.documents.tesseract import Tesseract

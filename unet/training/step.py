@@ -172,7 +172,7 @@ class TrainingStep:
     def _update(self) -> None:
         weights = self.weights
         norm = weights.gradients.dot(weights.gradients).sqrt() / self.scale.value
-        forward_finite, good = self._check(norm)
+        forward_finite, good = self.check_finite(norm)
         self._report.copy_(torch.cat([weights.terms, torch.stack([norm, self.scale.value, forward_finite, good])]))
 
         clip = self.parts.optimizer.clip_norm
@@ -185,7 +185,7 @@ class TrainingStep:
         self.updates.add_(good)
         self.scale.update(applied=good, overflowed=forward_finite & ~good)
 
-    def _check(self, norm: Tensor) -> tuple[Tensor, Tensor]:
+    def check_finite(self, norm: Tensor) -> tuple[Tensor, Tensor]:
         """Whether the forward pass was finite, and whether the gradients were too."""
         forward_finite = (self.weights.terms.sum() + self.weights.new_statistics.sum()).isfinite()
         return forward_finite, forward_finite & norm.isfinite()

@@ -1,6 +1,6 @@
 """Times the training loader alone, on generated images, and shows whether its memory stays flat.
 
-python scripts/benchmark_loader.py [--workers N] [--cache-gigabytes 0]
+python -m scripts.benchmarks.loader [--workers N] [--cache-gigabytes 0]
 """
 
 import multiprocessing
@@ -14,9 +14,8 @@ from pathlib import Path
 import click
 import cv2
 import torch
-from loaders import our_loader
-from workloads import WORKLOADS, Workload
 
+from scripts.generators.workloads import WORKLOADS, Workload, training_loader
 from unet.loading.loader import plan_workers
 from unet.settings import Data
 
@@ -41,7 +40,7 @@ def private_megabytes() -> float:
 def measure(name: str, folder: Path, device: torch.device, workers: int, gigabytes: float, seconds: float) -> None:
     workload, images, settings = CASES[name]
     records = workload.write(folder, images)
-    with our_loader(records, replace(settings, cache_gigabytes=gigabytes), folder, device, workers) as loader:
+    with training_loader(records, replace(settings, cache_gigabytes=gigabytes), folder, device, workers) as loader:
         stream = loader.batches(0)
         for _ in islice(stream, 32 * (workers + 1)):  # past what the workers had ready
             pass

@@ -1,6 +1,6 @@
 """Times `unet check`, which reads a dataset as training does, on generated COCO sets and on any sets named.
 
-    python scripts/benchmark_data.py data/carparts
+    python -m scripts.benchmarks.data data/carparts
 
 The generated images are tiny, so their figures are the cost of indexing and checking, not of decoding photos.
 Each figure is a whole process, start-up included. Needs Linux or macOS.

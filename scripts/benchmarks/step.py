@@ -1,6 +1,6 @@
 """Times our training beside the usual loop and the tuned peer, in one run: the step alone, and from files.
 
-    python scripts/benchmark.py [--workload pages] [--contender ours-graph] [--device cpu] [--json FILE]
+    python -m scripts.benchmarks.step [--workload pages] [--contender ours-graph] [--device cpu] [--json FILE]
 
 Each contender has a process of its own. They compile side by side, then are timed one at a time. That takes
 minutes, so each figure goes to standard error as soon as it is known.
@@ -15,16 +15,18 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
 from threading import Barrier
+from typing import Any
 
 import click
 import torch
-from contenders import CONTENDERS, DEFAULT_CONTENDERS, FROM_FILES, Runner
-from workloads import WORKLOADS
 
+from scripts.benchmarks.contenders import CONTENDERS, DEFAULT_CONTENDERS, FROM_FILES, Runner
+from scripts.generators.workloads import WORKLOADS
 from unet.devices import pick_device
 from unet.reporting.environment import environment_report
 
 ROUNDS = 5
+Row = dict[str, Any]
 
 
 def images_per_second(run: Runner, batch_size: int, device: torch.device, steps: int) -> float:
@@ -44,7 +46,7 @@ def images_per_second(run: Runner, batch_size: int, device: torch.device, steps:
 
 def measure(
     name: str, workload: str, device: torch.device, steps: int, ready: Barrier, turn: AbstractContextManager[object]
-) -> list[dict[str, object]]:
+) -> list[Row]:
     multiprocessing.set_start_method(None, force=True)  # loaders start their workers as they would in a script
     try:
         runners = CONTENDERS[name](WORKLOADS[workload], device)
@@ -70,6 +72,16 @@ def held_gib(device: torch.device) -> float:
     return torch.cuda.memory_reserved() / 2**30 if device.type == "cuda" else float("nan")
 
 
+def print_table(rows: list[Row]) -> None:
+    speeds = {(row["workload"], row["contender"]): row["images_per_second"] for row in rows}
+    click.echo(f"{'workload':<12}{'contender':<34}{'images/s':>10}{'x usual':>9}{'x tuned':>9}{'GiB':>7}")
+    for row, ((workload, name), speed) in zip(rows, speeds.items(), strict=True):
+        usual = f"usual{FROM_FILES}" if name.endswith(FROM_FILES) else "usual"
+        ratios = (speed / speeds.get((workload, peer), float("nan")) for peer in (usual, "tuned"))
+        columns = "".join(f"{ratio:>9.2f}" for ratio in ratios)
+        click.echo(f"{workload:<12}{name:<34}{speed:>10.1f}{columns}{row['gib']:>7.2f}")
+
+
 @click.command(help=__doc__)
 @click.option("--workload", "workloads", multiple=True, type=click.Choice(list(WORKLOADS)), default=["pages", "photos"])
 @click.option("--contender", "contenders", multiple=True, type=click.Choice(list(CONTENDERS)))
@@ -87,13 +99,7 @@ def main(
         ready, turn = manager.Barrier(len(cases)), manager.Lock()
         jobs = [pool.submit(measure, *case, device, steps, ready, turn) for case in cases]
         rows = [row for job in jobs if not job.exception() for row in job.result()]
-    speeds = {(row["workload"], row["contender"]): row["images_per_second"] for row in rows}
-    click.echo(f"{'workload':<12}{'contender':<34}{'images/s':>10}{'x usual':>9}{'x tuned':>9}{'GiB':>7}")
-    for row, ((workload, name), speed) in zip(rows, speeds.items(), strict=True):
-        usual = "usual" + FROM_FILES * name.endswith(FROM_FILES)
-        ratios = (speed / speeds.get((workload, peer), float("nan")) for peer in (usual, "tuned"))
-        columns = "".join(f"{ratio:>9.2f}" for ratio in ratios)
-        click.echo(f"{workload:<12}{name:<34}{speed:>10.1f}{columns}{row['gib']:>7.2f}")
+    print_table(rows)
     if json_path:
         json_path.write_text(json.dumps(rows, indent=1))
     for job in jobs:

@@ -1,30 +1,28 @@
-"""The trainers that scripts/benchmark.py times."""
+"""The trainers that the step benchmark times."""
 
-import copy
 import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from types import SimpleNamespace
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from loaders import our_loader, usual_batches
-from peers import UNetWithBoxes
 from torch import Tensor
-from workloads import BOX_CLASSES, MASK_CLASSES, Workload
 
+from scripts.generators.workloads import BOX_CLASSES, HEADS, MASK_CLASSES, Workload, training_loader
+from scripts.peers.loader import usual_batches
+from scripts.peers.models import UNetWithBoxes
 from unet import settings
 from unet.loading.batching import box_bucket
-from unet.loading.loader import plan_workers
+from unet.loading.loader import Step, plan_workers
 from unet.model.criterion import JointCriterion
 from unet.model.network import JointUNet
 from unet.process import reuse_freed_memory
 from unet.structures.batch import PADDING, Batch
-from unet.structures.preprocessing import Preprocessing
-from unet.structures.spec import ModelSpec
+from unet.structures.records import ClassCounts
+from unet.tasks import TASKS
 from unet.training.cuda_graphs import CudaGraphs
 from unet.training.distributed import Ranks
 from unet.training.guard import REVIEW_INTERVAL, Adjustments, Guard
@@ -32,6 +30,7 @@ from unet.training.run_plan import LONG_RUN_DROPOUT
 from unet.training.step import StepParts, TrainingStep
 
 FROM_FILES = " from files"
+WITHOUT_FINDER = ("masks", "classifier")
 Loss = Callable[..., Tensor]
 Runner = Callable[[], object]
 Runners = Iterator[tuple[str, Runner]]  # a contender's variants, each with a suffix for its name
@@ -52,7 +51,7 @@ def _peer(workload: Workload, device: torch.device, tuned: bool) -> tuple[UNetWi
 
     batch = workload.batch(device, workload.boxes)
     images = (batch.images.permute(0, 3, 1, 2) / 255).contiguous(memory_format=layout)
-    return model, loss, [images, batch.masks.long(), batch.boxes, batch.labels]
+    return model, loss, [images, batch.targets["masks"].long(), batch.boxes, batch.labels]
 
 
 def usual_loop(workload: Workload, device: torch.device) -> Runners:
@@ -87,34 +86,48 @@ def tuned_peer(workload: Workload, device: torch.device) -> Runners:
         loss(*batch).backward()
         optimizer.step()
 
-    yield "", CudaGraphs().capture(step, ()) if on_gpu else step
+    yield "", CudaGraphs().capture(step, {}) if on_gpu else step
+
+
+class Feed:
+    """Stands in for a loader. It repeats one batch, until `source` is replaced."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._delivery = ("",) * len(batch.images), batch
+        self.source: Iterator[Step] = itertools.repeat(self._delivery)
+
+    def batches(self, start_step: int) -> Iterator[Step]:
+        while True:
+            yield next(self.source)
+
+    def batch_at(self, step: int) -> Step:
+        return self._delivery
 
 
 def our_guard(
     workload: Workload,
     device: torch.device,
     compiled: bool,
-    finder: bool = True,
+    heads: tuple[str, ...] = HEADS,
     level: str = "O1",
     dtype: str | None = None,
 ) -> Guard:
     torch.backends.cudnn.benchmark = compiled  # as in a run
     reuse_freed_memory()
-    names = tuple(map(str, range(BOX_CLASSES)))
-    preprocessing = Preprocessing(workload.canvas, workload.canvas)
-    spec = ModelSpec(workload.encoder, 4, preprocessing, names[:MASK_CLASSES], names, (), finder, workload.has_text)
-    counts = np.ones(BOX_CLASSES, np.int64)
+    model = JointUNet(
+        workload.spec(heads), TASKS, colour_jitter=settings.Augmentation().colour, dropout=LONG_RUN_DROPOUT
+    )
+    counts = ClassCounts(np.ones(BOX_CLASSES, np.int64), np.ones(MASK_CLASSES, np.int64))
     parts = StepParts(
-        JointUNet(spec, colour_jitter=settings.Augmentation().colour, dropout=LONG_RUN_DROPOUT),
-        JointCriterion(settings.Criterion(mask_sample_stride=3), counts, counts[:MASK_CLASSES]),
+        model,
+        JointCriterion(model, settings.Criterion(mask_sample_stride=3), counts),
         settings.Optimizer(learning_rate=1e-3, weight_decay=0.05),
         Ranks(device),
         compile=compiled,
     )
-    delivery = ("",) * workload.batch_size, workload.batch(device, box_bucket(workload.boxes))
-    loader = SimpleNamespace(batches=lambda start: itertools.repeat(delivery), batch_at=lambda step: delivery)
+    feed = Feed(workload.batch(device, box_bucket(workload.boxes), heads))
     adjustments = Adjustments(workload.batch_size, workload.batch_size, settings.Precision(level, dtype))
-    return Guard(parts, loader, adjustments, recover=False)
+    return Guard(parts, feed, adjustments, recover=False)
 
 
 def guarded(guard: Guard) -> Runner:
@@ -132,45 +145,51 @@ def guarded(guard: Guard) -> Runner:
     return step
 
 
-def unguarded(step: TrainingStep, batch: Batch) -> Runner:
-    """The same accumulation, then an update with no finite check, no choice of statistics and no reviews."""
-    bare, always = copy.copy(step), torch.tensor(True, device=step.device)
-    bare.weights = copy.copy(step.weights)
-    bare._check = lambda norm: (always, always)
-    bare.weights.keep_statistics = lambda good, processes: None
-    bare.weights.publish = bare.weights.pending.zero_
-    bare._updater = CudaGraphs().capture(bare._update, ()) if step.graphed else None
-    counter = itertools.count()
-
-    def run() -> None:
-        step.accumulate(batch, step.totals(batch), next(counter), len(batch.images))
-        bare.update(1.0)
-
-    return run
-
-
-def ours(workload: Workload, device: torch.device, compiled: bool, finder: bool = True) -> Runners:
-    guard = our_guard(workload, device, compiled, finder)
+def ours(workload: Workload, device: torch.device, compiled: bool, heads: tuple[str, ...] = HEADS) -> Runners:
+    guard = our_guard(workload, device, compiled, heads)
     step = guarded(guard)
     yield "", step
-    if not finder:
+    if heads != HEADS:
         return
     data = settings.Data(image_size=workload.canvas, batch_size=workload.batch_size)
     with (
         TemporaryDirectory() as folder,
-        our_loader(workload.write(Path(folder)), data, Path(folder), device, plan_workers(device)) as guard.loader,
+        training_loader(workload.write(Path(folder)), data, Path(folder), device, plan_workers(device)) as loader,
     ):
-        guard._batches = None  # the same compiled step goes on, from the real loader
+        guard.loader.source = loader.batches(0)  # the same compiled step goes on
         yield FROM_FILES, step
 
 
 def guard_cost(workload: Workload, device: torch.device) -> Runners:
-    """In turns, so that drift shows."""
+    """The guard has no switch, so its parts are timed: the reviews, in turns so that drift shows, and the checks."""
     guard = our_guard(workload, device, compiled=False)
-    with_guard = guarded(guard)
-    yield " on", with_guard
-    without = unguarded(guard.step, guard.loader.batch_at(0)[1])
-    yield from ((" off", without), (" on again", with_guard), (" off again", without))
+    reviewed, unreviewed = guarded(guard), without_reviews(guard.step, guard.loader.batch_at(0)[1])
+    for again in ("", " again"):
+        yield f" with reviews{again}", reviewed
+        yield f" without reviews{again}", unreviewed
+    yield " checks alone", checks_alone(guard.step)
+
+
+def without_reviews(step: TrainingStep, batch: Batch) -> Runner:
+    counter = itertools.count()
+
+    def run() -> None:
+        step.accumulate(batch, step.totals(batch), next(counter), len(batch.images))
+        step.update(1.0)
+
+    return run
+
+
+def checks_alone(step: TrainingStep) -> Runner:
+    """What each update does to survive a non-finite step. It also clears the gradients, so it overstates the cost."""
+    norm = torch.ones((), device=step.device)
+
+    def run() -> None:
+        _, good = step.check_finite(norm)
+        step.weights.keep_statistics(good, 1)
+        step.weights.publish()
+
+    return CudaGraphs().capture(run, {}) if step.graphed else run
 
 
 def opt_levels(workload: Workload, device: torch.device) -> Runners:
@@ -184,8 +203,8 @@ CONTENDERS: dict[str, Callable[[Workload, torch.device], Runners]] = {
     "tuned": tuned_peer,
     "ours-graph": partial(ours, compiled=False),
     "ours-compiled": partial(ours, compiled=True),
-    "ours-compiled-no-finder": partial(ours, compiled=True, finder=False),
-    "ours-graph-no-finder": partial(ours, compiled=False, finder=False),
+    "ours-compiled-no-finder": partial(ours, compiled=True, heads=WITHOUT_FINDER),
+    "ours-graph-no-finder": partial(ours, compiled=False, heads=WITHOUT_FINDER),
     "guard": guard_cost,
     "levels": opt_levels,
 }

@@ -4,16 +4,14 @@ The PDFs are scored against the generator's own text, so OCR errors count. docs/
 """
 
 import json
-import subprocess
-import sys
 import tempfile
-import time
 from collections import Counter
 from pathlib import Path
 
 import click
-from invoice_pdfs import scanned, true_values, typeset, write_pdf, write_scans
 
+from scripts.benchmarks import commands
+from scripts.generators.invoice_pdfs import scanned, true_values, typeset, write_pdf, write_scans
 from unet.data.demo.layout import make_page
 from unet.evaluation.field_metrics import FieldCounts
 
@@ -45,8 +43,8 @@ def main(
         folder = keep or Path(scratch)
         write_scans(folder / "scans", scans, TRAINING_SEED, scan_dpi)
         settings = ["Data.ocr = 'tesseract'", "Criterion.detection_weight = 0", f"Trainer.epochs = {epochs}"]
-        options = [f"--gin-param={each}" for each in (*settings, f"Experiment.device = {device!r}", *params)]
-        seconds = unet("train", "--data", folder / "scans", "--run-dir", folder / "run", *options)
+        options = commands.gin_options(*settings, f"Experiment.device = {device!r}", *params)
+        seconds = commands.run_unet("train", "--data", folder / "scans", "--run-dir", folder / "run", *options).seconds
         print(f"Trained on {scans} scans at {scan_dpi} DPI in {seconds:.0f} s, with any OCR that was not cached.")
         for kind, ocr in (("scanned", "tesseract"), ("typeset", "pdf")):
             (folder / kind).mkdir()
@@ -54,14 +52,9 @@ def main(
                 page = make_page(UNSEEN_SEED, index)
                 write_pdf(folder / kind / f"{index}.pdf", [scanned(page, dpi) if kind == "scanned" else typeset(page)])
             out = folder / f"{kind}_results"
-            unet("predict", folder / "run", folder / kind, "--out", out, "--ocr", ocr, "--dpi", dpi, "--device", device)
+            options = ["--out", out, "--ocr", ocr, "--dpi", dpi, "--device", device]
+            commands.run_unet("predict", folder / "run", folder / kind, *options)
             report(f"{pdfs} {kind} PDFs at {dpi} DPI, --ocr {ocr}", score(out / "fields.json"))
-
-
-def unet(*arguments: object) -> float:
-    start = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "unet", *map(str, arguments)], check=True, stdout=sys.stderr)
-    return time.perf_counter() - start
 
 
 def score(path: Path) -> FieldCounts:

@@ -1,6 +1,6 @@
 """Generates large 16-bit scans with faint defects, and their masks, as images/ and masks/.
 
-python scripts/make_scans.py data/scans && python train.py --data data/scans
+python -m scripts.generators.scans data/scans && python train.py --data data/scans
 
 The light varies over about half of the range. A defect differs from its surroundings by less than 1/256 of the range,
 so it is gone at 8 bits, and it is too small to survive shrinking.

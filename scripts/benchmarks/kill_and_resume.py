@@ -1,6 +1,6 @@
 """Kills a CPU training with SIGKILL at random moments, resumes it each time, and compares it with an unbroken run.
 
-python scripts/kill_and_resume.py [--kills 20] [--seed 0]
+python -m scripts.benchmarks.kill_and_resume [--kills 20] [--seed 0]
 """
 
 import random

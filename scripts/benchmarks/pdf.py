@@ -1,6 +1,6 @@
 """Memory over a long scanned PDF, and the time per page of joint-unet beside Tesseract's. Linux only.
 
-RUN is a model trained on words, such as the one that `benchmark_fields.py --keep DIR` leaves in DIR/run.
+RUN is a model trained on words, such as what `python -m scripts.benchmarks.fields --keep DIR` leaves in DIR/run.
 """
 
 import resource
@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 import click
-from invoice_pdfs import scanned, write_pdf
 
+from scripts.generators.invoice_pdfs import scanned, write_pdf
 from unet.data.demo.layout import make_page
 from unet.documents.pages import find_pages
 from unet.documents.words import PageImage

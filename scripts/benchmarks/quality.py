@@ -1,34 +1,36 @@
 """Trains us or the peers on one dataset, chooses the weights on its validation split, and scores its test split.
 
-    python scripts/benchmark_quality.py --data data/carparts --run-dir runs/carparts [--trainer faster-rcnn]...
+    python -m scripts.benchmarks.quality --data data/carparts --run-dir runs/carparts [--trainer faster-rcnn]...
 
 It takes the config options of train.py. The peers get our batches, steps and starting weights, and a ResNet-18.
 """
 
 import json
-import subprocess
-import sys
-import time
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
+import torch
 
+from scripts.benchmarks import commands
+from scripts.peers import PEERS
+from scripts.peers.training import train_peers
 from unet.cli.common import Command, config_options
-
-PEERS = ("u-net", "faster-rcnn")
-TRAIN = Path(__file__).parent.parent / "train.py"
+from unet.config import load_config
+from unet.data.dataset import load_dataset
+from unet.devices import pick_device
+from unet.evaluation.classes import align_classes
+from unet.training.distributed import Ranks
+from unet.training.run_folder import RunFolder
+from unet.workflows.run_builder import build_run
 
 
 def ours(data: str, run_dir: Path, files: tuple[str, ...], params: tuple[str, ...]) -> dict[str, object]:
     """Through the commands, as a user would."""
-    options = [*(f"--config-file={file}" for file in files), *(f"--gin-param={param}" for param in params)]
-    started = time.perf_counter()
-    subprocess.run([sys.executable, TRAIN, "--data", data, "--run-dir", run_dir, *options], check=True)
-    seconds = time.perf_counter() - started
-    evaluate = [sys.executable, "-m", "unet", "evaluate", run_dir, "--split", "test", "--json"]
-    scores = json.loads(subprocess.run(evaluate, check=True, stdout=subprocess.PIPE).stdout)
+    options = [*(f"--config-file={file}" for file in files), *commands.gin_options(*params)]
+    seconds = commands.run_unet("train", "--data", data, "--run-dir", run_dir, *options).seconds
+    scores = json.loads(commands.run_unet("evaluate", run_dir, "--split", "test", "--json").output)
     run = json.loads((run_dir / "metrics.json").read_bytes())
     return {
         "steps": run["steps"],
@@ -40,23 +42,12 @@ def ours(data: str, run_dir: Path, files: tuple[str, ...], params: tuple[str, ..
 
 
 def peers(names: list[str], data: str, files: tuple[str, ...], params: tuple[str, ...]) -> list[dict[str, object]]:
-    import torch
-    from peer_training import DetectorPeer, UNetPeer, train_peers
-
-    from unet.config import load_config
-    from unet.data.dataset import load_dataset
-    from unet.devices import pick_device
-    from unet.evaluation.classes import align_classes
-    from unet.training.distributed import Ranks
-    from unet.training.run_folder import RunFolder
-    from unet.workflows.run_builder import build_run
-
     config = load_config(files, params, data)
     device, seed = pick_device(config.experiment.device), config.experiment.seed
     torch.manual_seed(seed)
     with TemporaryDirectory() as scratch:
         run = build_run(config, RunFolder(Path(scratch)), Ranks(device))
-        trained = [(UNetPeer if name == "u-net" else DetectorPeer)(run, device) for name in names]
+        trained = [PEERS[name](run, device) for name in names]
         held_out = load_dataset(replace(config.data, ignore_value=run.dataset.ignore_value), seed, ["test"])
         if not held_out.splits.get("test"):
             raise click.UsageError(f"{data} has no test split. Name one with Data.test_path.")

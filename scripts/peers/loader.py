@@ -1,9 +1,7 @@
-"""The usual albumentations loader and ours, over the same files."""
+"""The usual albumentations loader."""
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -11,13 +9,13 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, RandomSampler
 
-from unet.loading.augmentation import A
-from unet.loading.cache import SampleCache
-from unet.loading.data_plan import plan_data
-from unet.loading.loader import TrainingLoader
-from unet.settings import Config, Data
+from unet.parallel import usable_cpus
+from unet.process import without_telemetry
 from unet.structures.batch import PADDING
-from unet.structures.records import Dataset, Record
+from unet.structures.records import Record
+
+with without_telemetry():
+    import albumentations as A
 
 
 @dataclass
@@ -51,17 +49,8 @@ def usual_batches(records: Sequence[Record], batch_size: int, device: torch.devi
         UsualDataset(records),
         batch_size,
         sampler=RandomSampler(records, replacement=True, num_samples=10**9),  # no pauses between epochs
-        num_workers=max(os.cpu_count() - 2, 0),
+        num_workers=max(usable_cpus() - 2, 0),
         pin_memory=device.type == "cuda",
     )
     for batch in loader:  # closing this generator stops the workers
         yield [tensor.to(device, non_blocking=True) for tensor in batch]
-
-
-def our_loader(
-    records: Sequence[Record], settings: Data, folder: Path, device: torch.device, workers: int
-) -> TrainingLoader:
-    """With the augmentation that a GPU run would plan."""
-    plan = plan_data(Dataset("generated", {"train": list(records)}, (), (), ()), Config(data=settings), True)
-    cache = SampleCache(records, plan.preprocessing, folder, settings.cache_gigabytes)
-    return TrainingLoader(records, cache, plan, seed=0, device=device, workers=workers, with_masks=True)

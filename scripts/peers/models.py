@@ -1,14 +1,18 @@
-"""The models that the benchmarks compare with. They need the `peers` extra."""
+"""The models that the benchmarks compare with."""
 
-import segmentation_models_pytorch as smp
 import torch
 from torch import Tensor, nn
 from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 from torchvision.ops import roi_pool
 
+from unet.process import without_telemetry
+
 
 def build_unet_peer(mask_classes: int, encoder: str = "resnet18") -> nn.Module:
+    with without_telemetry():
+        import segmentation_models_pytorch as smp
+
     return smp.Unet(encoder, encoder_weights=None, classes=mask_classes)
 
 

@@ -1,5 +1,6 @@
 """The generated inputs that the speed benchmarks share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,12 +8,20 @@ import cv2
 import numpy as np
 import torch
 
-from unet.loading.batching import collate
+from unet.loading.batching import Collator
+from unet.loading.cache import SampleCache
+from unet.loading.data_plan import plan_data
+from unet.loading.loader import TrainingLoader
+from unet.settings import Config, Data
 from unet.structures.batch import Batch
 from unet.structures.boxes import Boxes
-from unet.structures.records import Record, Sample
+from unet.structures.preprocessing import Preprocessing
+from unet.structures.records import Dataset, Record, Sample
+from unet.structures.spec import ModelSpec
+from unet.tasks import TASKS
 
 BOX_CLASSES, MASK_CLASSES = 14, 9
+HEADS = ("masks", "finder", "classifier")
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,10 @@ class Workload:
     encoder: str = "resnet18"
     has_text: bool = True
 
+    def spec(self, heads: tuple[str, ...] = HEADS) -> ModelSpec:
+        names, preprocessing = tuple(map(str, range(BOX_CLASSES))), Preprocessing(self.canvas, self.canvas)
+        return ModelSpec(self.encoder, 4, preprocessing, heads, names[:MASK_CLASSES], names, reads_text=self.has_text)
+
     def sample(self, random: np.random.Generator) -> Sample:
         height, width = self.canvas
         sizes = random.uniform(12, self.largest_box, (self.boxes, 2))
@@ -45,11 +58,12 @@ class Workload:
             mask[top:bottom, left:right] = label % MASK_CLASSES
         return Sample("", image, mask, boxes)
 
-    def batch(self, device: torch.device, rows: int) -> Batch:
+    def batch(self, device: torch.device, rows: int, heads: tuple[str, ...] = HEADS) -> Batch:
         """Each image's boxes are padded to `rows`."""
         random = np.random.default_rng(0)
         samples = [self.sample(random) for _ in range(self.batch_size)]
-        return Batch(*(tensor.to(device) for tensor in collate(samples, self.canvas, rows, with_masks=True)))
+        collate = _collator(self.spec().preprocessing, heads)
+        return collate(samples, self.canvas, rows).map(lambda tensor: tensor.to(device))
 
     def write(self, folder: Path, count: int = 64) -> list[Record]:
         """JPEG images with PNG masks."""
@@ -60,6 +74,20 @@ class Workload:
             cv2.imwrite(str(mask), sample.mask)
             records.append(Record(image.name, image, *self.canvas, 3, 8, image.name, sample.boxes, mask=MaskFile(mask)))
         return records
+
+
+def training_loader(
+    records: Sequence[Record], settings: Data, folder: Path, device: torch.device, workers: int
+) -> TrainingLoader:
+    """Ours, with the augmentation that a GPU run would plan."""
+    plan = plan_data(Dataset("generated", {"train": list(records)}, (), (), ()), Config(data=settings), True)
+    cache = SampleCache(records, plan.preprocessing, folder, settings.cache_gigabytes)
+    collator = _collator(plan.preprocessing, HEADS)
+    return TrainingLoader(records, cache, plan, collator, seed=0, device=device, workers=workers)
+
+
+def _collator(preprocessing: Preprocessing, heads: tuple[str, ...]) -> Collator:
+    return Collator(preprocessing, [task.targets for task in TASKS if task.name in heads])
 
 
 WORKLOADS = {

@@ -1,12 +1,10 @@
 """Times `unet predict` from files to files, one image from a cold start and, with --peers, two models that do its job.
 
-python scripts/benchmark_predict.py RUN PHOTOS --count 2000 --device cuda
-python scripts/benchmark_predict.py RUN PHOTOS --count 40 --device cpu --peers
+python -m scripts.benchmarks.predict RUN PHOTOS --count 2000 --device cuda
+python -m scripts.benchmarks.predict RUN PHOTOS --count 40 --device cpu --peers
 """
 
 import shutil
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -19,8 +17,10 @@ import numpy as np
 import torch
 
 import unet
+from scripts.benchmarks import commands
+from scripts.peers.models import build_faster_rcnn, build_unet_peer
 from unet.documents.pages import Page, find_pages
-from unet.imaging.canvas import pad_image, resize_image, scale_image
+from unet.imaging.canvas import pad, padding_value, resize_image, scale_image
 from unet.inference.predictor import Options
 from unet.structures.preprocessing import canvas_for
 from unet.structures.spec import ModelSpec
@@ -52,9 +52,7 @@ def main(
 
         def command(path: Path, *options: str) -> None:
             arguments = [run, path, "--out", tempfile.mkdtemp(dir=scratch), "--device", predictor.device, *options]
-            subprocess.run(
-                [sys.executable, "-m", "unet", "predict", *map(str, arguments)], check=True, capture_output=True
-            )
+            commands.run_unet("predict", *arguments, quiet=True)
 
         ours(pages[: 2 * predictor.batch_size])
         speed = report("predict, without overlays", count, lambda: ours(pages))
@@ -83,8 +81,6 @@ def repeat_photos(photos: Path, folder: Path, count: int, size: int) -> list[Pag
 
 def peer_models(spec: ModelSpec) -> Callable[[Page], object]:
     """Untrained, at the size that our model sees, and in the memory layout that is fastest on a CPU."""
-    from peers import build_faster_rcnn, build_unet_peer
-
     preprocessing = spec.preprocessing
     segmenter = build_unet_peer(len(spec.mask_classes) or 2).eval().to(memory_format=torch.channels_last)
     detector = build_faster_rcnn(len(spec.box_classes) or 1, max(preprocessing.fit or preprocessing.canvas))
@@ -93,7 +89,7 @@ def peer_models(spec: ModelSpec) -> Callable[[Page], object]:
     @torch.inference_mode()
     def both(page: Page) -> object:
         image = resize_image(page.load(), preprocessing)
-        padded = pad_image(image, canvas_for(*image.shape[:2]), preprocessing)
+        padded = pad(image, canvas_for(*image.shape[:2]), padding_value(preprocessing))
         tensor = torch.from_numpy(np.float32(padded / 255))[None].permute(0, 3, 1, 2)
         return segmenter(tensor).max(1).indices.byte(), detector([tensor[0]])
 

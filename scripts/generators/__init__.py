@@ -1,0 +1,1 @@
+"""Generated data, for the benchmarks and the tests."""
