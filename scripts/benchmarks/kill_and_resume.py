@@ -13,6 +13,8 @@ from pathlib import Path
 import click
 import torch
 
+from scripts.benchmarks.commands import gin_options
+
 SETTINGS = (
     "Experiment.device = 'cpu'",
     "Data.image_size = 96",
@@ -22,10 +24,13 @@ SETTINGS = (
 SHARE_DURING_START = 0.2
 
 
+def arguments(folder: Path, epochs: int, workers: int) -> list[str]:
+    options = gin_options(*SETTINGS, f"Trainer.epochs = {epochs}", f"Data.workers = {workers}")
+    return ["train", "--run-dir", str(folder), "--resume", *options]
+
+
 def start(folder: Path, epochs: int, workers: int) -> subprocess.Popen[str]:
-    params = (*SETTINGS, f"Trainer.epochs = {epochs}", f"Data.workers = {workers}")
-    options = [word for param in params for word in ("--gin-param", param)]
-    command = [sys.executable, "-m", "unet", "train", "--run-dir", str(folder), "--resume", *options]
+    command = [sys.executable, "-m", "unet", *arguments(folder, epochs, workers)]
     return subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
 
 

@@ -3,9 +3,11 @@
 RUN is a model trained on words, such as what `python -m scripts.benchmarks.fields --keep DIR` leaves in DIR/run.
 """
 
+import math
 import resource
 import tempfile
 import time
+from itertools import batched
 from pathlib import Path
 
 import click
@@ -22,7 +24,7 @@ PARTS = 5
 
 @click.command(help=__doc__)
 @click.argument("run")
-@click.option("--pages", "count", default=200, type=click.IntRange(PARTS))
+@click.option("--pages", "count", default=200, type=click.IntRange(1))
 @click.option("--dpi", default=200)
 @click.option("--overlays/--no-overlays", default=True)
 @click.option("--device", default="cpu")
@@ -47,8 +49,7 @@ def main(run: str, count: int, dpi: int, overlays: bool, device: str) -> None:
             raise problems[0]
         wall, ours, ocr = ((end - start) / count for start, end in zip(before, clocks(), strict=True))
         print(f"{count} scanned pages at {dpi} DPI, {path.stat().st_size / 2**20:.0f} MiB")
-    for part in range(PARTS):
-        numbers = range(part * count // PARTS + 1, (part + 1) * count // PARTS + 1)
+    for numbers in batched(range(1, count + 1), math.ceil(count / PARTS)):
         print(f"Pages {numbers[0]} to {numbers[-1]}: at most {max(map(memory.__getitem__, numbers)):.0f} MiB resident")
     print(f"CPU time a page: joint-unet {ours:.3f} s ({ours / (ours + ocr):.0%}), Tesseract {ocr:.3f} s")
     print(f"Elapsed time a page: {wall:.3f} s")

@@ -1,0 +1,133 @@
+"""Each benchmark, on tiny inputs. The commands that they would start run in this process."""
+
+import json
+import threading
+from contextlib import nullcontext
+
+import pytest
+import torch
+from click.testing import CliRunner
+
+from scripts.benchmarks import commands, data, fields, kill_and_resume, loader, pdf, predict, quality, step, sweep
+from scripts.generators import scans
+from scripts.generators.workloads import WORKLOADS, Workload
+from scripts.peers import models
+from scripts.peers.training import Peer
+from tests.builders import TINY_ENCODER, as_options, tiny_params, write_checkpoint
+from tests.document_builders import DigitModel, needs_tesseract
+from tests.inference_builders import random_model
+from unet.cli import main
+from unet.data.dataset import load_dataset
+from unet.data.demo import write_demo
+from unet.inference.predictor import Predictor
+from unet.settings import Data
+
+TINY = Workload(2, (64, 64), 3, (30, 20), TINY_ENCODER)
+CPU = torch.device("cpu")
+
+
+def output_of(command, *arguments):
+    result = CliRunner().invoke(command, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+@pytest.fixture(autouse=True)
+def in_process(monkeypatch, tmp_path):
+    monkeypatch.setattr(commands, "run_unet", lambda *args, quiet=False: commands.Finished(1, output_of(main, *args)))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def small_detector(monkeypatch):
+    """Faster R-CNN would pool a thousand proposals an image."""
+    few = {"rpn_post_nms_top_n_train": 4, "rpn_post_nms_top_n_test": 4, "box_batch_size_per_image": 4}
+    build = models.FasterRCNN
+    monkeypatch.setattr(models, "FasterRCNN", lambda *args, **options: build(*args, **options | few))
+
+
+@pytest.mark.parametrize(
+    ("contender", "variants"),
+    [("usual", 2), ("tuned", 1), ("ours-graph", 2), ("ours-graph-no-finder", 1), ("guard", 5)],
+)
+def test_step(contender, variants, monkeypatch, capsys):
+    pytest.importorskip("segmentation_models_pytorch")
+    encoder = f"tu-{TINY_ENCODER}" if contender in ("usual", "tuned") else TINY_ENCODER
+    monkeypatch.setitem(WORKLOADS, "tiny", Workload(2, (64, 64), 3, (30, 20), encoder))
+    monkeypatch.setattr(step, "ROUNDS", 1)
+    monkeypatch.setattr(step, "gc", type("NoCollector", (), {"collect": lambda: 0}))
+    monkeypatch.setattr("scripts.peers.loader.usable_cpus", lambda: 1)
+    monkeypatch.setattr("scripts.benchmarks.contenders.plan_workers", lambda device: 0)
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
+
+    rows = step.measure(contender, "tiny", CPU, 1, threading.Barrier(1), nullcontext())
+    step.print_table(rows)
+
+    assert len(rows) == variants and all(row["images_per_second"] > 0 for row in rows)
+    assert capsys.readouterr().out.count(f"tiny        {contender}") == variants
+
+
+def test_loader(monkeypatch):
+    monkeypatch.setitem(loader.CASES, "photos", (TINY, 4, Data(image_size=64, batch_size=2)))
+    output = output_of(loader.main, "--workload", "photos", "--workers", 0, "--seconds", 0.01)
+    assert output.count("images/s") == loader.ROUNDS
+
+
+def test_data():
+    assert output_of(data.main, "--images", 6).splitlines()[1].split()[:3] == ["generated", "6", "60"]
+
+
+def test_quality(invoices, tmp_path, monkeypatch, small_detector):
+    pytest.importorskip("segmentation_models_pytorch")
+    monkeypatch.setattr(Peer, "autocast", lambda self: nullcontext())  # most CPUs are slow in bfloat16
+    write_demo(tmp_path / "test", count=1, seed=7)
+    params = tiny_params("Trainer.epochs = 1", "Data.batch_size = 4", f"Data.test_path = '{tmp_path / 'test'}'")
+
+    output = output_of(quality.main, "--data", invoices, "--run-dir", tmp_path / "run", *as_options(params))
+
+    rows = {row["trainer"]: row for row in map(json.loads, output.splitlines())}
+    scored = {name: {"miou", "ap", "box_accuracy"} & row.keys() for name, row in rows.items()}
+    assert scored["ours"] == scored["u-net"] | scored["faster-rcnn"] == {"miou", "ap", "box_accuracy"}
+    assert scored["faster-rcnn"] == {"ap"} and {row["steps"] for row in rows.values()} == {1}
+
+
+def test_predict(invoices, tmp_path, small_detector):
+    pytest.importorskip("segmentation_models_pytorch")
+    run = write_checkpoint(tmp_path / "run", random_model())
+    output = output_of(predict.main, run, invoices / "images", "--count", 2, "--size", 64, "--device", "cpu", "--peers")
+    assert output.count("images/s") == 4 and "times as fast as the peers" in output
+
+
+@needs_tesseract
+def test_fields():
+    output = output_of(
+        fields.main, "--scans", 2, "--pdfs", 1, "--scan-dpi", 90, "--dpi", 60, *as_options(tiny_params())
+    )
+    assert output.count("every field right in 0 of 1") == 2
+
+
+@needs_tesseract
+def test_pdf(monkeypatch):
+    monkeypatch.setattr("unet.workflows.load.load", lambda run, device: Predictor(DigitModel(), 0.5, CPU))
+    monkeypatch.setenv("OMP_WAIT_POLICY", "PASSIVE")
+    output = output_of(pdf.main, "run", "--pages", 1, "--dpi", 40)
+    assert "Pages 1 to 1: at most" in output and "Tesseract" in output
+
+
+def test_sweep(invoices):
+    params = tiny_params("Trainer.epochs = 1")
+    output = output_of(sweep.main, "--data", invoices, "--trials", 1, "--epochs", 1, *as_options(params))
+    alone, swept = output.split("score ")[1].split(" in the sweep")[0].split(" (")
+    assert alone == swept
+
+
+def test_kill_and_resume_compares_every_set_of_weights(invoices, tmp_path):
+    arguments = kill_and_resume.arguments(tmp_path / "run", epochs=1, workers=0)
+    output_of(main, *arguments, "--data", invoices, *as_options(tiny_params("Trainer.epochs = 1")))
+    assert ["encoder.body.conv1.0.weight" in each for each in kill_and_resume.weights(tmp_path / "run")] == [True] * 3
+
+
+def test_scans_are_16_bit_with_a_defect_each(tmp_path):
+    output_of(scans.main, tmp_path / "scans", "--count", 2, "--size", 192)
+    splits = load_dataset(Data(path=str(tmp_path / "scans")), 0, ["train", "valid"]).splits
+    assert [(record.bits, record.mask_pixels[1] > 0) for part in splits.values() for record in part] == [(16, True)] * 2
