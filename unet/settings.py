@@ -43,6 +43,7 @@ class Data:
     labels_follow_exif: bool | None = None
     crowds_are_objects: bool | None = None
     skip_bad_samples: bool = False
+    masks_hold: Literal["classes", "objects", "foreground"] | None = None
     zero_class: str | None = None
     valid_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
     ocr: Annotated[str, Field(min_length=1)] | None = None

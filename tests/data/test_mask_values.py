@@ -66,7 +66,7 @@ def test_values_become_classes(tmp_path, mask, class_file, settings, classes, va
         (COLOURS, "cat,200,0,0\ndog,0,,200", "the line 'dog,0,,200'"),
         (COLOURS, None, r"\(200, 0, 0\).*Data\.class_file"),
         (COLOURS, "cat,200,0,0", r"a\.png: holds \(0, 0, 200\)"),
-        (np.tile(np.arange(40, dtype=np.uint8) * 6, (24, 1)), None, "soft edges"),
+        (np.arange(960, dtype=np.uint8).reshape(24, 40), None, "soft edges"),
         (np.array([[0] * 17 + [3, 130, 251] + [255] * 20] * 24, np.uint8), None, r"soft edges.*Data\.ignore_value"),
         (np.zeros((12, 20), np.uint8), None, "is 20 x 12 pixels, but the size of its image is 40 x 24"),
         (w.stripes(0, 1), "\n".join(["background", *(f"c{n}" for n in range(255))]), "limit of 255"),

@@ -10,6 +10,7 @@ from unet.data.class_files import ClassFile, find_class_file, read_class_file
 from unet.data.inspection import Inspected
 from unet.data.label_masks import MaskContents
 from unet.data.mask_values import is_background, map_values
+from unet.data.object_masks import look_like_objects
 from unet.data.readers import Source
 from unet.data.readers.entry import BACKGROUND, IGNORED
 from unet.data.splits import natural_order
@@ -78,11 +79,26 @@ def name_mask_values(part: Part) -> None:
     for item, contents, table in masked:
         groups[table or (None if item.entry.split == "train" else shared)].append((item, contents))
     for table, masks in groups.items():
+        _ask_about_objects(part.source, table, masks)
         deciding = [contents for own, contents in training if is_held_out and own == table]
         _name_values(
             part, table, masks, deciding or [contents for item, contents in masks if item.entry.split != "test"]
         )
     part.items = [item for item in part.items if item.mask_contents is None or item.mask_names is not None]
+
+
+def _ask_about_objects(source: Source, table: ClassFile | None, masks: list[tuple[Inspected, MaskContents]]) -> None:
+    """A class file settles that the values are classes, unless it lists one class and the masks hold more."""
+    if source.settings.masks_hold or (table and sum(not is_background(name) for name in table.names) > 1):
+        return
+    files = [(item.entry.mask, contents) for item, contents in masks if item.entry.mask]
+    if look_like_objects(files):
+        file, contents = max(files, key=lambda pair: len(pair[1].counts))
+        raise InputError(
+            f"{source.path}: each value in the masks seems to be one object: {file.name} holds "
+            f"{len(contents.counts)} values. If so, set Data.masks_hold = 'objects'. If each value is a class, set "
+            "Data.masks_hold = 'classes'."
+        )
 
 
 def _name_values(

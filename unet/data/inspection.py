@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from unet.data.cleaning import clean_shapes
-from unet.data.label_masks import MaskContents, inspect_mask
+from unet.data.label_masks import MaskContents, inspect_mask, read_keys
+from unet.data.object_masks import objects_in
 from unet.data.problems import READING_ERRORS, Report, describe
 from unet.data.readers import Entry, Shape
-from unet.data.readers.entry import OWN_WORDS
+from unet.data.readers.entry import OWN_WORDS, UNNAMED
 from unet.documents.words import PageImage, WordSource
 from unet.errors import InputError
 from unet.imaging.images import load_with_orientation
@@ -87,13 +88,24 @@ def _inspect(entry: Entry, settings: Data, read_words: WordSource | None) -> Ins
             failures.append(_Failure(entry.image, str(error)))
     if entry.mask:
         try:
-            item.mask_contents = inspect_mask(entry.mask)
-            item.mask_orientation = _label_orientation(
-                item, item.mask_contents.size, orientation, settings, "its image"
-            )
+            _inspect_mask(item, entry.mask, orientation, settings)
         except InputError as error:
             failures.append(_Failure(entry.mask, str(error)))
+    elif entry.blank_mask and settings.masks_hold == "objects":
+        item.shapes = []
     return failures or item
+
+
+def _inspect_mask(item: Inspected, file: Path, orientation: int, settings: Data) -> None:
+    if settings.masks_hold != "objects":
+        item.mask_contents = inspect_mask(file)
+        item.mask_orientation = _label_orientation(item, item.mask_contents.size, orientation, settings, "its image")
+        return
+    if item.shapes:
+        raise InputError(f"holds objects, and so does {item.entry.file}. To use the masks, set Data.format = 'masks'.")
+    keys = read_keys(file)[0]
+    item.shapes_orientation = _label_orientation(item, keys.shape, orientation, settings, "its image")
+    item.shapes = objects_in(keys, UNNAMED, settings.ignore_value)
 
 
 def _inspect_shapes(item: Inspected, orientation: int, settings: Data) -> None:

@@ -16,9 +16,12 @@ from unet.errors import InputError
 from unet.imaging.canvas import scale_mask
 from unet.imaging.images import decoding, read_mask
 from unet.imaging.raster import UPRIGHT, turn_back, turn_upright
+from unet.structures.boxes import MAX_BOXES_PER_IMAGE
 from unet.structures.records import IGNORE, Mask
 
-MAX_MASK_VALUES = 1024  # more come from blurring or lossy compression
+DEFAULT_IGNORE_VALUE = 255
+NO_CLASS = -1  # what masks of a signed type hold where they are not labelled
+MAX_MASK_VALUES = MAX_BOXES_PER_IMAGE + 2  # more come from blurring or lossy compression
 _EXACT_IN_FLOAT32 = 2**24
 
 
@@ -39,7 +42,7 @@ class MaskFile:
     orientation: int = UPRIGHT
 
     def read(self) -> Mask:
-        keys = _read_keys(self.path)[0]
+        keys = read_keys(self.path)[0]
         if keys.dtype == np.uint8:
             table = np.array([self.classes.get(key, IGNORE) for key in range(256)], np.uint8)
             mask = cv2.LUT(keys, table)
@@ -69,7 +72,7 @@ class LabelMask:
 
 
 def inspect_mask(path: Path) -> MaskContents:
-    keys, palette = _read_keys(path)
+    keys, palette = read_keys(path)
     if keys.dtype == np.uint8:
         histogram = count_values(keys)
         values, pixels = np.flatnonzero(histogram), histogram[histogram > 0]
@@ -97,7 +100,7 @@ def _count_runs(keys: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:
     return values, np.bincount(rows, np.diff(starts, append=len(keys))).astype(np.int64)
 
 
-def _read_keys(path: Path) -> tuple[NDArray[Any], list[int] | None]:
+def read_keys(path: Path) -> tuple[NDArray[Any], list[int] | None]:
     """Each upright pixel's key, and the key of each colour in the palette, if the file has one."""
     with decoding(path):
         raster = read_mask(path.read_bytes())

@@ -7,14 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from unet.data.class_files import COLOUR, ClassFile, describe_key
-from unet.data.label_masks import MaskContents
+from unet.data.label_masks import DEFAULT_IGNORE_VALUE, NO_CLASS, MaskContents
 from unet.data.problems import Report
 from unet.data.readers.entry import IGNORED, class_name
 from unet.errors import InputError, some
 from unet.settings import Data
 
-DEFAULT_IGNORE_VALUE = 255
-NO_CLASS = -1  # what masks of a signed type hold where they are not labelled
 MAX_UNNAMED_VALUES = 32  # more are likelier to be soft edges than classes
 _GREY = 0x010101
 _BACKGROUND = re.compile(r"_*(background|bg)_*", re.IGNORECASE)

@@ -19,7 +19,10 @@ from unet.structures.records import Dataset, Record
 
 logger = logging.getLogger(__name__)
 
-_OF_ONE_DATASET = ("valid_path", "test_path", "images_dir", "masks_dir", "class_file", "format", "group_by")
+_OF_ONE_DATASET = (
+    *("valid_path", "test_path", "images_dir", "masks_dir", "class_file", "format", "group_by"),
+    *("masks_hold",),
+)
 _MOST_PROBLEMS_SHOWN = 10
 
 
