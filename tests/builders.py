@@ -23,6 +23,7 @@ from unet.training.step import StepParts, TrainingStep
 from unet.training.weight_gradients import weight_gradients_on
 
 TINY_ENCODER = "test_resnet"
+ALL_HEADS = tuple(task.name for task in TASKS)
 
 
 def tiny_spec(finds_boxes=True, **changes):
@@ -73,13 +74,15 @@ def random_batch(count=2, boxes=3, seed=0, bucket=8, device="cpu"):
             masks[image, top : top + height, left : left + width] = 1 + row % 2
     text = torch.from_numpy(encode_texts(["word", "12.50"] * (bucket // 2)).copy()).repeat(count, 1, 1)
     targets = {"masks": masks, "detection_loss_mask": torch.ones(count, 8, 8, dtype=torch.bool)}
+    targets["outlined"] = torch.arange(64).expand(count, -1) < boxes
+    targets["object_masks"] = torch.nn.functional.pad(torch.full((count, 64, 26, 26), 255, dtype=torch.uint8), (7,) * 4)
     batch = Batch(images=images, boxes=corners, labels=labels, text=text, targets=targets)
     return batch.map(lambda tensor: tensor.to(device))
 
 
 def tiny_parts(device="cpu", spec=None, criterion=None, cuda_graph=True, **optimizer):
     torch.manual_seed(0)
-    model = JointUNet(spec or tiny_spec(), TASKS, colour_jitter=0.1, dropout=0.1)
+    model = JointUNet(spec or tiny_spec(heads=ALL_HEADS), TASKS, colour_jitter=0.1, dropout=0.1)
     return StepParts(
         model,
         tiny_criterion(model, criterion),

@@ -51,16 +51,23 @@ def peers(names: list[str], data: str, files: tuple[str, ...], params: tuple[str
         held_out = load_dataset(replace(config.data, ignore_value=run.dataset.ignore_value), seed, ["test"])
         if not held_out.splits.get("test"):
             raise click.UsageError(f"{data} has no test split. Name one with Data.test_path.")
-        train_peers(trained, run)
+        speed = run.plan.batch_size * config.optimizer.accumulate / train_peers(trained, run)
     records = align_classes(held_out, held_out.splits["test"], run.spec).records
-    return [{"steps": run.schedule.epochs * run.schedule.steps_per_epoch, **peer.test(records)} for peer in trained]
+    steps = run.schedule.epochs * run.schedule.steps_per_epoch
+    return [{"steps": steps, "images_per_second": speed, **peer.test(records)} for peer in trained]
 
 
 @click.command(cls=Command, help=__doc__)
 @config_options
 @click.option("--data", required=True)
 @click.option("--run-dir", type=click.Path(path_type=Path), default="runs/quality", show_default=True)
-@click.option("--trainer", "trainers", multiple=True, type=click.Choice(["ours", *PEERS]), default=["ours", *PEERS])
+@click.option(
+    "--trainer",
+    "trainers",
+    multiple=True,
+    type=click.Choice(["ours", *PEERS]),
+    default=["ours", "u-net", "faster-rcnn"],
+)
 def main(
     config_files: tuple[str, ...], gin_params: tuple[str, ...], data: str, run_dir: Path, trainers: tuple[str, ...]
 ) -> None:

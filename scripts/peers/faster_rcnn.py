@@ -30,7 +30,7 @@ class FasterRCNNPeer(Peer):
         model = self.build(
             len(run.spec.box_classes),
             max(run.spec.preprocessing.canvas),
-            rpn_anchor_generator=AnchorGenerator(ANCHOR_SIZES, (shapes,) * len(ANCHOR_SIZES)),
+            rpn_anchor_generator=AnchorGenerator(self.anchor_sizes(run), (shapes,) * len(ANCHOR_SIZES)),
             box_score_thresh=0.01,
             box_detections_per_img=3 * run.spec.max_detections,
         )
@@ -42,6 +42,9 @@ class FasterRCNNPeer(Peer):
         # Anchors and boxes take the type of these outputs, and bfloat16 would move them by whole pixels.
         for part in (model.backbone, model.rpn.head, model.roi_heads.box_predictor):
             part.register_forward_hook(lambda module, inputs, outputs: tree_map(Tensor.float, outputs))
+
+    def anchor_sizes(self, run: RunParts) -> tuple[tuple[int], ...]:
+        return ANCHOR_SIZES
 
     def build(self, box_classes: int, size: int, **options: object) -> FasterRCNN:
         return build_faster_rcnn(box_classes, size, **options)

@@ -16,12 +16,14 @@ def build_unet_peer(mask_classes: int, encoder: str = "resnet18") -> nn.Module:
     return smp.Unet(encoder, encoder_weights=None, classes=mask_classes)
 
 
-def build_faster_rcnn(box_classes: int, size: int, **options: object) -> FasterRCNN:
+def build_faster_rcnn(
+    box_classes: int, size: int, kind: type[FasterRCNN] = FasterRCNN, **options: object
+) -> FasterRCNN:
     """Takes images whose longest side is `size` as they are."""
     backbone = resnet_fpn_backbone(
         backbone_name="resnet18", weights=None, trainable_layers=5, norm_layer=nn.BatchNorm2d
     )
-    return FasterRCNN(backbone, num_classes=box_classes + 1, min_size=size, max_size=size, **options)
+    return kind(backbone, num_classes=box_classes + 1, min_size=size, max_size=size, **options)
 
 
 class UNetWithBoxes(nn.Module):

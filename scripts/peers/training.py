@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -14,11 +15,13 @@ from torch import Tensor, nn
 from unet.evaluation.metrics import Metrics
 from unet.imaging.canvas import load_sample
 from unet.loading.batching import Collator
+from unet.loading.loader import TrainingLoader
 from unet.model.encoder import Encoder
 from unet.parallel import map_ahead
 from unet.structures.batch import Batch
 from unet.structures.boxes import Boxes
 from unet.structures.prediction import Prediction, ScoredBoxes
+from unet.structures.preprocessing import Size
 from unet.structures.records import Record, Sample, Truth
 from unet.structures.scores import Scores
 from unet.tasks import TASKS
@@ -58,6 +61,10 @@ class Peer(ABC):
     def predict(self, batch: Batch, sample: Sample, record: Record) -> Prediction:
         """`batch` holds `sample` alone."""
 
+    def sample_targets(self, sample: Sample, canvas: Size) -> dict[str, np.ndarray]:
+        """What it needs in a batch beyond our tasks' targets."""
+        return {}
+
     def step(self, batch: Batch) -> None:
         self._optimizer.zero_grad()
         self.loss(batch).backward()
@@ -66,7 +73,7 @@ class Peer(ABC):
 
     def validate(self) -> dict[str, float]:
         scores = self._score(self.run.dataset.splits["valid"])
-        if (score := scores.overall or 0.0) > self._best_score:
+        if (score := sum(scores.metrics.get(task.headline, 0) for task in self.tasks)) > self._best_score:
             self._best_score, self._best_state = score, copy.deepcopy(self.model.state_dict())
         return scores.metrics
 
@@ -95,13 +102,21 @@ def scored(boxes: Boxes, scores: Tensor) -> ScoredBoxes:
     return ScoredBoxes(boxes, scores.numpy(), np.zeros((len(boxes), 0), np.float32))
 
 
-def train_peers(peers: Sequence[Peer], run: RunParts) -> None:
-    """Side by side, because Faster R-CNN mostly waits for Python and leaves the GPU to the U-Net."""
+def train_peers(peers: Sequence[Peer], run: RunParts) -> float:
+    """Returns a step's usual seconds. They train side by side, because an R-CNN mostly waits for Python."""
     schedule = run.schedule
     steps = schedule.epochs * schedule.steps_per_epoch
     streams = [torch.cuda.Stream() if peer.device.type == "cuda" else None for peer in peers]
-    with run.loader:
-        for step, (_, batch) in zip(range(steps), run.loader.batches(0), strict=False):
+    targets = [task.targets for task in TASKS if task.name in run.spec.heads] + [peer.sample_targets for peer in peers]
+    options = {
+        "seed": run.config.experiment.seed,
+        "workers": run.workers,
+        "accumulate": run.config.optimizer.accumulate,
+    }
+    collator, durations = Collator(run.spec.preprocessing, targets), []
+    with TrainingLoader(run.train, run.cache, run.plan, collator, device=peers[0].device, **options) as loader:
+        for step, (_, batch) in zip(range(steps), loader.batches(0), strict=False):
+            started = time.perf_counter()
             for peer, stream in zip(peers, streams, strict=True):
                 peer.rate.fill_(LEARNING_RATE * rate_factor(run.config.optimizer, step, steps, 1))
                 if stream:
@@ -110,7 +125,9 @@ def train_peers(peers: Sequence[Peer], run: RunParts) -> None:
                     peer.step(batch)
             for stream in filter(None, streams):
                 torch.cuda.current_stream().wait_stream(stream)
+            durations.append(time.perf_counter() - started)
             if step % 250 == 0:
                 logger.info("Step %d of %d", step, steps)
             for peer in peers if step + 1 in [round(share * steps) for share in VALIDATE_AT] else ():
                 logger.info("%s after %d steps: %s", type(peer).__name__, step + 1, peer.validate())
+    return float(np.median(durations))

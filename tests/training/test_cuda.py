@@ -11,6 +11,7 @@ from click.testing import CliRunner
 
 import unet
 from tests.builders import (
+    ALL_HEADS,
     as_options,
     late_weight_gradients_on,
     random_batch,
@@ -65,7 +66,7 @@ def test_the_compiled_step_gives_the_plain_losses_and_gradients_even_if_the_side
     monkeypatch.setattr("unet.training.step.weight_gradients_on", late_weight_gradients_on)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     monkeypatch.setattr("torch._inductor.config.fallback_random", True)  # the same random numbers as plain code draws
-    parts, results = tiny_parts("cuda", tiny_spec(encoder="resnet18")), []
+    parts, results = tiny_parts("cuda", tiny_spec(encoder="resnet18", heads=ALL_HEADS)), []
     for name, module in parts.model.named_modules():
         if name.endswith("bn2"):  # their scales start at zero, and so would their blocks' gradients
             module.weight.data.fill_(0.3)

@@ -151,7 +151,10 @@ def test_micro_batches_give_the_whole_batchs_gradient():
 def test_observed_dtypes_are_apexs(level, overrides, weights):
     report = "\n".join(precision_report(tiny_step(level, "float16", precision=overrides), random_batch(1), 1))
     assert weights in report
-    assert "classifier float16, encoder float16, decoder float16, finder float16, masks float16" in report
+    assert (
+        "classifier float16, encoder float16, decoder float16, finder float16, instances float16, masks float16"
+        in report
+    )
     assert "pooling inputs float32, loss float32" in report
     assert ("static 1" if level == "O3" else "dynamic") in report
 

@@ -42,6 +42,7 @@ TRAINING_SPLITS = ("train", "valid")  # never the test split
 class RunParts:
     config: Config  # resolved
     dataset: Dataset
+    train: list[Record]  # these two with only the labels that the heads use
     valid: list[Record]
     plan: DataPlan
     spec: ModelSpec
@@ -97,7 +98,7 @@ def build_run(config: Config, folder: RunFolder, ranks: Ranks) -> RunParts:
     )
     schedule = plan_schedule(config, plan, spec, loader.steps_per_epoch, valid, device.type)
     config = resolve_settings(config, plan, schedule)
-    return RunParts(config, dataset, valid, plan, spec, schedule, cache, loader, workers, text_encoder)
+    return RunParts(config, dataset, train, valid, plan, spec, schedule, cache, loader, workers, text_encoder)
 
 
 def build_step_parts(run: RunParts, ranks: Ranks, saved: dict[str, Tensor] | None) -> StepParts:

@@ -14,24 +14,27 @@ from unet.structures.records import Sample
 from unet.tasks.instances.head import TRAINED_BOXES, InstanceOutputs, grid_points, sample_points, widened
 
 _SIDE = 40  # points along each side of the grid. They are exact, and augmentation moves them about
-_MARGIN = {"share": 0.15, "pixels": 1.5}
 _WEIGHT = 2.0
 
 
-def mask_targets(sample: Sample) -> dict[str, np.ndarray]:
-    """For the first boxes: whether each has a mask, and that mask from 0 to 255 at the points of its grid."""
+def target_regions(boxes: Tensor) -> Tensor:
+    return widened(boxes, share=0.15, pixels=1.5)
+
+
+def mask_targets(sample: Sample, rows: int = TRAINED_BOXES, side: int = _SIDE) -> dict[str, np.ndarray]:
+    """For the first `rows` boxes: whether each has a mask, and that mask from 0 to 255 at the points of its grid."""
     boxes = sample.boxes or NO_BOXES
-    boxes = boxes.select(np.arange(min(len(boxes), TRAINED_BOXES)))
-    values, outlined = np.zeros((TRAINED_BOXES, _SIDE, _SIDE), np.uint8), np.zeros(TRAINED_BOXES, bool)
+    boxes = boxes.select(np.arange(min(len(boxes), rows)))
+    values, outlined = np.zeros((rows, side, side), np.uint8), np.zeros(rows, bool)
     outlined[: len(boxes)] = has_mask(boxes)
-    regions = widened(torch.from_numpy(boxes.corners), **_MARGIN).tolist()
+    regions = target_regions(torch.from_numpy(boxes.corners)).tolist()
     for row, (mask, (left, top, right, bottom)) in enumerate(zip(masks_of(boxes), regions, strict=True)):
         if mask is not None and mask.area:
-            across, down = (right - left) / _SIDE, (bottom - top) / _SIDE
+            across, down = (right - left) / side, (bottom - top) / side
             from_grid = np.array([[across, 0, left + across / 2], [0, down, top + down / 2], [0, 0, 1]])
             matrix = (to_window(mask, boxes.extras[TO_ORIGINAL][row]) @ from_grid)[:2] - (0, 0, 0.5)
             pixels = np.multiply(mask.pixels(), np.uint8(255), order="C")
-            values[row] = cv2.warpAffine(pixels, matrix, (_SIDE, _SIDE), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+            values[row] = cv2.warpAffine(pixels, matrix, (side, side), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
     return {"object_masks": values, "outlined": outlined}
 
 
@@ -41,7 +44,7 @@ class InstanceLoss(Loss):
 
     def forward(self, outputs: InstanceOutputs, batch: Batch) -> Tensor:
         count = min(batch.boxes.shape[1], TRAINED_BOXES)
-        points = grid_points(widened(batch.boxes[:, :count], **_MARGIN), _SIDE)
+        points = grid_points(target_regions(batch.boxes[:, :count]), _SIDE)
         start, end = outputs.regions[:, :count, None, None].split(2, -1)
         in_region = (points - start) / (end - start).clamp(min=1) * 2 - 1
         blends = outputs.blends[:, :count].flatten(0, 1).float()
