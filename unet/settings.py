@@ -42,6 +42,7 @@ class Data:
     missing_labels: Literal["empty", "unlabelled"] | None = None
     labels_follow_exif: bool | None = None
     crowds_are_objects: bool | None = None
+    corrections: Literal["outlines", "masks"] | None = None
     skip_bad_samples: bool = False
     masks_hold: Literal["classes", "objects", "foreground"] | None = None
     zero_class: str | None = None

@@ -2,17 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
-from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from unet.data.problems import READING_ERRORS, Report, describe
+from unet.data.problems import READING_ERRORS, describe
+from unet.data.readers import results
 from unet.data.readers.entry import UNNAMED, Bitmap, Entry, Shape, class_name, stated_size, text_of
 from unet.data.readers.layout import split_named, words
-from unet.data.readers.source import Source, absolute
-from unet.data.readers.split_names import given_paths
-from unet.data.readers.tree import images_under
+from unet.data.readers.many_images import read_files
+from unet.data.readers.source import Source
 from unet.data.shapes import rotated
 from unet.errors import InputError, counted, some
 from unet.files.parsing import read_json
@@ -31,25 +29,7 @@ def recognise(source: Source) -> list[Path]:
 
 
 def read(source: Source) -> Iterator[Entry]:
-    files = recognise(source)
-    wholes = _may_hold_everything(source, files)
-    held_out = cache(partial(_held_out_images, source))
-    for file in files:
-        split = source.splits_of(None, file)[0]
-        taken = set() if source.is_all_test or split == "test" else held_out(file in wholes)
-        kept = left = 0
-        with source.reading(file, skippable=False):
-            for entry in _read_file(source, file):
-                if entry.image in taken:
-                    left += 1
-                    source.report.count(file, "Images left to the validation or test file that also lists them")
-                else:
-                    kept += 1
-                    yield entry
-            if left and not kept and split == "train":
-                raise InputError("lists only images that are also test images. Remove them from one of the two files.")
-            if left and not kept and split == "valid":
-                source.report.warn(file, "All its images are test images too, so it is not used for validation.")
+    return read_files(source, recognise(source), _read_file, _list_images)
 
 
 def annotations_by_image(document: Json) -> list[tuple[Json, list[Json]]]:
@@ -69,8 +49,8 @@ def annotations_by_image(document: Json) -> list[tuple[Json, list[Json]]]:
 
 def shape_of(annotation: Json, label: str) -> Shape:
     if "bbox" not in annotation and "segmentation" not in annotation:
-        raise InputError("has an annotation with neither `bbox` nor `segmentation`. Add one, or remove it.")
-    shape = Shape(label, crowd=annotation.get("iscrowd") in _YES)
+        raise InputError("has neither `bbox` nor `segmentation`. Add one, or remove it.")
+    shape = Shape(label, crowd=annotation.get("iscrowd") in _YES, id=annotation.get("id"))
     if box := annotation.get("bbox"):
         left, top, width, height = map(float, box)
         shape.box = (left, top, left + width, top + height)
@@ -87,38 +67,12 @@ def shape_of(annotation: Json, label: str) -> Shape:
     return shape
 
 
-def _may_hold_everything(source: Source, files: list[Path]) -> list[Path]:
-    """Without a training file, one such as annotations.json trains, and the other splits may have been cut from it."""
-    splits = {file: source.splits_of(None, file)[0] for file in files if "trainval" not in words(file.stem)}
-    if "train" in splits.values() or source.path in source.paths_apart():
-        return []
-    return [file for file in files if splits.get(file) is None]
-
-
-def _held_out_images(source: Source, from_whole: bool) -> set[Path]:
-    """Labelled test images leave every other file. A file that may hold everything leaves all that others list."""
-    images = set()
-    for owner, file in _held_out_files(source, ("valid", "test") if from_whole else ("test",)):
-        # Beside a training split, a test folder with images of its own stays shut.
-        has_own_folder = owner.split_of_folder(file.parent) == "test" or (owner.is_all_test and owner.path.is_dir())
-        if not from_whole and has_own_folder and any(images_under(file.parent)):
-            continue
-        with suppress(*READING_ERRORS):  # faults are reported when that split is read
-            document = read_json(file)
-            for image in document["images"]:
-                with suppress(*READING_ERRORS):
-                    if from_whole or document.get("annotations") or image.get("mask_file"):
-                        images.add(_find_image(owner, image["file_name"], file))
-    return images
-
-
-def _held_out_files(source: Source, splits: tuple[str, ...]) -> Iterator[tuple[Source, Path]]:
-    inside = source.files(".json") if source.path.is_dir() else []
-    yield from ((source, file) for file in inside if source.splits_of(None, file)[0] in splits)
-    for path in (absolute(path) for path, split in given_paths(source.settings) if split in splits):
-        if path.exists() and path != source.path:
-            owner = Source(path, source.settings, Report())
-            yield from ((owner, file) for file in owner.label_files(".json"))
+def _list_images(source: Source, file: Path, with_unlabelled: bool) -> Iterator[Path]:
+    document = read_json(file)
+    for image in document["images"] if "images" in source.json_keys(file) else ():
+        is_held_out = with_unlabelled or document.get("annotations") or image.get("mask_file")
+        if is_held_out and (found := source.seek_image(image["file_name"], file.parent, split_named(file.stem))):
+            yield found
 
 
 def _read_file(source: Source, file: Path) -> Iterator[Entry]:
@@ -128,21 +82,37 @@ def _read_file(source: Source, file: Path) -> Iterator[Entry]:
     # A test file without a single annotation has had its labels withheld.
     has_boxes = bool(document.get("annotations")) or (bool(names) and "annotations" in document and split != "test")
     _settle_crowds(document.get("annotations") or [], source.settings.crowds_are_objects)
+    is_results = results.is_results_file(file, document)
     pending = annotations_by_image(document)[::-1]
     del document  # so that each image's annotations are freed as its shapes are made
     while pending:
         image, annotations = pending.pop()
-        name, found = image["file_name"], None
-        try:
-            found = _find_image(source, name, file)
-            entry = Entry(found, size=stated_size(image.get("height"), image.get("width")), file=file)
-            entry.shapes = [shape_of(each, _label(each, names)) for each in annotations] if has_boxes else None
+        name = image["file_name"]
+        with source.reading_image(file, name):
+            entry = source.entry_of(file, name)
+            entry.size = stated_size(image.get("height"), image.get("width"))
+            entry.shapes = [_labelled_shape(each, names) for each in annotations] if has_boxes else None
             entry.mask = file.parent / image["mask_file"].replace("\\", "/") if image.get("mask_file") else None
-        except READING_ERRORS as error:
-            own_split = source.splits_of(found, file)[0]
-            source.report.fault(found or file.parent / name, f"{describe(error)} Its labels are in {file}.", own_split)
-        else:
+            if is_results or results.AS_PREDICTED in image:
+                _settle_prediction(source, entry, file, image, annotations, names)
             yield entry
+
+
+def _settle_prediction(
+    source: Source, entry: Entry, file: Path, image: Json, annotations: list[Json], names: dict[str, str]
+) -> None:
+    beside = file.parent / results.MASKS / f"{entry.image.stem}.png"  # a labelling tool drops `mask_file`
+    entry.mask = entry.mask or (beside if beside.exists() else None)
+    source.not_masks.update([entry.mask] if entry.mask else ())
+    entry.is_upright = True
+    results.keep_corrections(entry, image, annotations, names.values(), source.settings.corrections)
+
+
+def _labelled_shape(annotation: Json, names: dict[str, str]) -> Shape:
+    try:
+        return shape_of(annotation, _label(annotation, names))
+    except READING_ERRORS as error:
+        raise InputError(f"annotation {annotation.get('id', 'without an id')} {describe(error)}") from error
 
 
 def _settle_crowds(annotations: list[Json], are_objects: bool | None) -> None:
@@ -158,16 +128,6 @@ def _settle_crowds(annotations: list[Json], are_objects: bool | None) -> None:
         )
     for annotation in crowds if are_objects else ():
         annotation["iscrowd"] = 0
-
-
-def _find_image(source: Source, name: str, file: Path) -> Path:
-    try:
-        return source.find_image(name, file.parent)
-    except InputError:
-        # annotations/val.json tells val/1.jpg from train/1.jpg by its own name only.
-        if split := split_named(file.stem):
-            return source.find_image(name, source.root / split)
-        raise
 
 
 def _read_categories(source: Source, document: Json, split: str | None) -> dict[str, str]:
@@ -193,7 +153,7 @@ def _label(annotation: Json, names: dict[str, str]) -> str:
         return UNNAMED if category is None else f"class_{_id(category)}"
     name = names.get(_id(category))
     if name is None:
-        raise InputError(f"has a box of category id {category}, which `categories` lacks. Add the category.")
+        raise InputError(f"has the category id {category}, which `categories` lacks. Add the category.")
     return name
 
 

@@ -31,6 +31,8 @@ class Shape:
     bitmaps: Sequence[Bitmap] = ()
     text: str = ""
     crowd: bool = False
+    id: object = None  # its number in the label file, for messages
+    degrees: float = 0.0  # by which a box in coordinates from 0 to 1 is turned about its centre
 
 
 @dataclass(slots=True)
@@ -44,6 +46,8 @@ class Entry:
     normalised: bool = False  # coordinates run from 0 to 1
     blank_mask: bool = False  # it has no mask file, and that means all background
     words: list[Shape] | None = None  # for OWN_WORDS, each with its text and its class
+    name: str = ""  # what the labels call the image
+    is_upright: bool = False  # its format's tool shows photos turned by their EXIF tag
 
 
 @lru_cache(maxsize=4096, typed=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from unet.data.problems import DatasetError
-from unet.data.readers import coco, funsd, labelme, masks, voc, yolo
+from unet.data.readers import coco, funsd, labelme, masks, results, voc, yolo
 from unet.data.readers.entry import Entry
 from unet.data.readers.source import Source
 from unet.errors import InputError, some
@@ -52,9 +52,18 @@ def choose_format(source: Source) -> Format:
         places = [f"  {name}: {some(sorted({file.parent for file in files}))}" for name, files in found.items()]
         cure = f"Point --data at one of them, or set Data.format = '{next(iter(found))}'."
         raise InputError("\n".join([f"{source.path}: holds labels in several formats:", *places, cure]))
+    if not found and source.results and not _holds_labels(source) and source.read_results():
+        return choose_format(source)
+    for folder in source.results:
+        cure = f"To use them, add {folder / results.COCO_FILE} to --data."
+        source.report.warn(folder, f"Passed over the results of `unet predict`. {cure}")
     if not found:
         raise _nothing_found(source)
     return FORMATS[next(iter(found))]
+
+
+def _holds_labels(source: Source) -> bool:
+    return bool(source.report.faults) or any(each.recognise(source) for each in FORMATS.values())
 
 
 def _report_damaged_json(source: Source) -> None:
@@ -78,6 +87,9 @@ def _nothing_found(source: Source) -> InputError:
             read_text(file)
     if source.report.faults:
         return DatasetError(source.report.faults)
+    if source.results:
+        files = some([folder / results.COCO_FILE for folder in source.results])
+        return InputError(f"{source.path}: holds only predictions. To use them as labels, point --data at {files}.")
     formats = source.settings.format or "COCO, Pascal VOC, YOLO, LabelMe, FUNSD or mask"
     outside = "" if source.with_test else " outside a test split"
     return InputError(

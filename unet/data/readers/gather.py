@@ -11,6 +11,7 @@ from unet.data.readers.lists import apply_lists
 from unet.data.readers.masks import pair_masks
 from unet.data.readers.source import Source, absolute
 from unet.data.readers.split_names import Named, ask_about_doubts
+from unet.data.readers.stand_ins import Match, refusal, stand_ins
 from unet.errors import InputError, counted, some
 
 
@@ -23,6 +24,8 @@ def gather(source: Source) -> tuple[str, list[Entry]]:
     entries = list(chosen.read(source))
     if chosen.name == "custom":
         entries = [_checked(source, entry) for entry in entries]
+    elif chosen.name != "masks":
+        entries = _without_stand_ins(source, entries)
     if chosen.name != "masks":
         _attach_masks(source, chosen, entries)
     if chosen.without_labels != "outside" and not (source.path.is_file() and source.path.suffix == chosen.suffix):
@@ -77,9 +80,25 @@ def _checked(source: Source, entry: object) -> Entry:
     return replace(entry, image=absolute(source.root / entry.image), shapes=shapes, mask=mask)
 
 
+def _without_stand_ins(source: Source, entries: list[Entry]) -> list[Entry]:
+    matches = [Match.of(_place_of_labels(source, entry), entry.name, entry.image) for entry in entries]
+    wrong = stand_ins(matches, source)
+    for entry, match in zip(entries, matches, strict=True) if wrong else ():
+        if match in wrong:
+            split = entry.split or source.splits_of(None, entry.file)[0]
+            source.report.fault(entry.file or source.root, refusal(match, source), split)
+    return [entry for entry, match in zip(entries, matches, strict=True) if match not in wrong] if wrong else entries
+
+
+def _place_of_labels(source: Source, entry: Entry) -> str:
+    file = entry.file or entry.image
+    return str(file) if source.labels_many(file) else str(file).removesuffix(file.name)
+
+
 def _attach_masks(source: Source, chosen: Format, entries: list[Entry]) -> None:
     """In formats with a label file an image, an image may also have a mask alone."""
-    named = {entry.mask for entry in entries}
+    labelled = map(source.image_of, source.files(chosen.suffix) if source.masks else ())
+    named = {*source.not_masks, *labelled, *(each for entry in entries for each in (entry.image, entry.mask))}
     source.masks = [mask for mask in source.masks if mask not in named]
     if not source.masks:
         return

@@ -1,22 +1,26 @@
 """LabelMe: one JSON file an image. Shapes of one class with one group id are one object."""
 
 import base64
+import json
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 from pycocotools import mask as coco_mask
 
 from unet.data.readers.entry import Bitmap, Entry, Shape, class_name, stated_size, text_of
 from unet.data.readers.image_index import image_stem
-from unet.data.readers.source import Source
+from unet.data.readers.source import Source, absolute
 from unet.errors import InputError
 from unet.files.names import fold
 from unet.files.parsing import read_json
-from unet.imaging.images import decoding, open_image
+from unet.imaging.images import decoding, load_image, open_image
 
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
+_RECOMPRESSION = 12  # grey levels by which it may change a thumbnail
 _CIRCLE = np.exp(2j * np.pi * np.arange(128) / 128)
 
 
@@ -31,16 +35,39 @@ def read(source: Source) -> Iterator[Entry]:
         if len(items) < len(document["shapes"]):
             source.report.count(file, "Points and lines left out", len(document["shapes"]) - len(items))
         size = stated_size(document.get("imageHeight"), document.get("imageWidth"))
-        return Entry(_image(source, file, document), _shapes(items), size=size, file=file)
+        image, name = _image(source, file, document)
+        return Entry(image, _shapes(items), size=size, file=file, name=name, is_upright=True)
 
     return source.read_each(recognise(source), read_file)
 
 
-def _image(source: Source, file: Path, document: dict[str, Any]) -> Path:
+def _image(source: Source, file: Path, document: dict[str, Any]) -> tuple[Path, str]:
+    """The image, and the path that the file gives for it."""
     name = (document.get("imagePath") or file.stem).replace("\\", "/")
     was_renamed = image_stem(name.rpartition("/")[2]) != fold(file.stem)
     found = (source.image_of(file) if was_renamed else None) or source.seek_image(name, file.parent)
-    return found or (file if document.get("imageData") else source.find_image(name, file.parent))
+    if not document.get("imageData"):
+        return found or source.find_image(name, file.parent), name
+    is_own = found and (found.parent == file.parent or found == absolute(file.parent / name) or _shows(found, file))
+    image = found if found and is_own else file
+    return image, image.as_posix()
+
+
+def _shows(image: Path, file: Path) -> bool:
+    """Whether the image is the one embedded in the file, which LabelMe may have compressed again."""
+    thumbnails = [
+        cv2.resize(load_image(path).mean(2), (32, 32), interpolation=cv2.INTER_AREA) for path in (image, file)
+    ]
+    return bool(np.abs(thumbnails[0] - thumbnails[1]).max() <= _RECOMPRESSION)
+
+
+def _text(item: dict[str, Any]) -> str:
+    """LabelMe's AI tools write their score and the class in `description`, which is then no text of the image."""
+    text = text_of(item.get("text", item.get("description")))
+    with suppress(ValueError, RecursionError):
+        if text.startswith("{") and "score" in json.loads(text):
+            return ""
+    return text
 
 
 def _shapes(items: list[dict[str, Any]]) -> list[Shape]:
@@ -48,7 +75,7 @@ def _shapes(items: list[dict[str, Any]]) -> list[Shape]:
     for place, item in enumerate(items):
         label, group = class_name(item["label"]), item.get("group_id")
         shape = shapes.setdefault(place if group is None else (label, group), Shape(label))
-        shape.text = " ".join(filter(None, [shape.text, text_of(item.get("text", item.get("description")))]))
+        shape.text = " ".join(filter(None, [shape.text, _text(item)]))
         points = [(float(x), float(y)) for x, y in item["points"]]
         if _kind(item) == "mask":
             shape.bitmaps = [*shape.bitmaps, _bitmap(item["mask"], points)]

@@ -7,17 +7,25 @@ from pathlib import Path
 from typing import Any
 
 from unet.data.readers import layout, tree, yolo
+from unet.data.readers.image_index import suffix_of
+from unet.data.readers.list_files import listed_images, read_lists
 from unet.data.readers.source import Source, absolute
+from unet.data.readers.split_names import LIST_SUFFIXES
 from unet.errors import InputError, counted, some
-from unet.files.parsing import read_lines
+from unet.imaging.images import IMAGE_SUFFIXES
 
-_YAML_SPLITS = {"train": "train", "val": "valid", "valid": "valid", "test": "test"}
+_YAML_SPLITS = {"train": "train", "val": "valid", "valid": "valid", "validation": "valid", "test": "test"}
 
 
 def apply_lists(source: Source) -> None:
-    if source.path.is_file() and source.path not in source.files(".yaml", ".yml", ".data"):
+    is_whole = source.path.is_dir() or source.path in source.files(".yaml", ".yml", ".data")
+    if not is_whole and source.image_of(source.path):
         return
-    members = _from_yaml(source) or _from_list_files(source)
+    members = _from_yaml(source) if is_whole else {}
+    # A YAML file's word counts for its splits, but no test list is ever passed over.
+    splits = [split for split in layout.SPLITS if split == "test" or split not in members]
+    listed = _from_list_files(source, splits if is_whole else ["valid", "test"])
+    members = {split: [*members.get(split, ()), *listed.get(split, ())] for split in {**members, **listed}}
     source.listed_splits.update(members.keys() & {"train"})  # also if the test list takes all of its images
     for split, images in _kept_apart(source, members).items():
         source.listed_splits.add(split)
@@ -40,35 +48,18 @@ def _kept_apart(source: Source, members: dict[str, list[Path]]) -> dict[str, lis
     return {split: images for split, images in members.items() if images}
 
 
-def _from_list_files(source: Source) -> dict[str, list[Path]]:
+def _from_list_files(source: Source, splits: list[str]) -> dict[str, list[Path]]:
     """VOC has a folder of lists for each task. Where they disagree, an image that one holds out is held out."""
     folders: dict[Path, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
-    for file in source.files(".txt"):
-        if layout.is_split_name(file.stem) and source.image_of(file) is None and file.parent.name not in _OTHER_TASKS:
-            split = layout.split_named(file.stem) or "train"
-            is_both = "trainval" in layout.words(file.stem.replace("_", ""))
-            folders[file.parent]["trainval" if is_both else split] += _listed_images(source, file, split)
+    for file, split, images in read_lists(source, splits):
+        is_both = split == "train" and "trainval" in file.stem.lower().replace("_", "")
+        folders[file.parent]["trainval" if is_both else split] += images
     members = {split: [image for lists in folders.values() for image in lists[split]] for split in layout.SPLITS}
     members["train"], held_out = [], set(members["valid"])
     for lists in folders.values():
         elsewhere = held_out - set(lists["valid"]) if lists["train"] else held_out
         members["train"] += [image for image in lists["train"] or lists["trainval"] if image not in elsewhere]
     return {split: images for split, images in members.items() if images}
-
-
-_OTHER_TASKS = ("Layout", "Action")  # VOC's lists of people, not of images
-
-
-def _listed_images(source: Source, file: Path, split: str) -> list[Path]:
-    lines, images = [], []
-    with source.report.catching(file, split, skippable=False):
-        lines = [line.strip('"') for line in read_lines(file) if line and not line.startswith("#")]
-    for line in lines:
-        with source.report.catching(file, split):
-            # Some lists have more columns, and some names have spaces.
-            whole = source.seek_image(line, file.parent)
-            images.append(whole or source.seek_image(line.split()[0], file.parent) or source.find_image(line))
-    return images
 
 
 def _from_yaml(source: Source) -> dict[str, list[Path]]:
@@ -94,13 +85,21 @@ def _outermost_descriptions(source: Source) -> list[tuple[Path, dict[str, Any]]]
 
 
 def _images_at(source: Source, file: Path, folder: Path, place: str, split: str) -> list[Path]:
+    if suffix_of(place) in IMAGE_SUFFIXES:
+        with source.reading_list(file, split, skippable=True):
+            return [source.find_image(place, folder, split)]
+        return []
     found = next((path for path in _places(folder, place) if os.path.exists(path)), None)  # noqa: PTH110
+    if found is None and suffix_of(place) in LIST_SUFFIXES and split == "test":
+        with source.reading_list(file, split):
+            raise InputError(f"its test list '{place}' is missing. Add it, or remove `test` from this file.")
+        return []
     if found is None:
         if place not in ("null", "~") and (split != "test" or source.with_test):
             source.report.warn(file, f"Its {split} images, '{place}', were not found, so folder names decide.")
         return []
     if found.is_file():
-        return _listed_images(source, found, split)
+        return listed_images(source, found, split)
     masks = set(source.masks)
     images = [image for image in tree.images_under(found) if image not in masks]
     source.images.add(images)

@@ -3,21 +3,22 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from urllib.parse import unquote
 
-from unet.data.problems import Report
-from unet.data.readers import layout, tree
+from unet.data.problems import READING_ERRORS, Report, describe
+from unet.data.readers import layout, results, tree
 from unet.data.readers.entry import Entry, class_name
-from unet.data.readers.image_index import ImageIndex, suffix_of
+from unet.data.readers.image_index import ImageIndex, image_stem, suffix_of
 from unet.data.readers.split_names import Named, SplitNames, given_paths
 from unet.errors import InputError
 from unet.files.parsing import MAX_JSON_BYTES, read_text
+from unet.imaging.images import IMAGE_SUFFIXES
 from unet.settings import Data
 
-_JSON_KEY = re.compile(r'"(shapes|form|images)"\s*:\s*\[')
+_JSON_KEY = re.compile(r'"((?:shapes|form|images)(?="\s*:\s*\[)|from_name(?="\s*:))')
 
 
 class Source:
@@ -33,11 +34,19 @@ class Source:
         self.listed: dict[Path, list[str]] = {}  # the splits that lists put each image in
         self.listed_splits: set[str] = set()
         self.declared: list[tuple[str | None, dict[str, int | None]]] = []
-        self._split_names = SplitNames(self.root, settings)
+        self.split_names = SplitNames(self.root, settings)
         self.image_of: Callable[[Path], Path | None] = cache(self._image_of)
         self.json_keys: Callable[[Path], set[str]] = cache(self._json_keys)
         self.images = ImageIndex(self.split_of_folder)
+        self._named_like_masks = ImageIndex(self.split_of_folder)  # wine_label.png, which labels may yet name
+        self.not_masks: set[Path] = set()  # pictures that the labels have given another job
+        self.results: dict[Path, set[Path]] = {}  # the files of `unet predict` that are passed over, by folder
         self._scan()
+        self.results = results.result_folders(self.files(".json", ".txt", ".unfinished"))
+        if path.name == results.COCO_FILE:
+            self.results.pop(path.parent, None)
+        if self.results:
+            self._scan()
 
     def files(self, *suffixes: str) -> list[Path]:
         """Every file with one of these lower-case suffixes, whatever its split."""
@@ -58,24 +67,35 @@ class Source:
         """The JSON label files that hold a list under `key`."""
         return [file for file in self.label_files(".json") if key in self.json_keys(file)]
 
-    def find_image(self, name: str, near: Path | None = None) -> Path:
+    def find_image(self, name: str, near: Path | None = None, split: str | None = None) -> Path:
         """The image that a label file in the folder `near` calls `name`."""
-        # Label Studio writes names as in a URL.
-        found = self.seek_image(name, near or self.root) or self.seek_image(unquote(name), near or self.root)
+        found = self.seek_image(name, near or self.root, split)
         if found is None:
             raise InputError(f"the image '{name}' is missing. Add it, or name its folder with Data.images_dir.")
         return found
 
-    def seek_image(self, name: str, near: Path) -> Path | None:
+    def seek_image(self, name: str, near: Path, split: str | None = None) -> Path | None:
+        """`split` is that of the file that names the image, whose own name may be all that tells val/1 from train/1."""
         name = name.strip().replace("\\", "/")
-        for folder in [self._images_dir] if self._images_dir else [near]:
-            if found := self.images.at(folder, name):
-                return found
-        found = self.images.closest(name, near)
-        while found is None and self._further_folders:
-            self.images.add(tree.images_under(self._further_folders.pop(0)))
-            found = self.images.closest(name, near)
+        try:
+            found = self._seek_image(name, near)
+        except InputError:
+            if split is None:
+                raise
+            found = self._seek_image(name, self.root / split)
+        if found is None and unquote(name) != name:  # Label Studio writes names as in a URL
+            return self.seek_image(unquote(name), near, split)
         return found
+
+    def is_name_of_mask(self, name: str) -> bool:
+        *folders, file = name.replace("\\", "/").split("/")
+        is_among_masks = suffix_of(file) in IMAGE_SUFFIXES and any(map(layout.may_hold_masks, folders[-2:]))
+        is_among_masks = is_among_masks and not any(map(layout.is_image_folder, folders[-2:]))
+        return bool(self.masks) and (is_among_masks or self._named_like_masks.has_stem(image_stem(file)))
+
+    def entry_of(self, file: Path, name: str) -> Entry:
+        """For an image of a file that labels many."""
+        return Entry(self.find_image(name, file.parent, layout.split_named(file.stem)), file=file, name=name)
 
     def declare_classes(self, classes: Iterable[str] | Mapping[str, int | None], split: str | None = None) -> None:
         """Fixes the order of box classes, and their ids if given. Classes that are only met are sorted by name."""
@@ -84,7 +104,7 @@ class Source:
 
     def splits_of(self, image: Path | None, file: Path | None = None) -> list[str | None]:
         """A stated test folder decides first, then lists, then the label file's path, then the image's."""
-        if image and self._split_names.is_stated_test(image):
+        if image and self.split_names.is_stated_test(image):
             return ["test"]
         if image in self.listed:
             return list(self.listed[image])
@@ -94,12 +114,19 @@ class Source:
     def named_split(self, image: Path | None, file: Path | None) -> Named:
         named = Named()
         if file and file != self.path:
-            is_collection = suffix_of(file.name) == ".json" and self.image_of(file) is None
-            named = self._split_names.of_file(file) if is_collection else self._split_names.of_folder(file.parent)
-        return self._split_names.of_folder(image.parent) if image and not named.split else named
+            is_collection = self.labels_many(file)
+            named = self.split_names.of_file(file) if is_collection else self.split_names.of_folder(file.parent)
+        return self.split_names.of_folder(image.parent) if image and not named.split else named
+
+    def labels_many(self, file: Path) -> bool:
+        """Whether the file is not one image's own."""
+        suffix = suffix_of(file.name)
+        if suffix not in (".json", ".xml") or self.image_of(file):
+            return False
+        return suffix == ".json" or results.mentions(file, "<annotations")
 
     def split_of_folder(self, folder: Path) -> str | None:
-        return self._split_names.of_folder(folder).split
+        return self.split_names.of_folder(folder).split
 
     def is_wanted(self, image: Path | None, file: Path | None = None) -> bool:
         return self.with_test or self.splits_of(image, file) != ["test"]
@@ -107,6 +134,29 @@ class Source:
     def reading(self, file: Path, skippable: bool = True) -> AbstractContextManager[None]:
         """Reports what goes wrong inside the block as a fault of `file`, and goes on with the other files."""
         return self.report.catching(file, self.splits_of(self.image_of(file), file)[0], skippable)
+
+    @contextmanager
+    def reading_image(self, file: Path, name: str) -> Iterator[None]:
+        """The same for one image of a file that labels many."""
+        try:
+            yield
+        except READING_ERRORS as error:
+            image = None
+            with suppress(InputError):
+                image = self.entry_of(file, name).image
+            message = f"{describe(error)} Its labels are in {file}."
+            self.report.fault(image or file.parent / name, message, self.splits_of(image, file)[0])
+
+    def reading_list(self, file: Path, split: str, skippable: bool = False) -> AbstractContextManager[None]:
+        """The same for a file that says which images a split has. Training needs those of the test split too."""
+        return self.report.catching(file, split if self.with_test else "train", skippable)
+
+    def read_results(self) -> bool:
+        """Adds the results of `unet predict` that lie in the named folder itself. False if there are none."""
+        if self.path != self.root or self.results.pop(self.root, None) is None:
+            return False
+        self._scan()
+        return True
 
     def read_each(self, files: Iterable[Path], read: Callable[[Path], Entry]) -> Iterator[Entry]:
         """For formats with one label file an image."""
@@ -130,9 +180,8 @@ class Source:
 
     def _scan(self) -> None:
         self._images_dir, masks_dir = self.named_path("images_dir"), self.named_path("masks_dir")
-        found = tree.scan(
-            self.path, self.root, {*self.paths_apart(), *([masks_dir] if masks_dir else [])} - {self.path}
-        )
+        apart = {*self.paths_apart(), *([masks_dir] if masks_dir else [])} - {self.path}
+        found = tree.scan(self.path, self.root, apart.union(*self.results.values()))
         self._others = found.others
         if not self.path.is_relative_to(self.root):  # a YAML file that lies away from its dataset
             self._others[suffix_of(self.path.name)].append(self.path)
@@ -140,6 +189,8 @@ class Source:
         images = tree.images_under(self._images_dir) if self._images_dir else found.images
         masks = set(self.masks)
         self.images.add(image for image in images if image not in masks)
+        folders = {image.parent for image in self.images.all()} if masks else ()
+        self._named_like_masks.add(mask for mask in self.masks if mask.parent in folders)
         # Searched only when an image is not found, as they may be large and hold something else.
         further = [self.root.parent / name for name in ("images", "Images", "JPEGImages")]
         if layout.is_split_name(self.root.name):
@@ -150,10 +201,20 @@ class Source:
         if self._further_folders and not self.images.all() and self._further_folders[0] != self.root:
             self.images.add(tree.images_under(self._further_folders.pop(0)))
 
+    def _seek_image(self, name: str, near: Path) -> Path | None:
+        found = self.images.at(self._images_dir or near, name) or self.images.closest(name, near)
+        found = found or self._named_like_masks.closest(name, near)
+        while found is None and self._further_folders:
+            self.images.add(tree.images_under(self._further_folders.pop(0)))
+            found = self.images.closest(name, near)
+        if found:
+            self.not_masks.add(found)
+        return found
+
     def _image_of(self, file: Path) -> Path | None:
         """The image that has a label file's name."""
         with suppress(InputError):  # its reader reports that several have
-            return self.images.closest(file.stem, file.parent)
+            return self.images.closest(file.stem, file.parent) or self._named_like_masks.closest(file.stem, file.parent)
         return None
 
     def _json_keys(self, file: Path) -> set[str]:

@@ -1,5 +1,6 @@
 """The split that the names in a path stand for, and the names that may mean something else, such as test_tubes."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
@@ -15,6 +16,14 @@ from unet.files import absolute_paths, path_list
 from unet.files.names import fold
 from unet.files.walking import walk
 from unet.settings import Data
+
+LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
+
+_MANY = (".json", ".xml")  # of files that may label many images
+_LIST_WORDS = {"list", "lists", "id", "ids", "idx", "index", "name", "names", "filenames", "file", "filelist", "paths"}
+_SPLIT_HINT = re.compile(r"train|val|test|dev|split|h[oe]ld[ _-]?out", re.IGNORECASE)
+_HOLDOUT = re.compile(r"h[oe]ld[ _-]?out", re.IGNORECASE)
+_JOINED_LIST = re.compile(r"(?<=[a-z])(list|ids)$")  # as in 'testlist'
 
 Neighbours = dict[frozenset[str], set[str]]  # the splits that lie side by side, by the subject of their names
 GivenPaths = list[tuple[str, str | None]]
@@ -38,9 +47,36 @@ class SplitNames:
         neighbours = self._neighbours(paths)
         return [self._named(path, neighbours) for path in paths]
 
+    def may_be_list(self, name: str) -> bool:
+        """By the file's name alone. Any table may have a column of splits."""
+        if fold(name) in self._stated:
+            return self._stated[fold(name)] is not None
+        is_stated = self._stated and _list_stem(name).lower() in self._stated
+        return bool(_SPLIT_HINT.search(name) or is_stated) or suffix_of(name) == ".csv"
+
+    def of_lists(self, files: list[Path]) -> dict[Path, Named]:
+        """A name with other words is in doubt, unless another split's list shares them. So are several such sets."""
+        stems = {file: _JOINED_LIST.sub(r"_\1", _list_stem(file.name)) for file in files}
+        tags = {file: (subject_of(stem) - _LIST_WORDS, re.sub(r"\D", "", stem)) for file, stem in stems.items()}
+        sets: dict[Path, dict[object, set[str]]] = defaultdict(lambda: defaultdict(set))
+        for file, stem in stems.items():
+            sets[file.parent][tags[file]].update(filter(None, [split_named(stem)]))
+        whole = {folder: [tag for tag, splits in own.items() if len(splits) > 1] for folder, own in sets.items()}
+        named = {}
+        for file, stem in stems.items():
+            (subject, number), paired, split = tags[file], whole[file.parent], split_named(stem)
+            is_firm = paired == [tags[file]] or not (subject or (number and len(paired) > 1))
+            stated = self._stated.get(fold(file.name)) or self._stated.get(fold(_list_stem(file.name)))
+            if stated or (split and is_firm):
+                named[file] = Named(stated or split, is_firm=True)
+            else:
+                split = split or ("test" if _HOLDOUT.search(stem) else None)
+                named[file] = Named(split, file if split else None)
+        return named
+
     def telling_part(self, path: Path) -> Path:
         """In 'test/annotations.json', the folder."""
-        is_mute = _is_json(path.name) and not self._split(path)
+        is_mute = _may_label_many(path.name) and not self._split(path)
         return path.parent if is_mute and is_split_name(path.parent.name) else path
 
     def is_stated_test(self, image: Path) -> bool:
@@ -81,7 +117,7 @@ class SplitNames:
 
     def _find_beside(self, folder: Path, is_file: bool) -> Neighbours:
         children = folder.iterdir() if folder.is_dir() else ()
-        return self._neighbours(each for each in children if each.is_dir() or (is_file and _is_json(each.name)))
+        return self._neighbours(each for each in children if each.is_dir() or (is_file and _may_label_many(each.name)))
 
     def _neighbours(self, paths: Iterable[Path]) -> Neighbours:
         found: Neighbours = defaultdict(set)
@@ -142,21 +178,26 @@ def _refuse_unused_names(given: GivenPaths, settings: Data) -> None:
     for path in (Path(path).expanduser() for path, _ in given) if unused else ():
         unused.pop(_key(path.name), None)
         for folder, files in walk(root_of(path)) if path.exists() else ():
-            for name in (folder.name, *filter(_is_json, files)):
+            for name in (folder.name, *(name for name in files if suffix_of(name) in (*_MANY, *LIST_SUFFIXES))):
                 unused.pop(_key(name), None)
+                unused.pop(fold(_list_stem(name)) if suffix_of(name) in LIST_SUFFIXES else "", None)
     if unused:
         raise InputError(
-            f"Data.split_names has {some(list(map(repr, unused.values())))}, but the data has no folder or JSON file "
-            "of that name. Give the name alone, without the folders above it."
+            f"Data.split_names has {some(list(map(repr, unused.values())))}, but the data has no folder, annotation "
+            "file or list of that name. Give the name alone, without the folders above it."
         )
 
 
-def _is_json(name: str) -> bool:
-    return suffix_of(name) == ".json"
+def _list_stem(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def _may_label_many(name: str) -> bool:
+    return suffix_of(name) in _MANY
 
 
 def _stem(name: str) -> str:
-    return name[: -len(".json")] if _is_json(name) else name.rstrip("/")
+    return name.rpartition(".")[0] if _may_label_many(name) else name.rstrip("/")
 
 
 def _key(name: str) -> str:

@@ -53,11 +53,12 @@ def scan(path: Path, root: Path, excluded: Collection[Path]) -> Tree:
     def enter(folder: Path) -> bool:
         return folder not in excluded and (is_whole or folder.parent != root or layout.is_dataset_part(folder.name))
 
-    tree, pictures = Tree(), {}
+    tree, pictures, touched = Tree(), {}, {path.parent for path in excluded}
     for folder, names in walk(root, enter):
+        names = [name for name in names if folder / name not in excluded] if folder in touched else names
         pictures[folder] = [name for name in names if suffix_of(name) in _MASK_SUFFIXES]
         for name in names:
-            if suffix_of(name) not in _MASK_SUFFIXES and folder / name not in excluded:
+            if suffix_of(name) not in _MASK_SUFFIXES:
                 tree.others[suffix_of(name)].append(folder / name)
     _sort_pictures(tree, pictures, root)
     return tree

@@ -4,22 +4,19 @@ import json
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from unet.data.readers.results import CLASS_FILE, COCO_FILE, DESCRIPTION, FILE_LIST, MASKS, UNFINISHED, mentions
 from unet.errors import InputError
 from unet.files import write_text
 from unet.files.guard import replacing_files
 from unet.files.parsing import read_json
 
-COCO_FILE, FIELDS_JSON, FIELDS_CSV, FIELDS_XLSX = "predictions.json", "fields.json", "fields.csv", "fields.xlsx"
-MASKS, OVERLAYS, PROBABILITIES = "masks", "overlays", "probabilities"
-CLASS_FILE = f"{MASKS}/classes.txt"
-DESCRIPTION = "Predicted by joint-unet"
+FIELDS_JSON, FIELDS_CSV, FIELDS_XLSX = "fields.json", "fields.csv", "fields.xlsx"
+OVERLAYS, PROBABILITIES = "overlays", "probabilities"
 
-_FILE_LIST = ".unet-predict.json"  # the names of the files that are ours
-_UNFINISHED = "predictions.unfinished"  # what release 0.1 left when it was stopped
 _FIELD_FILES = (FIELDS_JSON, FIELDS_CSV, FIELDS_XLSX)
 _SUFFIX_IN = {MASKS: ".png", OVERLAYS: ".jpg", PROBABILITIES: ".npy"}
 
@@ -41,7 +38,7 @@ def refuse_inputs(folder: Path, inputs: Iterable[Path]) -> None:
 
 def result_names(pages: Iterable[str], subfolders: Collection[str], with_fields: bool) -> list[str]:
     """The files that hold the results of the pages of those names."""
-    names = [COCO_FILE, _FILE_LIST, *(_FIELD_FILES if with_fields else ())]
+    names = [COCO_FILE, FILE_LIST, *(_FIELD_FILES if with_fields else ())]
     if MASKS in subfolders:
         names.append(CLASS_FILE)
     return names + [f"{subfolder}/{page}{_SUFFIX_IN[subfolder]}" for page in pages for subfolder in subfolders]
@@ -53,30 +50,30 @@ def replacing_results(folder: Path, names: Sequence[str], overwrite: bool) -> It
     with replacing_files(folder, "predict", names, overwrite, lambda: _earlier_results(folder, names)) as draft:
         yield draft
         written = [name for name in names if (draft / name).exists()]
-        write_text(draft / _FILE_LIST, json.dumps([_FILE_LIST, *written]))
+        write_text(draft / FILE_LIST, json.dumps([FILE_LIST, *written]))
 
 
 def _earlier_results(folder: Path, planned: Sequence[str]) -> set[str]:
     in_subfolders = {f"{name}/{path.name}" for name in _SUFFIX_IN for path in (folder / name).glob("*")}
     try:
-        listed = set(read_json(folder / _FILE_LIST) if (folder / _FILE_LIST).exists() else _unlisted(folder, planned))
+        listed = set(read_json(folder / FILE_LIST) if (folder / FILE_LIST).exists() else _unlisted(folder, planned))
     except (KeyError, TypeError) as error:
         raise InputError(f"Cannot tell which files in {folder} are earlier results. Choose another --out.") from error
     if in_subfolders and not listed:  # a dataset's true masks lie in masks/ too, and none may be mixed with ours
         path = (folder / min(in_subfolders)).parent
         raise InputError(f"{path} does not hold the results of `unet predict`. Choose another --out, or move it.")
-    return listed & {*in_subfolders, COCO_FILE, *_FIELD_FILES, _FILE_LIST, _UNFINISHED}
+    return listed & {*in_subfolders, COCO_FILE, *_FIELD_FILES, FILE_LIST, UNFINISHED}
 
 
 def _unlisted(folder: Path, planned: Sequence[str]) -> list[str]:
     """The results of release 0.1, which kept no list of its files."""
-    if (folder / _UNFINISHED).exists():
-        return [_UNFINISHED, *planned]
-    if not _mentions(folder / COCO_FILE, DESCRIPTION):
+    if (folder / UNFINISHED).exists():
+        return [UNFINISHED, *planned]
+    if not mentions(folder / COCO_FILE, DESCRIPTION):
         return []
     images = read_json(folder / COCO_FILE)["images"]
     pages = {Path(image["mask_file"]).stem for image in images if "mask_file" in image} or _page_names(images)
-    return result_names(pages, _SUFFIX_IN, _mentions(folder / FIELDS_JSON, '{"documents": ['))
+    return result_names(pages, _SUFFIX_IN, mentions(folder / FIELDS_JSON, '{"documents": ['))
 
 
 def _page_names(images: Sequence[dict[str, Any]]) -> set[str]:
@@ -87,10 +84,3 @@ def _page_names(images: Sequence[dict[str, Any]]) -> set[str]:
         file = image["file_name"]
         stems[Path(file).stem + (f"-p{image['page']:0{digits[file]}}" if file in digits else "")] += 1
     return {f"{stem}-{copy}" if copy > 1 else stem for stem, count in stems.items() for copy in range(1, count + 1)}
-
-
-def _mentions(path: Path, text: str) -> bool:
-    """Whether `text` is in the first kilobyte of the file."""
-    with suppress(FileNotFoundError), path.open("rb") as file:
-        return text.encode() in file.read(1024)
-    return False

@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from unet.data.readers.results import AS_PREDICTED, digests
 from unet.documents.fields import Field, fields_of, is_field
 from unet.documents.pages import Page
 from unet.files import atomic_file, write_text
@@ -98,7 +99,9 @@ class CocoEncoder:
         if prediction.mask is not None:
             image["mask_file"] = mask_file(page)
         boxes = reported_boxes(prediction)
-        annotations = () if boxes is None else self._annotations(page, boxes, is_given=boxes is prediction.given)
+        annotations = [] if boxes is None else [*self._annotations(page, boxes, is_given=boxes is prediction.given)]
+        if prediction.mask is not None:
+            image[AS_PREDICTED] = digests(prediction.mask, annotations)
         return "\n".join(map(json.dumps, (image, *annotations))).encode()
 
     def _annotations(self, page: Page, scored: ScoredBoxes, is_given: bool) -> Iterator[dict[str, Any]]:
