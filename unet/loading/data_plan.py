@@ -30,6 +30,7 @@ class SizeRule:
 GPU_RULE = SizeRule(usual=512, largest=1024, page=1024, crop=512, wanted_label=12, least_label=6)
 CPU_RULE = SizeRule(usual=384, largest=640, page=384, crop=256, wanted_label=4, least_label=3)
 CROP_LABEL = 24  # crops are shrunk only while small labels keep this size
+CROWD = 100  # objects in an image
 SHARED_ROWS_BATCH = 8  # from here on, a batch stays varied enough with two crops from each of its images
 PHOTO_STRENGTH = Augmentation(scale=0.5, shift=0.1, splice=0.0)
 PAGE_STRENGTH = Augmentation(scale=0.3, shift=0.1, splice=0.4)
@@ -122,7 +123,7 @@ def _plan_geometry(records: Sequence[Record], config: Config, rule: SizeRule, ha
     label = label_size(records, boxes=boxes, masks=masks)
     native = float(np.percentile([max(record.height, record.width) for record in records], 75, method="higher"))
     if crops is None:
-        crops = not has_text and _destroyed_by_shrinking(label, native, rule)
+        crops = not has_text and (_destroyed_by_shrinking(label, native, rule) or _crowded(records, native, rule))
     if not crops:
         side = _longest_side(label, native, rule, has_text)
         return _whole(records, (side, side), exact=False)
@@ -152,6 +153,11 @@ def _longest_side(label: LabelSize | None, native: float, rule: SizeRule, has_te
 
 def _destroyed_by_shrinking(label: LabelSize | None, native: float, rule: SizeRule) -> bool:
     return label is not None and native > 1.5 * rule.largest and label.share * rule.largest < rule.least_label
+
+
+def _crowded(records: Sequence[Record], native: float, rule: SizeRule) -> bool:
+    """Large images full of objects: a crop still holds many of them, and the smallest keep their pixels."""
+    return native >= 2 * rule.usual and bool(np.median([len(record.boxes or ()) for record in records]) >= CROWD)
 
 
 def _crop_scale(label: LabelSize | None) -> float:
