@@ -2,7 +2,9 @@
 
 import csv
 import json
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -157,3 +159,17 @@ def test_a_model_with_only_masks_gives_its_regions(tmp_path, monkeypatch):
         ("count_left", "1"),
         ("count_right", "1"),
     ]
+
+
+def test_the_documented_blending_of_the_onnx_outputs_gives_predicts_masks(trained, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    folder, page = trained[0], (Path(__file__).parents[2] / "docs/objects.md").read_text("utf-8")
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {"np": np, "cv2": cv2})
+    result = unet_command("export", folder / "run", "--out", tmp_path / "model.onnx")
+    assert result.exit_code == 0, result.output
+    image = np.asarray(Image.open(folder / "data/test/1.png"))
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    inputs = {"image": image, "boxes": np.zeros((0, 4), np.float32)}
+    bases, regions, blends = session.run(["object_bases", "found_regions", "found_blends"], inputs)
+    exported = [names["object_mask"](bases, regions[row], blends[row]) for row in range(2)]
+    assert (np.array(exported) != np.array(unet.load(folder / "run").predict(image).found.masks)).sum() <= 2

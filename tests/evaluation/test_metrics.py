@@ -94,6 +94,13 @@ def test_the_threshold_has_the_best_f1():
     assert detection_scores([(Boxes.of(truth), NO_BOXES, found)]).score_threshold == pytest.approx(0.5)
 
 
+def test_among_thresholds_of_about_the_same_f1_the_one_that_counts_best_wins():
+    truth = [(10 * x, 0, 10 * x + 4, 4) for x in range(100)]
+    # 97 right, then only wrong ones: F1 falls from 0.985 to 0.980 and 0.975, while the count comes closer.
+    found = scored(truth[:97] + [(0, 50, 4, 54)] * 3, [0] * 100, [0.9] * 97 + [0.6, 0.4, 0.2])
+    assert detection_scores([(Boxes.of(truth), NO_BOXES, found)]).score_threshold == pytest.approx(0.3)
+
+
 def test_iou_skips_ignored_pixels_and_classes_absent_from_the_truth():
     truth, predicted = np.uint8([[0, 0, 0, 1, 1, IGNORE]]), np.uint8([[0, 0, 1, 1, 2, 1]])
     metrics = Metrics(TASKS, tiny_spec(mask_classes=CLASSES, box_classes=()))

@@ -87,9 +87,9 @@ def test_object_metrics_by_hand(inspected):
 
 @pytest.mark.parametrize(
     ("recall", "of", "threshold"),
-    [(0.4, "objects", 0.6), (0.5, "objects", 0.4), (0.9, "objects", None), (1, "images", 0.4)],
+    [(0.4, "objects", 0.6), (0.5, "objects", 0.4), (0.9, "objects", None), (1, "images", 0.25)],
 )
-def test_the_highest_threshold_that_reaches_a_recall(inspected, recall, of, threshold):
+def test_the_threshold_that_reaches_a_recall(inspected, recall, of, threshold):
     assert inspected[0].threshold_for(recall, of) == pytest.approx((threshold, 0.8 if of == "objects" else 1))
 
 

@@ -265,7 +265,7 @@ def test_huge_batches_get_fewer_workers(records, monkeypatch, caplog):
 @pytest.mark.parametrize("with_masks", [True, False])
 def test_batches_reach_the_gpu_unchanged(records, with_masks):
     steps = take(make_loader(records, device="cuda", workers=2, with_masks=with_masks), 30)
-    assert all(tensor.is_cuda for tensor in steps[0][1])
+    assert all(tensor.is_cuda for tensor in steps[0][1].tensors().values())
     copies = [(ids, batch.map(torch.Tensor.cpu)) for ids, batch in steps]
     assert same(copies, take(make_loader(records, with_masks=with_masks), 30))
 

@@ -15,6 +15,7 @@ from unet.structures.records import Truth
 from unet.structures.scores import ClassTotals, Scores
 
 _RECALL_POINTS = np.linspace(0, 1, 101)
+_F1_SLACK = 0.01  # F1 is flat near its best, which by itself tends to count too few
 
 
 class _Ranked(NamedTuple):
@@ -25,6 +26,7 @@ class _Ranked(NamedTuple):
     runners_up: NDArray[np.bool_]
     hits: NDArray[np.bool_]  # per IoU threshold
     ignored: NDArray[np.bool_]
+    surplus: NDArray[np.bool_]  # its image already has as many better ones as it has true boxes
 
 
 class AveragePrecision(Metric):
@@ -46,7 +48,9 @@ class AveragePrecision(Metric):
             boxes, true, crowd = (replace(part, labels=np.zeros_like(part.labels)) for part in (boxes, true, crowd))
         self._true_counts += np.bincount(true.labels, minlength=len(self._true_counts))
         partners, ignored = match_boxes(boxes, true, crowd, self._overlap)
-        ranked = _Ranked(found.scores, boxes.labels, found.is_runner_up(), partners >= 0, ignored)
+        runners_up = found.is_runner_up()
+        surplus = (~runners_up & ~ignored[0]).cumsum() > len(true)
+        ranked = _Ranked(found.scores, boxes.labels, runners_up, partners >= 0, ignored, surplus)
         self._images.append((truth.id, ranked))
 
     def merge(self, other: "AveragePrecision") -> None:
@@ -93,13 +97,15 @@ class AveragePrecision(Metric):
         return np.take_along_axis(envelope, points, 1).mean(1)
 
     def _best_threshold(self, ranked: _Ranked) -> float | None:
-        """Halfway between the last score that the best F1 at IoU 0.5 keeps and the first that it drops."""
+        """Of the thresholds with about the best F1 at IoU 0.5, the one that counts best. It lies between two scores."""
         ranked = _Ranked._make(part[..., ~ranked.runners_up] for part in ranked)  # no threshold above 0 gives those
         if not ranked.hits[0].any():
             return None
-        f1 = ranked.hits[0].cumsum() / ((~ranked.ignored[0]).cumsum() + self._true_counts.sum())
+        f1 = 2 * ranked.hits[0].cumsum() / ((~ranked.ignored[0]).cumsum() + self._true_counts.sum())
         following = np.append(ranked.scores[1:].astype(np.float64), -np.inf)
-        last = np.where(ranked.scores > following, f1, -1).argmax()  # no threshold can part equal scores
+        f1 = np.where(ranked.scores > following, f1, -1)  # no threshold can part equal scores
+        count_error = np.where(ranked.ignored[0], 0, np.where(ranked.surplus, 1, -1)).cumsum()
+        last = np.lexsort((-f1, count_error, f1 < f1.max() - _F1_SLACK))[0]
         return float(ranked.scores[last] + max(following[last], 0)) / 2
 
 

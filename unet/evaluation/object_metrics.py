@@ -85,17 +85,24 @@ class ObjectMetrics:
         return Scores(self._metrics(every), per_class, dict.fromkeys(per_class, totals), confusions, _MEANINGS)
 
     def threshold_for(self, recall: float, of: Literal["objects", "images"]) -> tuple[float | None, float]:
-        """The highest threshold that reaches `recall`, if any does, and the highest recall that there is."""
+        """A threshold that reaches `recall`, if any does, and the highest recall that there is.
+
+        For objects it is the highest. Images can lie far apart, so it goes halfway down to the next false alarm.
+        """
         every = self._all()
-        scores = every.found_at
-        if of == "images":
-            best = np.full(len(self._images), -1.0)
-            np.maximum.at(best, every.images, every.scores)
-            scores = best[np.unique(every.true_images)]
+        best = np.full(len(self._images), -1.0)
+        np.maximum.at(best, every.images, every.scores)
+        scores = every.found_at if of == "objects" else best[np.unique(every.true_images)]
         if not len(scores):
             return None, 0.0
-        needed = np.sort(scores)[::-1][max(int(np.ceil(recall * len(scores) - 1e-9)), 1) - 1]
-        return (float(needed) if needed >= 0 else None), float((scores >= 0).mean())
+        reachable = float((scores >= 0).mean())
+        needed = float(np.sort(scores)[::-1][max(int(np.ceil(recall * len(scores) - 1e-9)), 1) - 1])
+        if needed < 0:
+            return None, reachable
+        clean = np.delete(best, every.true_images)
+        if of == "images" and len(clean):
+            needed = (needed + float(clean[clean < needed].max(initial=0))) / 2
+        return needed, reachable
 
     def curves(self) -> dict[str, NDArray[np.float64]]:
         """By class: points x (recall, precision), as the threshold falls."""

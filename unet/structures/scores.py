@@ -63,7 +63,7 @@ class Scores:
     confusions: dict[str, Confusion] = field(default_factory=dict)
     meanings: dict[str, str] = field(default_factory=dict)  # a sentence for each metric
     fields: dict[str, Tally] = field(default_factory=dict)  # by class, where whole fields were scored
-    score_threshold: float | None = None  # the one with the best F1 of found boxes
+    score_threshold: float | None = None  # of found boxes: about the best F1, then the best counts
 
     def __or__(self, other: "Scores") -> "Scores":
         joined = {}
