@@ -60,7 +60,7 @@ def console_logging(level: int | str) -> AbstractContextManager[None]:
 
 
 def file_logging(path: Path) -> AbstractContextManager[None]:
-    handler = _LogFile(path, encoding="utf-8")
+    handler = _LogFile(path, encoding="utf-8", errors="backslashreplace")
     handler.setLevel(min(logging.INFO, _logger.getEffectiveLevel()))
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     return _attached(handler)

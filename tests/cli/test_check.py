@@ -3,11 +3,14 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 from click.testing import CliRunner
 from PIL import Image
 
+import unet
 from tests import dataset_writers as w
 from unet.cli import main
+from unet.errors import InputError
 
 
 def check(*arguments):
@@ -35,6 +38,29 @@ def test_faults_are_listed_with_status_2(tmp_path):
     assert "a.png" in check(tmp_path).stderr
     missing = check(tmp_path / "gone", "--json")
     assert (missing.exit_code, json.loads(missing.stdout)["images"]) == (2, 0)
+
+
+@pytest.mark.parametrize(
+    ("case", "param", "message"),
+    [
+        ("damaged", "Data.skip_bad_samples = True", "no usable images"),
+        ("empty validation", "Data.workers = 0", "no label to validate on"),
+        ("test only", "Data.workers = 0", "`unet evaluate RUN --data` can score"),
+        ("sound", "Trainer.monitor = 'miou'", "cannot be computed"),
+        ("sound", "UNet.encoder = 'resnet19'", "not a timm model"),
+    ],
+)
+def test_the_status_is_2_where_training_would_not_start(tmp_path, case, param, message):
+    data = tmp_path / "data"
+    w.write_coco(data / ("test" if case == "test only" else "train"), "abc")
+    if case == "empty validation":
+        w.write_coco(data / "val", "d", [])
+    for image in data.rglob("*.png") if case == "damaged" else ():
+        image.write_bytes(b"")
+    result = check(data, "--gin-param", param)
+    assert (result.exit_code, message in result.stderr, "Dataset: coco" in result.stdout) == (2, True, True)
+    with pytest.raises(InputError):
+        unet.train((), [param, "UNet.pretrained = False"], data=data, run_dir=tmp_path / "run")
 
 
 def test_prints_the_plans_without_importing_torch(tmp_path):

@@ -91,7 +91,7 @@ def test_the_demo_is_generated_again(train, tmp_path, monkeypatch):
 def test_another_dataset_without_splits_is_scored_whole(run, tmp_path):
     scores, log = evaluate(run, "--data", write_coco(tmp_path / "other", 5, first=10))
     assert (scores["split"], scores["images"], "all of it is scored" in log) == ("all", 5, True)
-    assert "trained on 8 of these images" in evaluate(run, "--split", "all")[1]
+    assert "Seen in training: 8 of 10" in evaluate(run, "--split", "all")[1]
 
 
 def test_classes_are_matched_by_name_and_unknown_ones_are_misses(run, tmp_path):

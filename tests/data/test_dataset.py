@@ -35,13 +35,11 @@ def test_pages_of_one_document_stay_on_one_side(tmp_path):
     assert (len(train | valid), train & valid) == (10, set())
 
 
-def test_warns_of_shared_images_and_of_classes_that_validation_lacks(tmp_path, log):
+def test_warns_of_classes_that_validation_lacks(tmp_path, log):
     w.write_coco(tmp_path / "train", "ab")
     w.write_coco(tmp_path / "val", "c", [{"category_id": 3, "bbox": [1, 1, 5, 5]}])
-    shutil.copy(tmp_path / "train" / "images" / "a.png", tmp_path / "val" / "images" / "c.png")
     notes = w.notes(w.load(tmp_path))
     assert all(line in log.text for line in notes.splitlines())
-    assert "train and valid share 1 identical image" in notes
     assert "valid split lacks, which are not scored: dög" in notes
 
 

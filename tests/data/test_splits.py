@@ -1,13 +1,17 @@
 import hashlib
+from itertools import pairwise, zip_longest
 
 import pytest
 
+from unet.data.duplicates import Duplicates
 from unet.data.splits import Member, grouping, hold_out, position
 from unet.errors import InputError
 
 
-def held(names, fraction=0.2, seed=0):
-    return {names[i] for i in hold_out([Member(name, name, name.encode()) for name in names], fraction, seed)}
+def held(names, fraction=0.2, seed=0, classes=(), near=()):
+    """`classes` are those of the first images."""
+    members = [Member(name, name, frozenset(own)) for name, own in zip_longest(names, classes, fillvalue=())]
+    return {names[i] for i in hold_out(members, Duplicates(list(range(len(names))), near), fraction, seed)}
 
 
 def numbered(count):
@@ -52,10 +56,31 @@ def test_the_seed_changes_the_split():
 
 
 def test_copies_and_groups_chain_together():
-    members = [Member(f"p{i}", i // 2, bytes([(i + 1) // 2 if i % 4 in (1, 2) else 100 + i])) for i in range(80)]
-    chosen = hold_out(members, 0.3, 0)
+    pictures = [(i + 1) // 2 if i % 4 in (1, 2) else 100 + i for i in range(80)]
+    chosen = hold_out([Member(f"p{i}", i // 2) for i in range(80)], Duplicates(pictures, []), 0.3, 0)
     assert chosen
     assert chosen == {index // 4 * 4 + offset for index in chosen for offset in range(4)}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_training_gets_every_class_and_validation_each_that_can_be_spared(seed):
+    names = numbered(30)
+    chosen = held(names, seed=seed, classes=[{0}, {1}, {1}, {2}, {2, 3}])
+    assert [len(chosen & set(names[part])) for part in (slice(1), slice(1, 3), slice(3, 4), slice(4, 5))] == [
+        0,
+        1,
+        1,
+        0,
+    ]
+    assert len(held(names[:5], seed=seed, classes=[{0}, {0}]) & set(names[:2])) == 1
+    assert held(names[:2], seed=seed, classes=[{0}]) == {names[1]}
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_groups_of_unequal_sizes_still_give_a_useful_share(seed):
+    near = [pair for start, end in ((0, 45), (45, 70), (70, 90)) for pair in pairwise(range(start, end))]
+    assert 10 <= len(held(unrelated(100), seed=seed, near=near)) <= 30
+    assert 1 <= len(held(unrelated(100), seed=seed, near=list(pairwise(range(100))))) <= 50
 
 
 def test_groups():

@@ -191,7 +191,7 @@ def test_pillows_limit_does_not_apply(tmp_path, monkeypatch, case, limit):
     path = w.write_image(tmp_path / case, Image.fromarray(RGB).convert(mode), exif=exif(3))
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", limit)
     monkeypatch.setattr(Image, "open", None)  # so that lifting the limit for a moment would not pass
-    assert suffix == "gif" or load_image(path).shape[:2] == (6, 10)
+    assert load_image(path).shape[:2] == (6, 10)
     assert suffix == "jpg" or inspect_mask(path).size == (6, 10)
     assert limit == Image.MAX_IMAGE_PIXELS
 

@@ -120,7 +120,7 @@ def test_no_folder_is_overwritten(finished, invoices, tmp_path):
     assert [path.stat().st_mtime_ns for path in files] == before
 
 
-def test_the_test_split_is_never_opened(tmp_path, invoices):
+def test_damaged_test_images_do_not_stop_a_training(tmp_path, invoices):
     shutil.copytree(invoices, tmp_path / "data/train")
     shutil.copytree(invoices, tmp_path / "data/test")
     for image in (tmp_path / "data/test/images").iterdir():

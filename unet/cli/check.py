@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import click
 
 from unet.cli.common import Command, config_options
-from unet.errors import InputError
 from unet.files.guard import replacing_files
 
 if TYPE_CHECKING:
@@ -38,52 +37,30 @@ def check(
     """Check a dataset: its format, splits, classes, problems and plan.
 
     PATH is a folder or an annotation file. Without it, Data.path is checked.
+    The exit status is 0 only if `unet train` would start.
     """
     from unet.config import load_config
     from unet.data.problems import DatasetError
     from unet.reporting.data_report import report_lines, summary
     from unet.structures.records import Problem
+    from unet.workflows.check import examine
 
     config = load_config(config_files, gin_params, paths or None)
-    dataset, plans, error = _examine(config)
+    dataset, plans, error = examine(config)
     described = {device: plan.describe() for device, plan in plans.items()}
     if as_json:
         faults = [Problem(str(config.data.path), str(error))] if error else []
         faults = error.problems if isinstance(error, DatasetError) else faults
         click.echo(json.dumps(summary(dataset, faults, described), indent=2))
-    elif dataset.splits:
+    elif dataset.splits or dataset.problems:
         click.echo("\n".join(report_lines(dataset, described)).encode(errors="replace").decode())
     if error:
         raise error
     if out:
-        _draw(out.expanduser(), overwrite, dataset, plans.get("gpu"), config)
+        _draw(out.expanduser(), overwrite, dataset, plans["gpu"], config)
 
 
-def _examine(config: "Config") -> tuple["Dataset", dict[str, "DataPlan"], InputError | None]:
-    """As much as can be told, and what stopped the rest."""
-    from unet.data.dataset import inspect_dataset, lack_for_training
-    from unet.data.problems import DatasetError
-    from unet.data.readers.split_names import check_split_settings
-    from unet.loading.data_plan import plan_data
-    from unet.structures.records import Dataset, Problem
-
-    dataset = Dataset("", {}, (), (), ())
-    try:
-        check_split_settings(config.data)
-        dataset, faults = inspect_dataset(config.data, config.experiment.seed)
-        if faults:
-            raise DatasetError(faults)
-        if lack := lack_for_training(dataset):  # it can still be evaluated on
-            dataset.problems.append(Problem(str(config.data.path), f"Cannot be trained on: it {lack}"))
-        devices = ("gpu", "cpu") if "train" in dataset.splits else ()
-        return dataset, {device: plan_data(dataset, config, device == "gpu") for device in devices}, None
-    except InputError as error:
-        return dataset, {}, error
-
-
-def _draw(out: Path, overwrite: bool, dataset: "Dataset", plan: "DataPlan | None", config: "Config") -> None:
-    if plan is None:
-        raise InputError(f"{config.data.path}: has no training split to draw. Name one split's folder or file.")
+def _draw(out: Path, overwrite: bool, dataset: "Dataset", plan: "DataPlan", config: "Config") -> None:
     from unet.reporting.contact_sheet import write_pictures
 
     with replacing_files(out, "check", PICTURES, overwrite) as draft:

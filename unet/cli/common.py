@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from unet.errors import UnetError
+from unet.errors import InputError, UnetError
 from unet.process import reuse_freed_memory
 
 
@@ -24,6 +24,9 @@ class Command(click.Command):
         except UnetError as error:
             click.echo(f"Error: {error}", err=True)
             ctx.exit(error.exit_status)
+        except PermissionError as error:
+            click.echo(f"Error: {error.filename or 'A file'}: {error.strerror}. Check its permissions.", err=True)
+            ctx.exit(InputError.exit_status)
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             ctx.exit(128 + signal.SIGINT)

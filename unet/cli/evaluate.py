@@ -60,6 +60,7 @@ def evaluate(
 
 def _as_json(result: "Assessment") -> str:
     details: dict[str, Any] = {"per_class": result.scores.per_class, "unknown_classes": result.unknown_classes}
+    details["seen_in_training"] = result.seen_in_training
     if result.scores.fields:
         details["fields"] = {name: tally._asdict() | tally.scores() for name, tally in result.scores.fields.items()}
     if result.field_caveats:

@@ -2,13 +2,16 @@
 
 import gc
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from unet.data.classes import Part, build_classes, name_mask_values
+from unet.data.held_out import fingerprints_of, tested_at, tested_within
 from unet.data.inspection import PDF_REFUSAL, inspect_entries
+from unet.data.leaks import leave_out_copies
 from unet.data.ocr_words import warn_of_uncovered, with_other_class, word_source
 from unet.data.partition import partition
 from unet.data.problems import DatasetError, Fault, Report
@@ -19,10 +22,12 @@ from unet.data.readers.layout import SPLITS
 from unet.data.readers.source import absolute
 from unet.data.readers.split_names import check_split_settings, given_paths
 from unet.data.record_builder import make_record
+from unet.data.seen import NOTHING_SEEN, Seen
+from unet.data.splits import StoredSplit
 from unet.documents.fields import is_field
 from unet.errors import InputError, counted, some
 from unet.files import path_list
-from unet.parallel import map_all
+from unet.files.walking import is_present
 from unet.settings import Data
 from unet.structures.records import Dataset, Problem, TextUnit
 
@@ -31,14 +36,21 @@ logger = logging.getLogger(__name__)
 MAX_PROBLEMS_LOGGED = 20
 
 
-def load_dataset(settings: Data, seed: int, splits: Collection[str] | None = None, unnamed: str = "train") -> Dataset:
-    """The `splits` that exist, or all for None. Nothing of the test split is opened unless it is among them.
+def load_dataset(
+    settings: Data,
+    seed: int,
+    splits: Collection[str] | None = None,
+    unnamed: str = "train",
+    stored: StoredSplit | None = None,
+    seen: Seen = NOTHING_SEEN,
+) -> Dataset:
+    """The `splits` that exist, or all for None. Unless the test split is among them, only its pixels are looked at.
 
     A path without split names is all the split `unnamed`. If that is 'train', validation is held out of it.
-    Repairs and warnings are logged.
+    Images that were `seen` do not validate, and a `stored` split is kept. Repairs and warnings are logged.
     """
     check_split_settings(settings)
-    dataset, faults = inspect_dataset(settings, seed, splits, unnamed)
+    dataset, faults = inspect_dataset(settings, seed, splits, unnamed, stored, seen)
     if faults:
         raise DatasetError(faults)
     if splits is not None and "train" in splits and (lack := lack_for_training(dataset)):
@@ -51,26 +63,35 @@ def load_dataset(settings: Data, seed: int, splits: Collection[str] | None = Non
 
 
 def inspect_dataset(
-    settings: Data, seed: int, splits: Collection[str] | None = None, unnamed: str = "train"
+    settings: Data,
+    seed: int,
+    splits: Collection[str] | None = None,
+    unnamed: str = "train",
+    stored: StoredSplit | None = None,
+    seen: Seen = NOTHING_SEEN,
 ) -> tuple[Dataset, list[Fault]]:
     """The sound part of the dataset, and the faults of the rest."""
     asked = set(SPLITS if splits is None else splits)
     wanted = asked | {"train", "valid"} if asked & {"train", "valid"} else asked  # one may be cut from the other
     report = Report()
     with _without_garbage_collection():
-        parts = [_read_part(path, split, settings, report, wanted, unnamed) for path, split in _paths(settings, wanted)]
+        tested: set[Path] | None = set() if "train" in wanted and not stored else None
+        paths = _paths(settings, wanted)
+        parts = [_read_part(path, split, settings, report, wanted, unnamed, tested) for path, split in paths]
+        tests = {} if tested is None else _test_fingerprints(tested, parts, settings)
+        left_out, crossing = leave_out_copies(parts, tests, stored, report)
+        for part in parts:
+            name_mask_values(part)
         classes = build_classes(parts, settings.masks_from_boxes)
         classes = with_other_class(classes) if settings.ocr else classes
-        placed = partition(parts, settings, seed, report)
-        records = {
-            split: map_all(lambda row: make_record(row.item, row.id, classes, settings.masks_from_boxes), rows)
-            for split, rows in placed.items()
-            if split in asked
-        }
+        record_of = partial(make_record, classes=classes, masks_from_boxes=settings.masks_from_boxes)
+        placed, known = partition(parts, record_of, settings, seed, stored, seen, report)
+        records = {split: placed[split] for split in placed if split in asked}
     formats = "+".join(dict.fromkeys(part.format for part in parts))
     unit: TextUnit = "words" if settings.ocr else "entities"
     tables = classes.boxes, classes.masks, classes.category_ids
     dataset = Dataset(formats, records, *tables, text_unit=unit, ignore_value=classes.ignore_value)
+    dataset = replace(dataset, left_out=left_out | known, near_duplicates=crossing)
     warn_of_uncovered(dataset, report)
     _warn_of_absent_classes(dataset, parts[0].source.path, report)
     faults = list(dict.fromkeys(fault for fault in report.faults if (fault.split or unnamed) in wanted))
@@ -81,16 +102,30 @@ def inspect_dataset(
 
 def lack_for_training(dataset: Dataset) -> str | None:
     """Why the dataset cannot be trained on, or None."""
+    if "train" not in dataset.splits and dataset.left_out:
+        name, reason = next(iter(dataset.left_out.items()))
+        return f"has only held-out images to train on: {name} is {reason}. Give each split its own images."
     if "train" not in dataset.splits:
         return "has no usable images in a training split. Point --data at the folder or file to train on."
     if "valid" not in dataset.splits:
-        return "has too few different images, or groups of them, to hold out one for validation. Add more."
+        return (
+            "has too few different images, or groups of them, to hold out one for validation. Add more. "
+            "Images that the run of Experiment.init_from was trained on do not count."
+        )
     if not dataset.box_counts("train").any() and not dataset.pixel_counts("train")[1:].any():
         return "has no labelled box or region in its training split, so there is nothing to learn. Label some."
     counts = zip(dataset.box_classes, dataset.box_counts("train"), strict=True)
     if dataset.text_unit == "words" and not any(count for name, count in counts if is_field(name)):
         return "has no word inside a labelled field in its training split. Check Data.ocr and the rectangles."
+    if not any(_is_measurable(dataset)):
+        return "has no label to validate on. Label a validation image, or one more image if the split is automatic."
     return None
+
+
+def _is_measurable(dataset: Dataset) -> Iterator[bool]:
+    """For boxes and for masks, whether both training and validation have some."""
+    for counts in (dataset.box_counts, dataset.pixel_counts):
+        yield bool(counts("train").any() and counts("valid").any())
 
 
 def describe_splits(dataset: Dataset) -> list[str]:
@@ -111,6 +146,9 @@ def describe_splits(dataset: Dataset) -> list[str]:
         if dataset.mask_classes:
             counts.append(counted(sum(record.mask is not None for record in records), "mask"))
         lines.append(f"Split {split}: {', '.join(counts)}")
+    if dataset.left_out:
+        examples = some([f"{name} ({reason})" for name, reason in dataset.left_out.items()], 2)
+        lines.append(f"Left out, to keep the scores honest: {counted(len(dataset.left_out), 'image')}: {examples}")
     return lines
 
 
@@ -133,18 +171,39 @@ def _paths(settings: Data, wanted: Collection[str]) -> list[tuple[Path, str | No
     given = given_paths(settings)
     paths = [(path, split) for path, split in given if split is None or split in wanted]
     for path, split in paths:
-        if not path or not absolute(path).exists():
+        if not path or not is_present(absolute(path)):
             is_apart = path and path in (settings.valid_path, settings.test_path)
             setting = f"Data.{split}_path" if is_apart and split else "--data or Data.path"
             raise InputError(f"{path}: does not exist. Check {setting}.")
     return list(dict.fromkeys((absolute(path), split) for path, split in paths or given[:1]))
 
 
-def _read_part(path: Path, whole: str | None, settings: Data, report: Report, wanted: set[str], unnamed: str) -> Part:
+def _test_fingerprints(within: set[Path], parts: Sequence[Part], settings: Data) -> dict[Path, bytes]:
+    """Of the same images, whether or not their labels were read."""
+    images = set(within)
+    for path, split in _paths(settings, ["test"]):
+        if split == "test":
+            images |= tested_at(Source(path, settings, Report()))
+    known = {item.entry.image: item.fingerprint for part in parts for item in part.items if item.entry.image in images}
+    return dict(sorted((known | fingerprints_of(images - known.keys())).items()))
+
+
+def _read_part(
+    path: Path,
+    whole: str | None,
+    settings: Data,
+    report: Report,
+    wanted: set[str],
+    unnamed: str,
+    tested: set[Path] | None,
+) -> Part:
+    """Adds the path's own test images to `tested`."""
     source = Source(path, settings, report, with_test="test" in wanted)
     known_faults = len(report.faults)
     format_name, entries = gather(source)
     report.faults[known_faults:] = _explain_pdfs(report.faults[known_faults:], source)
+    if tested is not None and not whole:
+        tested |= tested_within(source, entries)
     if whole:
         report.faults[known_faults:] = [
             Fault(each.problem, whole, each.skippable) for each in report.faults[known_faults:]
@@ -161,9 +220,7 @@ def _read_part(path: Path, whole: str | None, settings: Data, report: Report, wa
             f"{path}: {format_name} labels hold no words for Data.ocr = '{OWN_WORDS}'. Use 'tesseract' or TSV files."
         )
     read_words = word_source(source) if entries else None
-    part = Part(source, format_name, prefix, inspect_entries(entries, settings, report, read_words))
-    name_mask_values(part)
-    return part
+    return Part(source, format_name, prefix, inspect_entries(entries, settings, report, read_words))
 
 
 def _explain_pdfs(faults: list[Fault], source: Source) -> list[Fault]:

@@ -1,6 +1,5 @@
 """Opening every image and mask once, on threads, and checking the labels against them."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from unet.data.readers import Entry, Shape
 from unet.data.readers.entry import OWN_WORDS, UNNAMED
 from unet.documents.words import PageImage, WordSource
 from unet.errors import InputError
+from unet.imaging.fingerprint import fingerprint, pixels_digest
 from unet.imaging.images import load_with_orientation
 from unet.imaging.raster import UPRIGHT
 from unet.parallel import map_all
@@ -32,6 +32,7 @@ class Inspected:
     channels: int
     bits: int
     pixels_digest: bytes
+    fingerprint: bytes
     shapes: list[Shape] | None = None
     shapes_orientation: int = UPRIGHT  # not upright: they were drawn on the stored pixels
     mask_contents: MaskContents | None = None
@@ -72,9 +73,8 @@ def _inspect(entry: Entry, settings: Data, read_words: WordSource | None) -> Ins
     except InputError as error:
         return [_Failure(entry.image, str(error))]
     height, width, channels = pixels.shape
-    digest = hashlib.sha256(b"%d %d" % (height, width))
-    digest.update(pixels.data)
-    item = Inspected(entry, (height, width), channels, 8 * pixels.itemsize, digest.digest())
+    digest = pixels_digest(pixels)
+    item = Inspected(entry, (height, width), channels, 8 * pixels.itemsize, digest, fingerprint(pixels, digest))
     failures = []
     try:
         _inspect_shapes(item, orientation, settings)

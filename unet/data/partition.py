@@ -3,66 +3,129 @@
 import os
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
+from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
 
 from unet.data.bands import with_usual_bands
 from unet.data.classes import Part
+from unet.data.duplicates import find_duplicates
 from unet.data.inspection import Inspected
 from unet.data.problems import Report
 from unet.data.readers.layout import SPLITS
-from unet.data.splits import Member, grouping, hold_out, warn_of_leaks
+from unet.data.seen import Seen
+from unet.data.splits import Member, StoredSplit, grouping, hold_out
 from unet.errors import counted
+from unet.parallel import map_all
 from unet.settings import Data
+from unet.structures.records import Record
 
+SEEN = "the run of Experiment.init_from was trained on it"
 _FEW = 10  # fewer images cannot come near a fraction
 
 
-class Placed(NamedTuple):
+class Row(NamedTuple):
     id: str
     item: Inspected
-    member: Member
+    part: Part
+
+    @property
+    def split(self) -> str:
+        return self.item.entry.split or "train"
 
 
-def partition(parts: Sequence[Part], settings: Data, seed: int, report: Report) -> dict[str, list[Placed]]:
-    """The splits that have images. A path without a validation split gives one, unless another path is that split."""
-    splits: dict[str, list[Placed]] = {split: [] for split in SPLITS}
-    undecided: list[Placed] = []
+def partition(
+    parts: Sequence[Part],
+    make_record: Callable[[Inspected, str], Record],
+    settings: Data,
+    seed: int,
+    stored: StoredSplit | None,
+    seen: Seen,
+    report: Report,
+) -> tuple[dict[str, list[Record]], dict[str, str]]:
+    """The splits that have images, and the validation images that are left out because they were `seen`."""
     sound = set(map(id, with_usual_bands([item for part in parts for item in part.items], report)))
     for part in parts:
         part.items = [item for item in part.items if id(item) in sound]
-    own_splits = [{item.entry.split for item in part.items} for part in parts]
-    for part, own in zip(parts, own_splits, strict=True):
-        has_valid = "valid" in own or {"valid"} in own_splits
-        for row in _rows(part, settings):
-            split = row.item.entry.split or "train"
-            (undecided if split == "train" and not has_valid else splits[split]).append(row)
-    fixed = [{row.member.content for row in splits[split]} for split in ("train", "valid")]
-    held = hold_out([row.member for row in undecided], settings.valid_fraction, seed, *fixed)
-    for index, row in enumerate(undecided):
-        splits["valid" if index in held else "train"].append(row)
-    if held and not 0.5 <= len(held) / (settings.valid_fraction * len(undecided)) <= 2 and len(undecided) >= _FEW:
-        share = f"{counted(len(held), 'image')} of {len(undecided):,}"
-        cure = "Another Experiment.seed draws again."
-        report.warn(parts[0].source.path, f"Validation has {share}, far from Data.valid_fraction. {cure}")
-    files = {name: [(str(row.item.entry.image), row.member) for row in rows] for name, rows in splits.items()}
-    warn_of_leaks(files, report)
+    rows = [row for part in parts for row in rows_of(part)]
+    records = map_all(lambda row: make_record(row.item, row.id), rows)
+    groups = _groups(rows, settings)
+    used = [index for index, row in enumerate(rows) if row.split != "test"]  # test images decide nothing here
+    if stored:
+        was_seen = {index: stored.left_out.get(rows[index].id) == SEEN for index in used}
+    else:
+        was_seen = dict(zip(used, seen.among([records[index] for index in used]), strict=True))
+    left_out = {rows[index].id: SEEN for index in used if was_seen[index] and rows[index].split == "valid"}
+    used = [index for index in used if not (was_seen[index] and rows[index].split == "valid")]
+    undecided = _undecided({index: rows[index] for index in used})
+    if stored:
+        held = {index for index in undecided if stored.validates(records[index])}
+    elif undecided:
+        fixed = {index: rows[index].split for index in used if index not in undecided}
+        members = [Member(*groups[i], _classes_in(records[i]), fixed.get(i), was_seen[i]) for i in used]
+        duplicates = find_duplicates(records[index].fingerprint for index in used)
+        held = {used[index] for index in hold_out(members, duplicates, settings.valid_fraction, seed)}
+        if not any(was_seen.values()):
+            _warn_of_share(len(held), len(undecided), parts[0].source.path, settings, report)
+    else:
+        held = set()
+    splits: dict[str, list[int]] = {split: [] for split in SPLITS}
+    for index in sorted(used, key=undecided.__contains__):
+        splits["valid" if index in held else rows[index].split].append(index)
+    splits["test"] = [index for index, row in enumerate(rows) if row.split == "test"]
+    _warn_of_shared_groups({name: [(rows[i], groups[i][1]) for i in each] for name, each in splits.items()}, report)
     taken: Counter[str] = Counter()
-    return {name: [row._replace(id=_unique(row.id, taken)) for row in rows] for name, rows in splits.items() if rows}
+    return {name: [_renamed(records[i], taken) for i in each] for name, each in splits.items() if each}, left_out
 
 
-def _rows(part: Part, settings: Data) -> Iterator[Placed]:
-    group_of = grouping(settings.group_by)
-    is_pattern = settings.group_by not in (None, "folder")  # whose groups may span datasets
+def rows_of(part: Part) -> Iterator[Row]:
     folder_name = cache(lambda folder: _relative_folder(Path(folder), part.source.root))
     for item in part.items:
         folder, name = os.path.split(item.entry.image)
-        path = unicodedata.normalize("NFC", folder_name(folder) + name)
-        group = group_of(path)
-        member = Member(group, group if is_pattern else (part.source.root, group), item.pixels_digest)
-        yield Placed(part.prefix + path, item, member)
+        yield Row(part.prefix + unicodedata.normalize("NFC", folder_name(folder) + name), item, part)
+
+
+def _groups(rows: Sequence[Row], settings: Data) -> list[tuple[str, Hashable]]:
+    """The name of each row's group, and its key."""
+    group_of = grouping(settings.group_by)
+    is_pattern = settings.group_by not in (None, "folder")  # whose groups may span datasets
+    names = (group_of(row.id.removeprefix(row.part.prefix)) for row in rows)
+    return [(name, name if is_pattern else (row.part.source.root, name)) for row, name in zip(rows, names, strict=True)]
+
+
+def _undecided(rows: dict[int, Row]) -> set[int]:
+    """A path without a validation split gives one, unless another path is that split."""
+    validating, training = ({id(row.part) for row in rows.values() if row.split == name} for name in ("valid", "train"))
+    return set() if validating - training else {index for index, row in rows.items() if id(row.part) not in validating}
+
+
+def _classes_in(record: Record) -> frozenset[int]:
+    """Box classes from 0 up, and mask classes below it."""
+    boxes = record.boxes.labels.tolist() if record.boxes else []
+    masks = [] if record.mask_pixels is None else (-1 - record.mask_pixels[1:].nonzero()[0]).tolist()
+    return frozenset(boxes + masks)
+
+
+def _warn_of_share(held: int, count: int, path: Path, settings: Data, report: Report) -> None:
+    if held and not 0.5 <= held / (settings.valid_fraction * count) <= 2 and count >= _FEW:
+        share = f"{counted(held, 'image')} of {count:,}"
+        report.warn(path, f"Validation has {share}, far from Data.valid_fraction. Another Experiment.seed draws again.")
+
+
+def _warn_of_shared_groups(splits: dict[str, list[tuple[Row, Hashable]]], report: Report) -> None:
+    for (first, ours), (second, theirs) in combinations(splits.items(), 2):
+        groups = {group for _, group in ours}
+        if related := [row.item.entry.image for row, group in theirs if group in groups]:
+            count, harm = counted(len(related), "image"), f"so scores on {second} will be too good"
+            report.warn(related[0], f"{second} has {count} from groups that are also in {first}, {harm}.")
+
+
+def _renamed(record: Record, taken: Counter[str]) -> Record:
+    name = unique_id(record.id, taken)
+    return record if name == record.id else replace(record, id=name)
 
 
 def _relative_folder(folder: Path, root: Path) -> str:
@@ -72,6 +135,6 @@ def _relative_folder(folder: Path, root: Path) -> str:
     return "" if folder == Path() else f"{folder.as_posix()}/"
 
 
-def _unique(path: str, taken: Counter[str]) -> str:
+def unique_id(path: str, taken: Counter[str]) -> str:
     taken[path] += 1
     return path if taken[path] == 1 else f"{path}#{taken[path]}"

@@ -34,8 +34,9 @@ def make_record(item: Inspected, identifier: str, classes: Classes, masks_from_b
         pixels = counts[: len(classes.masks)].copy()
         digest.update(content)
     name = digest.hexdigest()[:32]
+    image, size = item.entry.image, item.size
     return Record(
-        identifier, item.entry.image, *item.size, item.channels, item.bits, name, boxes, crowd, mask, pixels, fields
+        identifier, image, *size, item.channels, item.bits, name, boxes, crowd, mask, pixels, fields, item.fingerprint
     )
 
 

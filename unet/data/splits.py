@@ -1,27 +1,62 @@
-"""Holding out a validation split that does not leak and stays put, and checking the user's own splits."""
+"""Holding out a validation split that does not leak, has labels, and stays put."""
 
 import hashlib
 import re
-from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Sequence
-from dataclasses import dataclass
-from itertools import combinations
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
+from typing import NamedTuple
 
-from unet.data.problems import Report
-from unet.errors import InputError, counted, some
+from unet.data.duplicates import Clusters, Duplicates
+from unet.errors import InputError
+from unet.structures.records import Dataset, Record
 
 _GOLDEN_STEP = 0x9E3779B97F4A7C15  # 2**64 divided by the golden ratio
 _LAST_NUMBER = re.compile(r"\d{1,18}(?=\D*$)")
 _ROBOFLOW_COPY = re.compile(r"\.rf\.[0-9a-zA-Z]{16,}$")  # Roboflow's augmented copies differ only in this
 
 
-@dataclass(frozen=True, slots=True)
-class Member:
+@dataclass(frozen=True)
+class StoredSplit:
+    """The split that a run or a sweep began with. It holds, whatever would be chosen today."""
+
+    digests: dict[str, dict[str, str]]  # by split, then by sample id
+    left_out: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> "StoredSplit":
+        splits = {name: dataset.splits[name] for name in ("train", "valid")}
+        return cls({name: {each.id: each.digest for each in splits[name]} for name in splits}, dataset.left_out)
+
+    def validates(self, record: Record) -> bool:
+        """Where two datasets gave one id, the digest tells which image had it."""
+        if record.id in self.digests["train"]:
+            return record.digest in self._validating
+        return record.id in self.digests["valid"]
+
+    @cached_property
+    def _validating(self) -> set[str]:
+        return set(self.digests["valid"].values()) - set(self.digests["train"].values())
+
+
+class Member(NamedTuple):
     """An image as the split sees it."""
 
     name: str  # of its group, the same wherever the dataset lies
     group: Hashable
-    content: bytes
+    classes: frozenset[int] = frozenset()
+    split: str | None = None  # if the user gave it one
+    was_seen: bool = False  # by the model that is being fine-tuned, so it cannot validate
+
+
+class _Cluster(NamedTuple):
+    """Members that stay on one side."""
+
+    position: float
+    indices: list[int]
+    classes: frozenset[int]
 
 
 def natural_order(name: str) -> list[tuple[int, str]]:
@@ -61,64 +96,81 @@ def position(name: str, seed: int) -> float:
     return (start + (int(number[0]) if number else 0) * _GOLDEN_STEP) % 2**64 / 2**64
 
 
-def hold_out(
-    members: Sequence[Member],
-    fraction: float,
-    seed: int,
-    in_train: Collection[bytes] = (),
-    in_valid: Collection[bytes] = (),
-) -> set[int]:
-    """The indices of the members that validate. Copies of images whose side is already fixed follow them."""
-    held: set[int] = set()
-    free = []
-    for cluster in _clusters(members):
-        contents = [members[index].content for index in cluster]
-        if any(content in in_valid for content in contents):
-            held.update(cluster)
-        elif not any(content in in_train for content in contents):
-            # The shortest name is the likeliest original, so a later copy does not move it.
-            name = min((members[index].name for index in cluster), key=lambda name: (len(name), name))
-            free.append((position(name, seed), cluster))
-    free.sort()
-    count = sum(place < fraction for place, _ in free)
-    # A correction depends on the other images, so only an empty side or a starved training split gets one.
-    count = min(max(count, 1), int(max(0.5, 2 * fraction) * len(free)), len(free) - 1)
-    return held.union(*(cluster for _, cluster in free[: max(count, 0)]))
+def hold_out(members: Sequence[Member], duplicates: Duplicates, fraction: float, seed: int) -> set[int]:
+    """The indices of the members without a split that validate. One that belongs with a placed member follows it."""
+    sides: dict[str | None, list[_Cluster]] = defaultdict(list)
+    for indices in _clusters(members, duplicates):
+        own = [members[index] for index in indices]
+        # The shortest name is the likeliest original, so a later copy does not move it.
+        name = min((len(member.name), member.name) for member in own)[1]
+        cluster = _Cluster(position(name, seed), indices, own[0].classes.union(*(each.classes for each in own[1:])))
+        splits = {member.split or ("seen" if member.was_seen else None) for member in own}
+        sides[next((side for side in ("valid", "train", "seen") if side in splits), None)].append(cluster)
+    free = sorted(sides[None], key=lambda cluster: cluster.position)
+    chosen = _by_position(free, sides["seen"], fraction)
+    chosen = _with_every_class(chosen, free, _tally(sides["train"] + sides["seen"]), _tally(sides["valid"]), fraction)
+    held = (index for cluster in chosen + sides["valid"] for index in cluster.indices)
+    return {index for index in held if members[index].split is None and not members[index].was_seen}
 
 
-def warn_of_leaks(splits: dict[str, list[tuple[str, Member]]], report: Report) -> None:
-    """Warns of images or groups that two splits share. `splits` holds each image's file and its member."""
-    for (first, ours), (second, theirs) in combinations(splits.items(), 2):
-        contents = {member.content: file for file, member in ours}
-        groups = {member.group for _, member in ours}
-        copies = [(file, contents[member.content]) for file, member in theirs if member.content in contents]
-        related = [file for file, member in theirs if member.group in groups and member.content not in contents]
-        harm = f"so scores on {second} will be too good"
-        if copies:
-            pairs = some([file if file == other else f"{file} = {other}" for file, other in copies], 3)
-            report.warn(
-                copies[0][0], f"{first} and {second} share {counted(len(copies), 'identical image')}, {harm}: {pairs}."
-            )
-        if related:
-            count = counted(len(related), "image")
-            report.warn(related[0], f"{second} has {count} from groups that are also in {first}, {harm}.")
+def _clusters(members: Sequence[Member], duplicates: Duplicates) -> list[list[int]]:
+    clusters = Clusters(len(members))
+    for keys in ([member.group for member in members], duplicates.pictures):
+        firsts: dict[Hashable, int] = {}
+        clusters.join((first, i) for i, key in enumerate(keys) if (first := firsts.setdefault(key, i)) != i)
+    # The frames of a video chain together. Such a chain is cut at its weakest links, or nothing could be held out.
+    clusters.join(duplicates.near, largest=len(members) / 2)
+    indices = defaultdict(list)
+    for index, root in enumerate(clusters.roots()):
+        indices[root].append(index)
+    return list(indices.values())
 
 
-def _clusters(members: Sequence[Member]) -> list[list[int]]:
-    """Members that share a group or their pixels, directly or through others."""
-    parents = list(range(len(members)))
+def _by_position(free: list[_Cluster], seen: list[_Cluster], fraction: float) -> list[_Cluster]:
+    """A correction depends on the other images, so one is made only where the split would be of little use without."""
+    total = len(free) + len(seen)
+    count = sum(cluster.position < fraction for cluster in free)
+    count = max(count, min(count + sum(cluster.position < fraction for cluster in seen), len(free) // 2))
+    count = min(max(count, 1), int(max(0.5, 2 * fraction) * total), total - 1)
+    wanted = fraction * sum(len(cluster.indices) for cluster in free)
+    if count < 1 or seen or all(len(cluster.indices) == 1 for cluster in free):
+        return free[: max(count, 0)]
+    # Clusters of unequal sizes must come within half of what is wanted.
+    chosen, size = [], 0
+    for cluster in free:
+        if (cluster.position < fraction or size < 0.5 * wanted) and size + len(cluster.indices) <= 1.5 * wanted:
+            chosen.append(cluster)
+            size += len(cluster.indices)
+    return chosen[: total - 1] or [min(free, key=lambda cluster: len(cluster.indices))]
 
-    def root(index: int) -> int:
-        while parents[index] != index:
-            parents[index] = parents[parents[index]]
-            index = parents[index]
-        return index
 
-    first: dict[Hashable, int] = {}
-    for index, member in enumerate(members):
-        for key in (member.group, member.content):
-            parents[root(index)] = root(first.setdefault(key, index))
-    clusters = defaultdict(list)
-    for index in range(len(members)):
-        clusters[root(index)].append(index)
-    return list(clusters.values())
+def _with_every_class(
+    chosen: list[_Cluster], free: list[_Cluster], in_train: Counter[int], in_valid: Counter[int], fraction: float
+) -> list[_Cluster]:
+    """Training gets every class. Then validation gets each that can be spared, until it has twice its share.
+
+    `in_train` and `in_valid` count by class the clusters whose side is already fixed.
+    """
+    held = {id(cluster): cluster for cluster in chosen}
+    in_train, in_valid = in_train + _tally(each for each in free if id(each) not in held), in_valid + _tally(chosen)
+    for cluster in reversed(chosen):
+        if not all(in_train[each] for each in cluster.classes):
+            del held[id(cluster)]
+            in_train.update(cluster.classes)
+            in_valid.subtract(cluster.classes)
+    room = 2 * fraction * sum(len(each.indices) for each in free) - sum(len(each.indices) for each in held.values())
+    for cluster in free if chosen else ():
+        is_needed = id(cluster) not in held and not all(in_valid[each] for each in cluster.classes)
+        fits = is_needed and (len(cluster.indices) <= room or not in_valid.total())
+        if fits and all(in_train[each] > 1 for each in cluster.classes):
+            held[id(cluster)] = cluster
+            room -= len(cluster.indices)
+            in_train.subtract(cluster.classes)
+            in_valid.update(cluster.classes)
+    if chosen and not held:
+        return [min(free, key=lambda cluster: sum(in_train[each] == 1 for each in cluster.classes))]
+    return list(held.values())
+
+
+def _tally(clusters: Iterable[_Cluster]) -> Counter[int]:
+    return Counter(chain.from_iterable(cluster.classes for cluster in clusters))

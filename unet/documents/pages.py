@@ -1,20 +1,26 @@
 """The user's files and folders as a list of pages to predict on."""
 
+import logging
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from unet.documents import pdf
 from unet.documents.words import PageImage, page_title
-from unet.errors import InputError
+from unet.errors import InputError, counted, some
 from unet.files.names import fold
-from unet.files.walking import is_mask_folder, walk
-from unet.imaging.images import IMAGE_SUFFIXES, count_pages, load_image
+from unet.files.walking import is_present, shows_labels, walk_all
+from unet.imaging.images import READABLE_SUFFIXES, count_pages, load_image
 from unet.structures.boxes import GivenBoxes
 from unet.structures.records import Pixels
 
+logger = logging.getLogger(__name__)
+
 MAX_PAGES = 10_000  # in one file
-_SUFFIXES = IMAGE_SUFFIXES | {".pdf"}
+_SUFFIXES = READABLE_SUFFIXES | {".pdf"}
+# Every decoder of HEIC is under the GPL or LGPL.
+_CURES = dict.fromkeys((".heic file", ".heif file"), "HEIC is not read: save the photos as JPEG.") | {"other file": ""}
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,7 @@ class Page:
 
 
 def find_pages(inputs: Sequence[Path], dpi: int = pdf.DEFAULT_DPI) -> list[Page]:
-    """The inputs' pages. A file that is named twice counts once, and folders of masks or overlays are skipped."""
+    """The inputs' pages. A file that is named twice counts once. What is passed over in a folder is logged."""
     if not pdf.MIN_DPI <= dpi <= pdf.MAX_DPI:
         raise InputError(f"The DPI is {dpi}, but must be from {pdf.MIN_DPI} to {pdf.MAX_DPI}.")
     paths = dict.fromkeys(path for each in inputs for path in _files(each.expanduser()))
@@ -73,16 +79,32 @@ def _pages_of(path: Path, dpi: int) -> list[Page]:
 
 
 def _files(path: Path) -> list[Path]:
-    if not path.exists():
+    if not is_present(path):
         raise InputError(f"{path} does not exist. Name images or PDFs, or folders that hold them.")
     if not path.is_dir():
         return [path.parent.resolve() / path.name]  # a link keeps its own name
-    folders = walk(path.resolve(), lambda child: not is_mask_folder(child.name))
-    if files := [
-        folder / name for folder, names in folders for name in names if Path(name).suffix.lower() in _SUFFIXES
-    ]:
-        return files
-    raise InputError(f"{path} holds no images or PDFs ({', '.join(sorted(_SUFFIXES))}). Name another folder.")
+    root, files, passed = path.resolve(), [], defaultdict[str, list[str]](list)
+
+    def pass_over(each: Path, kind: str) -> None:
+        passed[kind].append(each.relative_to(root).as_posix())
+
+    def enter(folder: Path) -> bool:
+        if shows_labels(folder.name):
+            pass_over(folder, "mask or overlay folder")
+        return not shows_labels(folder.name)
+
+    for folder, names in walk_all(root, enter, pass_over):
+        for file in (folder / name for name in names):
+            if (suffix := file.suffix.lower()) in _SUFFIXES:
+                files.append(file)
+            else:
+                pass_over(file, f"{suffix or 'other'} file")
+    for kind, names in passed.items():
+        cure = _CURES.get(kind, "To read one, name it as an input." if kind[0] != "." else "")
+        logger.warning("%s", f"Passed over {counted(len(names), kind)} in {path}: {some(names)}. {cure}".strip())
+    if not files:
+        raise InputError(f"{path} holds no images or PDFs ({', '.join(sorted(_SUFFIXES))}). Name another folder.")
+    return files
 
 
 def _unique_names(stems: Sequence[str]) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,9 +13,12 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+from PIL.AvifImagePlugin import AvifImageFile
 from PIL.BmpImagePlugin import BmpImageFile
 from PIL.GifImagePlugin import GifImageFile
+from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
 from PIL.PngImagePlugin import PngImageFile
+from PIL.PpmImagePlugin import PpmImageFile
 
 from unet.errors import InputError
 from unet.files.parsing import read_json
@@ -25,7 +29,28 @@ from unet.structures.records import Pixels
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp"})
 
-_PILLOW_READERS: dict[bytes, Any] = {b"\x89PNG": PngImageFile, b"BM": BmpImageFile, b"GIF8": GifImageFile}
+# To predict on. In a dataset, such files are more often masks or leftovers.
+READABLE_SUFFIXES = IMAGE_SUFFIXES | {".gif", ".avif", ".jp2", ".pbm", ".pgm", ".ppm"}
+
+_PILLOW_READERS: dict[bytes, Any] = {  # by a pattern of the file's first bytes
+    rb"\x89PNG": PngImageFile,
+    rb"BM": BmpImageFile,
+    rb"GIF8": GifImageFile,
+    rb"....ftypavi[fs]": AvifImageFile,
+    rb"\0\0\0\x0cjP  ": Jpeg2KImageFile,
+    rb"P[1-6]\s": PpmImageFile,
+}
+_DECODING_ERRORS = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    EOFError,
+    LookupError,
+    TypeError,
+    RuntimeError,
+    struct.error,
+    cv2.error,
+)
 _PNG_DEPTH_OFFSET = 24
 _SAVE_AGAIN = "Save it again as JPEG, PNG, TIFF, WebP or BMP."
 _NO_IMAGE = f"is not an image that can be read. {_SAVE_AGAIN}"
@@ -84,16 +109,16 @@ def decoding(name: Path | str) -> Iterator[None]:
         yield
     except UnusableError as error:
         raise InputError(f"{name}: {error}") from error
-    except (OSError, ValueError, SyntaxError, EOFError, LookupError, TypeError, struct.error, cv2.error) as error:
+    except _DECODING_ERRORS as error:
         if isinstance(error, OSError) and error.errno:
             raise InputError(f"{name}: cannot be opened ({error.strerror}). Check the path.") from error
         raise InputError(f"{name}: cannot be decoded ({error}). {_SAVE_AGAIN}") from error
 
 
 def open_image(data: bytes) -> Image.Image:
-    """Reads the header of a PNG, BMP or GIF. `Image.open` would apply the host's size limit in place of ours."""
+    """Reads the header alone. `Image.open` would apply the host's size limit in place of ours."""
     for magic, reader in _PILLOW_READERS.items():
-        if data.startswith(magic):
+        if re.match(magic, data, re.DOTALL):
             image = reader(io.BytesIO(data))
             check_size(image.height, image.width)
             return image
@@ -114,15 +139,14 @@ def _read_image(data: bytes) -> Raster:
     if photos.is_webp(data):
         return photos.read_webp(data)
     image = open_image(data)
-    if image.format == "GIF":  # only masks may be
-        raise UnusableError(_NO_IMAGE)
     if getattr(image, "is_animated", False):
         raise UnusableError(photos.ANIMATION)
     # OpenCV is twice as fast, and Pillow would reduce 16-bit colour to 8 bits.
     is_plain = image.format == "PNG" and image.mode in ("L", "RGB") and "transparency" not in image.info
     raster = photos.read_with_opencv(data, UPRIGHT) if is_plain or _is_deep_png(image, data) else _convert(image)
     # Pillow decodes a whole PNG to look for EXIF data at its end.
-    return raster._replace(orientation=exif_orientation(image)) if b"eXIf" in data else raster
+    has_exif = "exif" in image.info or b"eXIf" in data
+    return raster._replace(orientation=exif_orientation(image)) if has_exif else raster
 
 
 def _is_deep_png(image: Image.Image, data: bytes) -> bool:

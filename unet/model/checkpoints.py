@@ -17,6 +17,8 @@ from unet.model.text_encoder import TextEncoder
 from unet.settings import Data
 from unet.structures.spec import ModelSpec
 
+_ABOUT_IMAGES = ("data", "seed", "settings", "digests", "left_out", "seen")  # the last two may be absent
+
 
 @dataclass(frozen=True)
 class Trained:
@@ -28,6 +30,7 @@ class Trained:
     seed: int
     digests: dict[str, dict[str, str]]  # of the run's images: by split, then by id
     folder: Path
+    description: Checkpoint  # the keys that tell which images it was trained on
     needs_reader: bool = False  # trained through Data.reader, which is code and so is not stored
 
 
@@ -93,6 +96,7 @@ def load_trained(run: str | Path, tasks: Sequence[Task]) -> Trained:
         seed=checkpoint["seed"],
         digests=checkpoint["digests"],
         folder=_checkpoint_path(run).parent,
+        description={key: checkpoint[key] for key in _ABOUT_IMAGES if key in checkpoint},
         needs_reader=checkpoint["needs_reader"],
     )
 

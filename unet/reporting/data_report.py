@@ -30,6 +30,8 @@ def summary(dataset: Dataset, faults: Sequence[Problem], plans: Mapping[str, lis
             for is_fatal, problems in ((True, faults), (False, dataset.problems))
             for problem in problems
         ],
+        "left_out": dataset.left_out,
+        "near_duplicates": dataset.near_duplicates,
         "plan": dict(plans),
         **(_coverage(dataset) if dataset.text_unit == "words" else {}),
     }

@@ -47,6 +47,7 @@ class Record:
     mask: MaskSource | None = None
     mask_pixels: NDArray[np.int64] | None = None  # per mask class
     fields: TrueFields | None = None
+    fingerprint: bytes = b""  # of the pixels alone, as unet.imaging.fingerprint makes it
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +71,8 @@ class Dataset:
     problems: list[Problem] = field(default_factory=list)  # repairs and warnings
     text_unit: TextUnit = "entities"
     ignore_value: int | None = None  # that its mask files were read with, if they agree on one
+    left_out: dict[str, str] = field(default_factory=dict)  # sample id -> why it would have been a leak
+    near_duplicates: dict[str, int] = field(default_factory=dict)  # by split: images with one in an earlier split
 
     def has_text(self, split: str) -> bool:
         return any(text.strip() for record in self.splits[split] if record.boxes for text in record.boxes.texts)

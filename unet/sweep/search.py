@@ -11,12 +11,14 @@ from pathlib import Path
 import optuna
 
 from unet.data.demo import write_demo
+from unet.data.splits import StoredSplit
 from unet.errors import InputError, RunError, StoppedError, UnetError
 from unet.loading.cache import delete_cache
 from unet.logs import file_logging, shell_path
 from unet.parallel import usable_cpus
+from unet.settings import Data
 from unet.sweep.child_process import ChildProcess, start_server
-from unet.sweep.comparability import VIEW_SETTINGS, checked_split
+from unet.sweep.comparability import VIEW_SETTINGS, checked_split, split_fingerprint
 from unet.sweep.leases import Leases
 from unet.sweep.ranking import table, winner
 from unet.sweep.result_files import write_results
@@ -45,7 +47,7 @@ class SweepResult:
 @dataclass(frozen=True)
 class _Setup:
     study: Study
-    fingerprint: str
+    split: StoredSplit
     start_method: str
     slots: list[Slot]
 
@@ -85,7 +87,8 @@ def _set_up(plan: SweepPlan, folder: SweepFolder, stack: ExitStack) -> _Setup:
     if data.path is None:
         write_demo(folder.demo)
         data = replace(data, path=str(folder.demo))
-    fingerprint = checked_split(data, {config.experiment.seed for config in plan.variants})
+    split = _shared_split(plan, folder, data)
+    fingerprint = split_fingerprint(split.digests)
     method, devices = probe_devices(method, plan)
     study = Study(storage, plan)
     # The plan gives a CPU smaller images and fewer epochs than a GPU.
@@ -98,7 +101,26 @@ def _set_up(plan: SweepPlan, folder: SweepFolder, stack: ExitStack) -> _Setup:
         )
     folder.save(plan.text, storage.name if storage.shared else None)
     slots = plan_slots(devices, plan.sweep.trials_per_device, plan.max_trials, usable_cpus())
-    return _Setup(study, fingerprint, method, slots)
+    return _Setup(study, split, method, slots)
+
+
+def _shared_split(plan: SweepPlan, folder: SweepFolder, data: Data) -> StoredSplit:
+    """That of the trials so far. A new one validates on nothing that any run to start from was trained on."""
+    seeds = {config.experiment.seed for config in plan.variants}
+    earlier_runs = {config.experiment.init_from for config in plan.variants} - {None}
+    checkpoints = sorted(folder.path.glob("trials/*/best.pt"))
+    if not (checkpoints or earlier_runs):
+        return checked_split(data, seeds)
+    from unet.model.checkpoints import read_checkpoint  # which imports torch
+    from unet.workflows.seen_images import seen_before, stored_split
+
+    for path in checkpoints:
+        try:
+            stored = stored_split(read_checkpoint(path))
+        except InputError:
+            continue
+        return checked_split(data, seeds, stored)
+    return checked_split(data, seeds, seen=seen_before(earlier_runs, data))
 
 
 def _log_plan(plan: SweepPlan, setup: _Setup) -> None:
@@ -140,7 +162,7 @@ def _launch(plan: SweepPlan, folder: SweepFolder, setup: _Setup, trial: Trial, s
     shares_cache = all(plan.space[name].kind == "choice" for name in VIEW_SETTINGS & plan.space.keys())
     cache = str(folder.cache.resolve()) if shares_cache else None
     path = folder.trial(trial.number)
-    job = Job(plan.text, trial.values, path, slot, cache, folder.demo, setup.fingerprint, logger.getEffectiveLevel())
+    job = Job(plan.text, trial.values, path, slot, cache, folder.demo, setup.split, logger.getEffectiveLevel())
     return ChildProcess(setup.start_method, "run", job, output=path.with_suffix(".log"))
 
 

@@ -23,7 +23,6 @@ from unet.model.checkpoints import read_checkpoint
 from unet.model.encoder import Encoder
 from unet.process import reuse_freed_memory
 from unet.settings import Config
-from unet.sweep.comparability import split_fingerprint
 from unet.sweep.outcomes import metric_name, read_metrics, summarise_trial, write_outcome
 from unet.sweep.trial_records import DataChanged, Job, Outcome, Requirements, State, Validation
 from unet.training.history import Entry
@@ -109,7 +108,7 @@ class _TrialRunner:
                 self._job.folder.mkdir(exist_ok=True)
                 (self._job.folder / LOCK).touch()  # or the run would take the demo for a user's files
                 shutil.copytree(self._job.demo, self._folder.demo, dirs_exist_ok=True)
-            run_experiment(self._config_for_slot(), self._job.folder, resume=True, on_validation=self._report)
+            run_experiment(self._config_for_slot(), self._job.folder, True, self._report, self._job.split)
         except StoppedError:
             if not self._pruned_after:
                 raise
@@ -142,7 +141,7 @@ class _TrialRunner:
     def _report(self, entry: Entry) -> None:
         if not self._epochs:
             description = read_checkpoint(self._folder.best)
-            if split_fingerprint(description["digests"]) != self._job.fingerprint:
+            if description["digests"] != self._job.split.digests:
                 raise _OtherDataError
             self._epochs = description["settings"]["Trainer.epochs"]
         best = read_metrics(self._job.folder)["best"][metric_name(self._asked.trainer.monitor)]

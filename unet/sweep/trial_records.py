@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from unet.data.splits import StoredSplit
 from unet.settings import Precision
 from unet.sweep.space import Values
 
@@ -78,7 +79,7 @@ class Job:
     slot: Slot
     cache: str | None
     demo: Path
-    fingerprint: str
+    split: StoredSplit
     log_level: int
 
 

@@ -26,6 +26,8 @@ FIXED_SETTINGS = (
     "UNet.text_encoder",
     "UNet.output_stride",
     "Data.image_size",
+    "Data.valid_fraction",
+    "Data.group_by",
     "Optimizer.name",
     "Optimizer.factory",
     "Optimizer.freeze_encoder",

@@ -37,6 +37,7 @@ class Assessment:
     notes: list[str]  # what the data was, then anything that qualifies the scores
     review: Review | None
     field_caveats: dict[str, int]  # how many true fields each caveat touches; empty unless the model reads words
+    seen_in_training: int  # images of the split
 
 
 def assess(
@@ -71,11 +72,13 @@ def assess(
             f"The split '{selection.split}' of {source} has no labels that this model predicts. Check --data."
         )
     summary = f"{counted(len(aligned.records), 'image')} of {source}, split '{selection.split}'."
+    summary += f" Seen in training: {selection.seen_in_training:,}."
     notes, caveats = (
         [summary, *notes, *fields.notes()],
         dict(fields.caveats) if aligned.spec.text_unit == "words" else {},
     )
-    return Assessment(selection.split, len(aligned.records), scores, aligned.unknown, notes, review, caveats)
+    seen = selection.seen_in_training
+    return Assessment(selection.split, len(aligned.records), scores, aligned.unknown, notes, review, caveats, seen)
 
 
 def _score(

@@ -13,6 +13,8 @@ from unet.data.dataset import load_dataset
 from unet.data.demo import write_demo
 from unet.data.readers.entry import OWN_WORDS
 from unet.data.readers.tree import root_of
+from unet.data.seen import Seen
+from unet.data.splits import StoredSplit
 from unet.documents.tesseract import TESSERACT
 from unet.errors import InputError
 from unet.files import absolute_paths, path_list
@@ -34,6 +36,7 @@ from unet.training.resume import read_for_resuming
 from unet.training.run_folder import RunFolder
 from unet.training.run_plan import Schedule, plan_model, plan_schedule, resolve_settings
 from unet.training.step import StepParts
+from unet.workflows.seen_images import describe_images, seen_before, seen_by, stored_split
 
 TRAINING_SPLITS = ("train", "valid")  # never the test split
 
@@ -50,21 +53,23 @@ class RunParts:
     loader: TrainingLoader
     workers: int
     text_encoder: TextEncoder | None
+    seen: Seen  # by this run, and by those that it started from
 
     def description(self) -> Checkpoint:
-        digests = {name: {record.id: record.digest for record in self.dataset.splits[name]} for name in TRAINING_SPLITS}
-        config = self.config
-        described = describe_run(self.spec, config.data, config.experiment.seed, digests)
+        config, split = self.config, StoredSplit.of(self.dataset)
+        described = describe_run(self.spec, config.data, config.experiment.seed, split.digests)
+        described |= describe_images(split.left_out, self.seen)
         frozen = {"text_encoder": self.text_encoder.stored} if self.text_encoder else {}
         return described | frozen | {"settings": settings_of(config)}
 
 
-def build_run(config: Config, folder: RunFolder, ranks: Ranks) -> RunParts:
+def build_run(config: Config, folder: RunFolder, ranks: Ranks, split: StoredSplit | None = None) -> RunParts:
+    """The data is split as `split` says, else as in the folder's checkpoint, else anew."""
     config = _with_absolute_paths(config)
     data, device = config.data, ranks.device
     if data.path is None:
         write_demo(folder.demo)
-    dataset = load_dataset(replace(data, path=data.path or str(folder.demo)), config.experiment.seed, TRAINING_SPLITS)
+    dataset, seen = _load(config, folder, split)
     if data.ignore_value is None:  # saved with the run, so that other data is read by the same rule
         config = replace(config, data=replace(data, ignore_value=dataset.ignore_value))
     plan = plan_data(dataset, config, accelerated=device.type == "cuda")
@@ -93,7 +98,7 @@ def build_run(config: Config, folder: RunFolder, ranks: Ranks) -> RunParts:
     )
     schedule = plan_schedule(config, plan, spec, loader.steps_per_epoch, valid, device.type)
     config = resolve_settings(config, plan, schedule)
-    return RunParts(config, dataset, valid, plan, spec, schedule, cache, loader, workers, text_encoder)
+    return RunParts(config, dataset, valid, plan, spec, schedule, cache, loader, workers, text_encoder, seen)
 
 
 def build_step_parts(run: RunParts, ranks: Ranks, saved: dict[str, Tensor] | None) -> StepParts:
@@ -120,6 +125,16 @@ def build_step_parts(run: RunParts, ranks: Ranks, saved: dict[str, Tensor] | Non
         cuda_graph=config.trainer.cuda_graph,
         compile=run.schedule.compile,
     )
+
+
+def _load(config: Config, folder: RunFolder, split: StoredSplit | None) -> tuple[Dataset, Seen]:
+    data = replace(config.data, path=config.data.path or str(folder.demo))
+    if saved := next((read_for_resuming(path) for path in (folder.last, folder.best) if path.exists()), None):
+        split, seen = split or stored_split(saved), seen_by(saved, data)
+    else:
+        seen = seen_before([config.experiment.init_from], data)
+    dataset = load_dataset(data, config.experiment.seed, TRAINING_SPLITS, stored=split, seen=seen)
+    return dataset, seen | Seen.of(dataset.splits["train"])
 
 
 def _as_used(record: Record, spec: ModelSpec) -> Record:

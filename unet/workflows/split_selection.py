@@ -10,12 +10,15 @@ from unet.data.dataset import inspect_dataset
 from unet.data.demo import write_demo
 from unet.data.problems import DatasetError
 from unet.data.readers.entry import OWN_WORDS
+from unet.data.seen import Seen
+from unet.data.splits import StoredSplit
 from unet.documents.tesseract import TESSERACT
 from unet.errors import InputError, counted, some
 from unet.files import path_list
 from unet.model.checkpoints import Trained
 from unet.settings import Config, Data
 from unet.structures.records import Dataset, Record
+from unet.workflows.seen_images import seen_by, stored_split
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +35,7 @@ class Selection:
     dataset: Dataset
     records: list[Record]
     notes: tuple[str, ...] = ()
+    seen_in_training: int = 0  # images of the split, whether or not they are among the records
 
     def noting(self, note: str) -> "Selection":
         return replace(self, notes=(*self.notes, note))
@@ -67,10 +71,27 @@ def select_images(trained: Trained, settings: Data, split: str | None) -> Select
         logger.warning("%s: %s", problem.file, problem.message)
     if len(problems) > _MOST_PROBLEMS_SHOWN:
         logger.warning("`unet check` lists %d more such notes.", len(problems) - _MOST_PROBLEMS_SHOWN)
-    seen = set(trained.digests["train"].values())
-    if selection.split != "train" and (count := sum(record.digest in seen for record in selection.records)):
-        selection = selection.noting(f"The model was trained on {count} of these images, so the scores are too good.")
-    return selection
+    return _without_seen(selection, seen_by(trained.description, settings), keeps=split in ("train", "all"))
+
+
+def _without_seen(selection: Selection, seen: Seen, keeps: bool) -> Selection:
+    """Counts the images that the model was trained on. `keeps` is for a user who asked to score them."""
+    unseen = [
+        record for record, known in zip(selection.records, seen.among(selection.records), strict=True) if not known
+    ]
+    count = len(selection.records) - len(unseen)
+    selection = replace(selection, seen_in_training=count)
+    if not count:
+        return selection
+    note = f"Seen in training: {count:,} of {counted(len(selection.records), 'image')}"
+    if keeps:
+        return selection.noting(f"{note}, so these scores are too good.")
+    if not unseen:
+        raise InputError(
+            f"{note} of the split '{selection.split}', so none is left to score. Name other images with --data. "
+            "To score these all the same, pass --split all or --split train."
+        )
+    return replace(selection, records=unseen).noting(f"{note}. They are left out of the scores.")
 
 
 def _refuse_other_unit(trained: Trained, settings: Data) -> None:
@@ -84,10 +105,12 @@ def _refuse_other_unit(trained: Trained, settings: Data) -> None:
 
 
 def _select(trained: Trained, settings: Data, split: str | None) -> Selection:
-    digests = trained.digests
+    digests, own_split = trained.digests, stored_split(trained.description)
 
-    def read(name: str, splits: Collection[str] | None, unnamed: str = "train") -> Selection:
-        dataset, faults = inspect_dataset(settings, trained.seed, splits, unnamed)
+    def read(
+        name: str, splits: Collection[str] | None, unnamed: str = "train", stored: StoredSplit | None = None
+    ) -> Selection:
+        dataset, faults = inspect_dataset(settings, trained.seed, splits, unnamed, stored)
         if faults:
             raise DatasetError(faults)
         return Selection(name, dataset, [record for records in dataset.splits.values() for record in records])
@@ -97,9 +120,9 @@ def _select(trained: Trained, settings: Data, split: str | None) -> Selection:
         present = {(record.id, record.digest) for record in selection.records}
         return any(pair in present for pair in digests["train"].items()) and present >= digests["valid"].items()
 
-    if split == "all":
-        return read("all", None)
     is_own = _places(settings.path) == _places(trained.data.path) and settings.valid_path == trained.data.valid_path
+    if split == "all":
+        return read("all", None, stored=own_split if is_own else None)
     if split in (None, "test") or not is_own:
         test = read("test", ["test"])
         if not test.records and not is_own:
@@ -108,9 +131,10 @@ def _select(trained: Trained, settings: Data, split: str | None) -> Selection:
                 return whole.noting("This dataset has no named splits, so all of it is scored.")
         if split == "test" or (split is None and test.records):
             return test
-    both = read(split or "valid", ["train", "valid"])
+    both = read(split or "valid", ["train", "valid"], stored=own_split)
     if is_own or is_copy(both):
         return _as_in_training(both, digests[both.split].keys())
+    both = read(both.split, ["train", "valid"])
     return replace(both, records=both.dataset.splits.get(both.split, []))
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from unet.config import format_config, load_config, settings_of
+from unet.data.splits import StoredSplit
 from unet.devices import dtype_name, kernel_search
 from unet.errors import InputError, UnetError
 from unet.evaluation.evaluator import Evaluation, Evaluator
@@ -65,6 +66,7 @@ def run_experiment(
     run_dir: str | Path | None = None,
     resume: bool = False,
     on_validation: Callable[[Entry], None] = lambda entry: None,
+    split: StoredSplit | None = None,
 ) -> TrainingResult:
     if resume and run_dir is None:
         raise InputError("--resume needs --run-dir, to know which run to continue.")
@@ -78,7 +80,7 @@ def run_experiment(
         ranks.from_leader(lambda: stack.enter_context(claim(folder, resume)))
         if ranks.device.type == "cuda":
             torch.cuda.reset_peak_memory_stats()
-        run = build_run(config, folder, ranks)
+        run = build_run(config, folder, ranks, split)
         stack.enter_context(run.loader)
         guard, history, archive = _start_or_resume(run, folder, ranks)
         ranks.gather([])  # every rank has read the folder before the leader writes to it
@@ -129,8 +131,8 @@ def _start_or_resume(run: RunParts, folder: RunFolder, ranks: Ranks) -> tuple[Gu
 
 def _open_run(run: RunParts, guard: Guard, history: History, folder: RunFolder, stack: ExitStack) -> Board:
     """Only now that every setting has been accepted does the folder become a run."""
-    splits = run.dataset.splits
-    folder.write_json("split.json", {name: [record.id for record in splits[name]] for name in TRAINING_SPLITS})
+    ids = {name: [record.id for record in run.dataset.splits[name]] for name in TRAINING_SPLITS}
+    folder.write_json("split.json", ids | {"left_out": run.dataset.left_out})
     for earlier_crash in folder.crashes():
         earlier_crash.unlink()
     config, schedule = run.config, run.schedule

@@ -3,7 +3,6 @@
 import pickle
 import shutil
 import unicodedata
-from pathlib import Path
 
 import pytest
 
@@ -79,14 +78,12 @@ def test_masks_beside_the_labels_have_their_own_classes(tmp_path, writer):
     assert second.mask is None
 
 
-def test_training_opens_nothing_of_the_test_split(tmp_path, writer, monkeypatch):
+def test_training_takes_nothing_from_the_test_split(tmp_path, writer):
     writer(tmp_path / "training_data", NAMES)
-    writer(tmp_path / "testset", NAMES[:2])
-    opened, path_open = [], Path.open
-    monkeypatch.setattr(Path, "open", lambda path, *args, **more: opened.append(path) or path_open(path, *args, **more))
+    for file in writer(tmp_path / "testset", NAMES[:2]):
+        file.write_text("damaged")
     training = w.load(tmp_path, ("train", "valid"))
-    assert opened
-    assert not [path for path in opened if "testset" in path.parts]
+    writer(tmp_path / "testset", NAMES[:2])
     assert w.stems(w.load(tmp_path)) == {**w.stems(training), "test": NAMES[:2]}
     assert w.stems(w.load(tmp_path, ("test",))) == {"test": NAMES[:2]}
     assert w.stems(w.load(tmp_path, ("valid",))) == {"valid": w.stems(training)["valid"]}
