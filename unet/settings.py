@@ -35,6 +35,9 @@ class Data:
     images_dir: str | None = None
     masks_dir: str | None = None
     class_file: str | None = None
+    pairs: tuple[str, str] | None = None
+    class_map: dict[str, str | None] | None = None
+    alpha: Literal["transparency", "channel"] | None = None
     format: Literal["coco", "voc", "yolo", "labelme", "funsd", "masks"] | None = None
     reader: Callable[..., Any] | None = None
     split_names: dict[str, Literal["train", "valid", "test"] | None] | None = None

@@ -1,25 +1,28 @@
 """A dataset's two class tables. Classes are matched by name, and those that only the test split has come last."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
 from unet.data.class_files import ClassFile, find_class_file, read_class_file
+from unet.data.class_lines import is_background
+from unet.data.class_map import ClassMap
 from unet.data.inspection import Inspected
 from unet.data.label_masks import MaskContents
-from unet.data.mask_values import is_background, map_values
-from unet.data.object_masks import look_like_objects
+from unet.data.mask_values import map_values
+from unet.data.outlines import drop_stray_outlines, has_outline
 from unet.data.readers import Source
-from unet.data.readers.entry import BACKGROUND, IGNORED
+from unet.data.readers.entry import BACKGROUND, ERASED, IGNORED
 from unet.data.splits import natural_order
 from unet.data.training_masks import inspect_training_masks
 from unet.errors import InputError, some
+from unet.settings import Data
 from unet.structures.records import IGNORE
 
 MAX_MASK_CLASSES = IGNORE  # a mask has 8 bits, and one value is taken
-_RESERVED = (BACKGROUND, IGNORED)
+_RESERVED = (BACKGROUND, ERASED, IGNORED)
 
 
 @dataclass
@@ -32,6 +35,7 @@ class Part:
     items: list[Inspected]
     mask_names: list[str] = field(default_factory=list)  # from its mask files
     test_mask_names: list[str] = field(default_factory=list)
+    own_names: set[str] = field(default_factory=set)  # of its classes outside the test split, before Data.class_map
     ignore_values: set[int] = field(default_factory=set)  # that its mask files were read with
 
 
@@ -48,20 +52,73 @@ class Classes:
 
     @cached_property
     def _mask_index(self) -> dict[str, int]:
-        return {name: index for index, name in enumerate(self.masks)} | {IGNORED: IGNORE}
+        return {name: index for index, name in enumerate(self.masks)} | {IGNORED: IGNORE, ERASED: 0}
 
     def mask_value(self, name: str) -> int | None:
         return self._mask_index.get(name, 0 if is_background(name) else None)
 
 
-def name_mask_values(part: Part) -> None:
+def name_classes(part: Part) -> None:
+    """Gives every label of the part the name that the model will know it by."""
+    _name_mask_values(part)
+    _leave_out_withheld_masks(part)
+    items, class_map = part.items, ClassMap(part.source.settings)
+    used: dict[bool, set[str]] = {False: set(), True: set()}  # by whether it is in the test split
+    for item in items:
+        names = used[item.entry.split == "test"]
+        names.update(
+            (shape.label for shape in (*(item.shapes or ()), *(item.regions or ()))), (item.mask_names or {}).values()
+        )
+    class_map.ask_about_void(part.source.path, used[False] | used[True])
+    for is_test, listed in ((False, part.mask_names), (True, part.test_mask_names)):
+        if regions := [
+            item.regions for item in items if item.regions is not None and (item.entry.split == "test") == is_test
+        ]:
+            listed += ["background", *sorted({each.label for shapes in regions for each in shapes}, key=natural_order)]
+    declared = (name for _, names in part.source.declared for name in names)
+    part.own_names = {*used[False], *part.mask_names, *declared}
+    if part.format == "masks" and any(item.shapes is not None for item in items):  # the masks hold objects
+        for item in items:
+            item.shapes = item.shapes or []
+    if class_map:
+        _rename(part, class_map)
+
+
+def _rename(part: Part, class_map: ClassMap) -> None:
+    def of_mask(name: str) -> str:
+        return "background" if class_map.name(name) == ERASED else class_map.name(name)
+
+    for item in part.items:
+        item.shapes, item.regions, item.own_words = map(class_map.shapes, (item.shapes, item.regions, item.own_words))
+        item.mask_names = item.mask_names and {key: of_mask(name) for key, name in item.mask_names.items()}
+    for names in (part.mask_names, part.test_mask_names):
+        # When the class of 0 is ignored, class 0 is still the background. It then has no pixels.
+        names[:] = ["background"] * (of_mask(names[0]) == IGNORED) + list(map(of_mask, names)) if names else []
+    for index, (split, ids) in enumerate(part.source.declared):
+        merged: dict[str, int | None] = {}
+        for name, number in ids.items():
+            merged.setdefault(class_map.name(name), number)
+        part.source.declared[index] = split, merged
+
+
+def _leave_out_withheld_masks(part: Part) -> None:
+    """Cityscapes publishes test masks in which nothing is scored."""
+    tested = [item for item in part.items if item.entry.split == "test"]
+    if tested and all(item.shapes is None and set((item.mask_names or {}).values()) == {IGNORED} for item in tested):
+        part.source.report.warn(part.source.path, "Left out the test split, as no pixel of its masks is scored.")
+        part.items = [item for item in part.items if item.entry.split != "test"]
+
+
+def _name_mask_values(part: Part) -> None:
     """Gives each mask file's values their class names, and drops the samples whose values are unknown."""
     table_at = cache(read_class_file)
 
     @cache
     def table_of(source: Source, folder: Path) -> ClassFile | None:
-        file = source.named_path("class_file") or find_class_file(folder, source.outermost)
-        return table_at(file) if file else None
+        found = source.named_path("class_file") or source.mask_classes or find_class_file(folder, source.outermost)
+        if isinstance(found, Mapping):
+            return ClassFile.of(source.path, found)
+        return table_at(found) if found else None
 
     masked = [
         (item, item.mask_contents, table_of(part.source, item.entry.mask.parent))
@@ -79,26 +136,11 @@ def name_mask_values(part: Part) -> None:
     for item, contents, table in masked:
         groups[table or (None if item.entry.split == "train" else shared)].append((item, contents))
     for table, masks in groups.items():
-        _ask_about_objects(part.source, table, masks)
         deciding = [contents for own, contents in training if is_held_out and own == table]
         _name_values(
             part, table, masks, deciding or [contents for item, contents in masks if item.entry.split != "test"]
         )
     part.items = [item for item in part.items if item.mask_contents is None or item.mask_names is not None]
-
-
-def _ask_about_objects(source: Source, table: ClassFile | None, masks: list[tuple[Inspected, MaskContents]]) -> None:
-    """A class file settles that the values are classes, unless it lists one class and the masks hold more."""
-    if source.settings.masks_hold or (table and sum(not is_background(name) for name in table.names) > 1):
-        return
-    files = [(item.entry.mask, contents) for item, contents in masks if item.entry.mask]
-    if look_like_objects(files):
-        file, contents = max(files, key=lambda pair: len(pair[1].counts))
-        raise InputError(
-            f"{source.path}: each value in the masks seems to be one object: {file.name} holds "
-            f"{len(contents.counts)} values. If so, set Data.masks_hold = 'objects'. If each value is a class, set "
-            "Data.masks_hold = 'classes'."
-        )
 
 
 def _name_values(
@@ -121,7 +163,13 @@ def _name_values(
     part.test_mask_names += names
 
 
-def build_classes(parts: Sequence[Part], masks_from_boxes: bool) -> Classes:
+def build_classes(parts: Sequence[Part], settings: Data, to_train: bool) -> Classes:
+    """A dataset that is only scored need not have every class that the model's Data.class_map names."""
+    every = [item for part in parts for item in part.items]
+    if to_train and any(item.entry.split != "test" for item in every):
+        ClassMap(settings).refuse_unknown({name for part in parts for name in part.own_names})
+    if not settings.masks_from_boxes:
+        drop_stray_outlines(every, parts[0].source.report)
     boxes: dict[str, int | None] = {}
     masks: list[str] = []
     for is_test in (False, True):
@@ -130,7 +178,7 @@ def build_classes(parts: Sequence[Part], masks_from_boxes: bool) -> Classes:
             own = _box_classes(part.source, items, is_test)
             boxes |= {name: number for name, number in own.items() if name not in boxes}
             masks += part.test_mask_names if is_test else part.mask_names
-            masks += _painted_classes(items, own, masks_from_boxes)
+            masks += _painted_classes(items, own, settings.masks_from_boxes)
     names = tuple(name for name in boxes if name not in _RESERVED)
     _warn_of_lookalikes(parts[0].source, names)
     ids = _category_ids([boxes[name] for name in names])
@@ -150,15 +198,22 @@ def _box_classes(source: Source, items: Sequence[Inspected], is_test: bool) -> d
 
 def _painted_classes(items: Sequence[Inspected], classes: Iterable[str], masks_from_boxes: bool) -> list[str]:
     """The classes of masks that shapes make. One that is only ever drawn as a box is none."""
-    unmasked = [item for item in items if item.mask_contents is None and item.shapes is not None]
-    shapes = [shape for item in unmasked for shape in item.shapes or () if not shape.crowd and shape.label != IGNORED]
-    outlined = {shape.label for shape in shapes if masks_from_boxes or shape.polygons or shape.bitmaps}
+    unmasked = [
+        item for item in items if item.mask_contents is None and item.regions is None and item.shapes is not None
+    ]
+    shapes = [
+        shape
+        for item in unmasked
+        for shape in item.shapes or ()
+        if not shape.crowd and shape.label not in (IGNORED, ERASED)
+    ]
+    outlined = {shape.label for shape in shapes if masks_from_boxes or has_outline(shape)}
     if not outlined:
         return []
     for item in unmasked:
         item.blank_mask = True
     only_boxes = {shape.label for shape in shapes} - outlined
-    names = [name for name in classes if name not in only_boxes]
+    names = [name for name in classes if name not in only_boxes and name != ERASED]
     return [BACKGROUND if BACKGROUND in names else "background", *names]
 
 

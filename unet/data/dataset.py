@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from unet.data.classes import Part, build_classes, name_mask_values
+from unet.data.classes import Part, build_classes, name_classes
 from unet.data.inspection import PDF_REFUSAL, inspect_entries
 from unet.data.ocr_words import warn_of_uncovered, with_other_class, word_source
 from unet.data.partition import partition
@@ -51,7 +51,7 @@ def load_dataset(settings: Data, seed: int, splits: Collection[str] | None = Non
 
 
 def inspect_dataset(
-    settings: Data, seed: int, splits: Collection[str] | None = None, unnamed: str = "train"
+    settings: Data, seed: int, splits: Collection[str] | None = None, unnamed: str = "train", to_train: bool = True
 ) -> tuple[Dataset, list[Fault]]:
     """The sound part of the dataset, and the faults of the rest."""
     asked = set(SPLITS if splits is None else splits)
@@ -59,7 +59,7 @@ def inspect_dataset(
     report = Report()
     with _without_garbage_collection():
         parts = [_read_part(path, split, settings, report, wanted, unnamed) for path, split in _paths(settings, wanted)]
-        classes = build_classes(parts, settings.masks_from_boxes)
+        classes = build_classes(parts, settings, to_train)
         classes = with_other_class(classes) if settings.ocr else classes
         placed = partition(parts, settings, seed, report)
         records = {
@@ -162,7 +162,7 @@ def _read_part(path: Path, whole: str | None, settings: Data, report: Report, wa
         )
     read_words = word_source(source) if entries else None
     part = Part(source, format_name, prefix, inspect_entries(entries, settings, report, read_words))
-    name_mask_values(part)
+    name_classes(part)
     return part
 
 

@@ -8,17 +8,17 @@ from pathlib import Path
 
 from unet.data.cleaning import clean_shapes
 from unet.data.label_masks import MaskContents, inspect_mask, read_keys
-from unet.data.object_masks import objects_in
+from unet.data.mask_shapes import gives_shapes, shapes_of
 from unet.data.problems import READING_ERRORS, Report, describe
 from unet.data.readers import Entry, Shape
-from unet.data.readers.entry import OWN_WORDS, UNNAMED
+from unet.data.readers.entry import OWN_WORDS, MaskDetails
 from unet.documents.words import PageImage, WordSource
 from unet.errors import InputError
 from unet.imaging.images import load_with_orientation
-from unet.imaging.raster import UPRIGHT
+from unet.imaging.raster import UPRIGHT, turn_back, turn_upright
 from unet.parallel import map_all
 from unet.settings import Data
-from unet.structures.boxes import Boxes
+from unet.structures.boxes import MAX_BOXES_PER_IMAGE, Boxes
 
 PDF_REFUSAL = "is a PDF, which cannot be trained on. Save each page as an image, and label that."
 
@@ -37,6 +37,7 @@ class Inspected:
     mask_contents: MaskContents | None = None
     mask_orientation: int = UPRIGHT
     mask_names: dict[int, str] | None = None  # the class of each key in the mask file
+    regions: list[Shape] | None = None  # all of the mask, where files give it in parts. They lie as the shapes do
     blank_mask: bool = False  # an image without shapes is all background
     repairs: Counter[str] = field(default_factory=Counter)
     ocr_words: Boxes | None = None  # upright, without classes
@@ -87,25 +88,39 @@ def _inspect(entry: Entry, settings: Data, read_words: WordSource | None) -> Ins
         except InputError as error:
             failures.append(_Failure(entry.image, str(error)))
     if entry.mask:
-        try:
-            _inspect_mask(item, entry.mask, orientation, settings)
-        except InputError as error:
-            failures.append(_Failure(entry.mask, str(error)))
+        failures += _inspect_masks(
+            item, entry.mask_details or MaskDetails(((entry.mask, None),)), orientation, settings
+        )
     elif entry.blank_mask and settings.masks_hold == "objects":
         item.shapes = []
     return failures or item
 
 
-def _inspect_mask(item: Inspected, file: Path, orientation: int, settings: Data) -> None:
-    if settings.masks_hold != "objects":
-        item.mask_contents = inspect_mask(file)
-        item.mask_orientation = _label_orientation(item, item.mask_contents.size, orientation, settings, "its image")
-        return
-    if item.shapes:
-        raise InputError(f"holds objects, and so does {item.entry.file}. To use the masks, set Data.format = 'masks'.")
-    keys = read_keys(file)[0]
-    item.shapes_orientation = _label_orientation(item, keys.shape, orientation, settings, "its image")
-    item.shapes = objects_in(keys, UNNAMED, settings.ignore_value)
+def _inspect_masks(item: Inspected, details: MaskDetails, orientation: int, settings: Data) -> list[_Failure]:
+    file, *others = (file for file, _ in details.files)
+    foreground, has_own_objects = settings.masks_hold == "foreground", bool(item.shapes)
+    try:
+        if not gives_shapes(details, settings):
+            item.mask_contents = contents = inspect_mask(file, others, foreground)
+            item.mask_orientation = _label_orientation(item, contents.size, orientation, settings, "its image")
+            return []
+        for file, label in details.files:
+            keys = read_keys(file, foreground and details.segments is None)[0]
+            keys = turn_upright(keys, _label_orientation(item, keys.shape, orientation, settings, "its image"))
+            objects, regions = shapes_of(turn_back(keys, item.shapes_orientation), label, details, settings)
+            if objects is not None:
+                if has_own_objects:
+                    raise InputError(
+                        f"holds objects, and so does {item.entry.file}. For these, set Data.format = 'masks'."
+                    )
+                item.shapes = [*(item.shapes or ()), *objects]
+            if regions is not None:
+                item.regions = [*(item.regions or ()), *regions]
+        if len(item.shapes or ()) > MAX_BOXES_PER_IMAGE:
+            raise InputError(f"is one of over {MAX_BOXES_PER_IMAGE:,} objects, the limit for an image. Cut it up.")
+    except InputError as error:
+        return [_Failure(file, str(error))]
+    return []
 
 
 def _inspect_shapes(item: Inspected, orientation: int, settings: Data) -> None:

@@ -1,6 +1,7 @@
 """An image's mask, made on demand from its mask file and its shapes."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,19 +10,21 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from unet.data.class_files import COLOUR
+from unet.data.class_lines import COLOUR
 from unet.data.readers.entry import Shape
 from unet.data.shapes import rasterise
 from unet.errors import InputError
 from unet.imaging.canvas import scale_mask
 from unet.imaging.images import decoding, read_mask
-from unet.imaging.raster import UPRIGHT, turn_back, turn_upright
+from unet.imaging.photos import JPEG_MAGIC
+from unet.imaging.raster import UPRIGHT, Raster, turn_back, turn_upright
 from unet.structures.boxes import MAX_BOXES_PER_IMAGE
 from unet.structures.records import IGNORE, Mask
 
 DEFAULT_IGNORE_VALUE = 255
 NO_CLASS = -1  # what masks of a signed type hold where they are not labelled
 MAX_MASK_VALUES = MAX_BOXES_PER_IMAGE + 2  # more come from blurring or lossy compression
+SOFT_CURE = "For one class with soft edges, set Data.masks_hold = 'foreground'."
 _EXACT_IN_FLOAT32 = 2**24
 
 
@@ -29,10 +32,13 @@ _EXACT_IN_FLOAT32 = 2**24
 class MaskContents:
     """What a mask file holds. A key is a value or a colour, as in a class file."""
 
+    path: Path
     size: tuple[int, int]
     counts: dict[int, int]  # pixels per key
     palette: dict[int, int] | None  # per index in use, the key of its colour
     digest: bytes
+    others: tuple[Path, ...] = ()  # as in `MaskFile`
+    foreground: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,9 +46,11 @@ class MaskFile:
     path: Path
     classes: dict[int, int]  # the mask class, or IGNORE, per key
     orientation: int = UPRIGHT
+    others: tuple[Path, ...] = ()  # painted over it
+    foreground: bool = False
 
     def read(self) -> Mask:
-        keys = read_keys(self.path)[0]
+        keys = _merged_keys((self.path, *self.others), self.foreground)[0]
         if keys.dtype == np.uint8:
             table = np.array([self.classes.get(key, IGNORE) for key in range(256)], np.uint8)
             mask = cv2.LUT(keys, table)
@@ -71,18 +79,19 @@ class LabelMask:
         return scale_mask(mask, (height, width))
 
 
-def inspect_mask(path: Path) -> MaskContents:
-    keys, palette = read_keys(path)
+def inspect_mask(path: Path, others: Sequence[Path] = (), foreground: bool = False) -> MaskContents:
+    keys, palette = _merged_keys((path, *others), foreground)
     if keys.dtype == np.uint8:
         histogram = count_values(keys)
         values, pixels = np.flatnonzero(histogram), histogram[histogram > 0]
     else:
         values, pixels = _count_runs(keys.ravel())
     if len(values) > MAX_MASK_VALUES:
-        raise InputError(f"{path}: has {len(values):,} different values. Save it with one flat colour a class, as PNG.")
+        raise InputError(f"{path}: has {len(values):,} different values. Give each class one flat colour. {SOFT_CURE}")
     counts = dict(zip(values.tolist(), pixels.tolist(), strict=True))
     used = palette and {index: palette[index] if index < len(palette) else COLOUR for index in counts}
-    return MaskContents((keys.shape[0], keys.shape[1]), counts, used or None, hashlib.sha256(keys.data).digest())
+    size, digest = (keys.shape[0], keys.shape[1]), hashlib.sha256(keys.data).digest()
+    return MaskContents(path, size, counts, used or None, digest, tuple(others), foreground)
 
 
 def count_values(mask: Mask) -> NDArray[np.int64]:
@@ -100,20 +109,43 @@ def _count_runs(keys: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:
     return values, np.bincount(rows, np.diff(starts, append=len(keys))).astype(np.int64)
 
 
-def read_keys(path: Path) -> tuple[NDArray[Any], list[int] | None]:
+def _merged_keys(paths: Sequence[Path], foreground: bool) -> tuple[NDArray[Any], list[int] | None]:
+    merged, palette = read_keys(paths[0], foreground)
+    for path in paths[1:]:
+        keys = read_keys(path, foreground)[0]
+        if keys.shape != merged.shape:
+            raise InputError(f"{path}: has another size than {paths[0]}. Give the masks the size of their image.")
+        merged = np.where((keys == 0) | (keys == COLOUR), merged, keys)
+    return merged, palette
+
+
+def read_keys(path: Path, foreground: bool = False) -> tuple[NDArray[Any], list[int] | None]:
     """Each upright pixel's key, and the key of each colour in the palette, if the file has one."""
     with decoding(path):
-        raster = read_mask(path.read_bytes())
+        raster = read_mask(data := path.read_bytes(), lossy=foreground)
+    if foreground:
+        is_bright = _is_bright(raster, is_jpeg=data.startswith(JPEG_MAGIC))
+        return np.ascontiguousarray(turn_upright(is_bright, raster.orientation)) * np.uint8(255), None
     samples, palette = raster.samples, None if raster.palette is None else _colour_keys(raster.palette).tolist()
     keys = _keys_of_values(samples[..., 0], path) if samples.shape[2] == 1 else _keys_of_colours(samples, path)
     return np.ascontiguousarray(turn_upright(keys, raster.orientation)), palette
+
+
+def _is_bright(raster: Raster, is_jpeg: bool) -> NDArray[np.bool_]:
+    """Above half the range, which is that of 1, 8 or 16 bits, whichever first holds the values."""
+    samples = raster.samples[..., :-1] if raster.has_alpha else raster.samples
+    values = (samples if raster.palette is None else raster.palette[samples[..., 0]]).max(2)
+    if raster.has_alpha and (alpha := raster.samples[..., -1]).min() < alpha.max():
+        values = np.minimum(values, alpha) if values.any() else alpha
+    highest = 255 if is_jpeg else np.nanmax(values)
+    return np.asarray(values > (0.5 if highest < 2 else 127.5 if highest < 256 else 32767.5))
 
 
 def _keys_of_values(pixels: NDArray[Any], path: Path) -> NDArray[Any]:
     if pixels.dtype == np.uint8:
         return pixels
     if not np.array_equal(pixels, np.round(pixels)) or np.abs(pixels).max() >= COLOUR:
-        raise InputError(f"{path}: holds values that are not class numbers. Save whole numbers from 0 to 65535.")
+        raise InputError(f"{path}: holds values that are not class numbers. Save whole numbers. {SOFT_CURE}")
     return pixels.astype(np.int32)
 
 

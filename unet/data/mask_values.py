@@ -6,21 +6,18 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from unet.data.class_files import COLOUR, ClassFile, describe_key
-from unet.data.label_masks import DEFAULT_IGNORE_VALUE, NO_CLASS, MaskContents
+from unet.data.class_files import ClassFile, describe_key
+from unet.data.class_lines import COLOUR, check_gap, is_background
+from unet.data.label_masks import DEFAULT_IGNORE_VALUE, NO_CLASS, SOFT_CURE, MaskContents
+from unet.data.object_masks import look_like_objects
 from unet.data.problems import Report
 from unet.data.readers.entry import IGNORED, class_name
-from unet.errors import InputError, some
+from unet.errors import InputError, counted, some
 from unet.settings import Data
 
 MAX_UNNAMED_VALUES = 32  # more are likelier to be soft edges than classes
 _GREY = 0x010101
-_BACKGROUND = re.compile(r"_*(background|bg)_*", re.IGNORECASE)
 _NOTHING = re.compile(r"_*(background|bg|unlabell?ed|void|none|other|nothing|empty)_*", re.IGNORECASE)
-
-
-def is_background(name: str) -> bool:
-    return bool(_BACKGROUND.fullmatch(name))
 
 
 @dataclass(frozen=True)
@@ -43,7 +40,9 @@ class ValueMap:
                 "'background'. For a value that is not to be scored, set Data.ignore_value."
             )
         if unknown:
-            raise InputError(f"holds the colours {some(unknown)}. List them as name,R,G,B in Data.class_file.")
+            raise InputError(
+                f"holds the colours {some(unknown)}. List them as name,R,G,B in Data.class_file. {SOFT_CURE}"
+            )
         return {key: self.names[colour] for key, colour in canonical.items()}
 
 
@@ -57,16 +56,22 @@ def map_values(
     deciding_keys = {_canonical_key(mask, key, by_colour) for mask in deciding for key in mask.counts}
     ignored = settings.ignore_value
     is_binary = ignored != 255 and 255 in deciding_keys and deciding_keys - {ignored, NO_CLASS} <= {0, 255}
+    # A class file settles that the values are classes, unless it lists one class and the masks hold more.
+    if not settings.masks_hold and (table is None or sum(not is_background(name) for name in table.names) < 2):
+        if ignored is None:
+            _refuse_soft_edges(folder, masks if is_binary else deciding, by_colour)
+        _ask_about_objects(folder, deciding)
     if table is None:
-        names = _unnamed(folder, seen - {ignored, NO_CLASS}, is_binary, settings)
+        names = _unnamed(folder, masks, seen - {ignored, NO_CLASS}, is_binary, settings)
     elif not (table.values or table.colours):
         names = _from_list(table, deciding_keys, is_binary, box_classes, settings, report)
+        skipped = len(names) - len(table.names)  # 1 if the list starts at 1
+        check_gap(table.path, table.gap, {key - skipped for key in deciding_keys - {DEFAULT_IGNORE_VALUE, ignored}})
     else:
         names = _from_table(table, deciding_keys, settings)
     if ignored is None and not is_binary and (table is None or DEFAULT_IGNORE_VALUE not in names):
         ignored = DEFAULT_IGNORE_VALUE
         if table is None and ignored in deciding_keys:
-            _refuse_soft_edges(folder, deciding, by_colour)
             report.warn(folder, "The mask value 255 is not scored. If it is a class, set Data.ignore_value = -1.")
     names.setdefault(NO_CLASS, IGNORED)
     if ignored is None:
@@ -91,27 +96,48 @@ def _palettes_differ(masks: Sequence[MaskContents], table: ClassFile | None) -> 
     )
 
 
-def _unnamed(folder: Path, seen: set[int], is_binary: bool, settings: Data) -> dict[int, str]:
+def _unnamed(
+    folder: Path, masks: Sequence[MaskContents], seen: set[int], is_binary: bool, settings: Data
+) -> dict[int, str]:
     values = sorted(key for key in seen if key < COLOUR and key != 0)
-    if len(values) > MAX_UNNAMED_VALUES:
+    if len(values) > MAX_UNNAMED_VALUES and settings.masks_hold != "classes":
+        fullest = max(masks, key=lambda mask: len(mask.counts))
         raise InputError(
-            f"{folder}: the masks hold {len(values)} values ({some(values)}) and no file names them. If they are "
-            "classes, list them in Data.class_file. If they are soft edges, save the masks without smoothing."
+            f"{folder}: the masks hold {len(values)} values that no file names, and {fullest.path} holds "
+            f"{len(fullest.counts)}. {SOFT_CURE} If each value is a class, set Data.masks_hold = 'classes'. If each "
+            "is one object, set Data.masks_hold = 'objects'."
         )
     names = {0: settings.zero_class or "background"} | {value: f"class_{value}" for value in values}
     return {**names, 255: "foreground"} if is_binary else names
 
 
 def _refuse_soft_edges(folder: Path, masks: Sequence[MaskContents], by_colour: bool) -> None:
-    """Ignoring the 255 of a smoothed 0/255 mask would leave only its rim to be learnt."""
+    """Ignoring the 255 of 0/255 masks, because one of them is smoothed, would leave only its rim to be learnt."""
     pixels: Counter[int] = Counter()
+    soft, plain = [], 0
     for mask in masks:
-        pixels.update({_canonical_key(mask, key, by_colour): count for key, count in mask.counts.items()})
+        counts = {_canonical_key(mask, key, by_colour): count for key, count in mask.counts.items()}
+        pixels.update(counts)
+        if any(0 < key < 255 for key in counts):
+            soft.append(mask.path)
+        else:
+            plain += 255 in counts
     between = sorted(key for key in pixels if 0 < key < 255)
-    if len(between) > 2 and between[-1] > 127 and sum(pixels[key] for key in between) < pixels[255]:
+    is_rim = len(between) > 2 and between[-1] > 127 and sum(pixels[key] for key in between) < pixels[255]
+    if is_rim or 0 < len(soft) < plain:
         raise InputError(
-            f"{folder}: the masks hold mostly 0 and 255, with a little of {some(between)}. If those are soft edges, "
-            "save the masks without smoothing. If they are classes, set Data.ignore_value = 255, or -1 to learn 255."
+            f"{folder}: the masks hold mostly 0 and 255, but {some(between)} too, in {counted(len(soft), 'file')}: "
+            f"{some(soft, 3)}. {SOFT_CURE} If they are classes, set Data.ignore_value = 255, or -1 to learn 255."
+        )
+
+
+def _ask_about_objects(folder: Path, masks: Sequence[MaskContents]) -> None:
+    if look_like_objects(masks):
+        fullest = max(masks, key=lambda mask: len(mask.counts))
+        raise InputError(
+            f"{folder}: each value in the masks seems to be one object: {fullest.path.name} holds "
+            f"{len(fullest.counts)} values. If so, set Data.masks_hold = 'objects'. If each value is a class, set "
+            "Data.masks_hold = 'classes'."
         )
 
 

@@ -1,7 +1,7 @@
 """Masks in which each value is one object: turning them into shapes, and telling them from masks of classes."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import cv2
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
-from unet.data.class_files import COLOUR
+from unet.data.class_lines import COLOUR
 from unet.data.label_masks import DEFAULT_IGNORE_VALUE, NO_CLASS, MaskContents, read_keys
 from unet.data.readers.entry import IGNORED, Bitmap, Shape
 from unet.errors import InputError
@@ -22,23 +22,29 @@ _MANY_VALUES = 6
 
 
 def objects_in(keys: NDArray[Any], label: str, ignore_value: int | None) -> list[Shape]:
-    """A shape for each key but 0 and black. It works on the runs, so its cost is not objects x pixels."""
+    """A shape for each key but 0 and black."""
+    shapes = shapes_by_key(keys, label, skipped=(0, COLOUR))
+    ignored = {NO_CLASS, _outline_value(list(shapes)) if ignore_value is None else ignore_value}
+    return [replace(shape, label=IGNORED) if key in ignored else shape for key, shape in shapes.items()]
+
+
+def shapes_by_key(keys: NDArray[Any], label: str, skipped: Sequence[int] = ()) -> dict[int, Shape]:
+    """It works on the runs, so that its cost is not objects x pixels."""
     height = keys.shape[0]
     flat = keys.T.ravel()  # COCO's runs go down the columns
     is_start = np.concatenate([[True], flat[1:] != flat[:-1]])
     is_start[::height] = True
     starts = np.flatnonzero(is_start)
     lengths, values = np.diff(starts, append=len(flat)), flat[starts].astype(np.int32)
-    drawn = np.flatnonzero((values != 0) & (values != COLOUR))
+    drawn = np.flatnonzero(~np.isin(values, skipped))
     drawn = drawn[np.argsort(values[drawn], kind="stable")]
     ids, firsts = np.unique(values[drawn], return_index=True)
     if len(ids) > MAX_BOXES_PER_IMAGE:
         raise InputError(f"has {len(ids):,} objects, over the limit of {MAX_BOXES_PER_IMAGE:,} an image. Cut it up.")
-    ignored = {NO_CLASS, _outline_value(ids.tolist()) if ignore_value is None else ignore_value}
-    return [
-        _shape(IGNORED if key in ignored else label, starts[runs] // height, starts[runs] % height, lengths[runs])
+    return {
+        key: _shape(label, starts[runs] // height, starts[runs] % height, lengths[runs])
         for key, runs in zip(ids.tolist(), np.split(drawn, firsts[1:]), strict=False)
-    ]
+    }
 
 
 def _outline_value(ids: list[int]) -> int | None:
@@ -60,23 +66,30 @@ def _shape(label: str, columns: NDArray[Any], rows: NDArray[Any], lengths: NDArr
     return Shape(label, (left, top, right, bottom), bitmaps=[Bitmap(rle, (left, top))])
 
 
-def look_like_objects(masks: Sequence[tuple[Path, MaskContents]]) -> bool:
+def look_like_objects(masks: Sequence[MaskContents]) -> bool:
     """An object is mostly in one piece, and objects are many, or counted from 1 to a number that differs by image."""
-    used = [(path, values) for path, mask in masks if (values := sorted(mask.counts.keys() - _NOT_OBJECTS))]
+    used = [(mask.path, values) for mask in masks if (values := sorted(mask.counts.keys() - _NOT_OBJECTS))]
     lengths = {len(values) for _, values in used}
     counted_up = sum(values[0] == 1 and values[-1] == len(values) for _, values in used)
     is_counted = len(lengths) > 1 and max(lengths) > 2 and counted_up >= 0.9 * len(used)
     if not is_counted and len({value for _, values in used for value in values}) < _MANY_VALUES:
         return False
-    whole = [each for path, values in _spread(used, _MASKS_LOOKED_AT) for each in _in_one_piece(path, values)]
+    whole = []
+    for path, values in _spread(used, _MASKS_LOOKED_AT):
+        keys = read_keys(path)[0]
+        whole += [_pieces(keys == value) == 1 for value in _spread(values, _VALUES_LOOKED_AT)]
     return sum(whole) >= (0.7 if is_counted else 0.9) * len(whole)
 
 
-def _in_one_piece(path: Path, values: list[int]) -> Iterator[bool]:
-    keys = read_keys(path)[0]
-    for value in _spread(values, _VALUES_LOOKED_AT):
-        yield cv2.connectedComponents((keys == value).view(np.uint8))[0] == 2  # with the rest of the image
+def are_scattered(shapes: Sequence[Shape]) -> bool:
+    """Whether most are in several pieces, as classes are."""
+    pieces = [_pieces(coco_mask.decode(shape.bitmaps[0].rle)) for shape in _spread(shapes, _VALUES_LOOKED_AT)]
+    return 2 * pieces.count(1) < len(pieces)
+
+
+def _pieces(inside: NDArray[Any]) -> int:
+    return int(cv2.connectedComponents(np.ascontiguousarray(inside).view(np.uint8))[0]) - 1
 
 
 def _spread[T](items: Sequence[T], most: int) -> Sequence[T]:
-    return items[:: -(-len(items) // most)]
+    return items[:: len(items) // most + 1]

@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 from unet.data.classes import Classes
 from unet.data.inspection import Inspected
 from unet.data.label_masks import LabelMask, MaskFile, count_values
+from unet.data.outlines import has_outline, is_object
 from unet.data.readers import Shape
-from unet.data.readers.entry import IGNORED
+from unet.data.readers.entry import ERASED, IGNORED
 from unet.data.shapes import area, rectangle
+from unet.documents.fields import is_field
 from unet.documents.labelling import label_words, true_fields
 from unet.documents.words import plain_text
 from unet.errors import InputError
@@ -46,11 +48,16 @@ def _as_words(
     if boxes is not None and item.ocr_words is not None:
         words = label_words(item.ocr_words, boxes, crowd, classes.boxes)
     elif boxes is not None and item.own_words is not None:
-        if unknown := {word.label for word in item.own_words} - {*classes.boxes, IGNORED}:
+        if unknown := {word.label for word in item.own_words} - {*classes.boxes, IGNORED, ERASED}:
             raise InputError(
                 f"{item.entry.image}: has words of the class '{min(unknown)}', which no shape has. Use 'other'."
             )
-        known = [replace(word, text=plain_text(word.text)) for word in item.own_words if word.label != IGNORED]
+        other = next(name for name in classes.boxes if not is_field(name))
+        known = [
+            replace(word, label=other if word.label == ERASED else word.label, text=plain_text(word.text))
+            for word in item.own_words
+            if word.label != IGNORED
+        ]
         words = _upright_boxes(known, item, classes)
     else:
         return boxes, None
@@ -81,32 +88,35 @@ def _upright_boxes(shapes: Sequence[Shape], item: Inspected, classes: Classes) -
 
 
 def _mask(item: Inspected, classes: Classes, masks_from_boxes: bool) -> LabelMask | None:
-    if not (item.mask_names or item.blank_mask or item.entry.blank_mask):
+    if not (item.mask_names or item.regions is not None or item.blank_mask or item.entry.blank_mask):
         return None
-    shapes = item.shapes or []
+    shapes = [shape for shape in item.shapes or () if shape.label != ERASED or (has_outline(shape) and not shape.crowd)]
     ignored = [(_with_outline(shape), IGNORE) for shape in shapes if shape.crowd or shape.label == IGNORED]
-    if item.entry.mask and item.mask_names:
+    if item.entry.mask and item.mask_names and item.mask_contents:
         values = {key: classes.mask_value(name) or 0 for key, name in item.mask_names.items()}
-        file = MaskFile(item.entry.mask, values, item.mask_orientation)
+        file = MaskFile(
+            item.entry.mask, values, item.mask_orientation, item.mask_contents.others, item.mask_contents.foreground
+        )
         return LabelMask(item.size, file, tuple(ignored), item.shapes_orientation)
+    if item.regions is not None:
+        regions = [(each, classes.mask_value(each.label) or 0) for each in sorted(item.regions, key=area, reverse=True)]
+        return LabelMask(item.size, None, (*regions, *ignored), item.shapes_orientation)
     objects = [shape for shape in shapes if not shape.crowd and shape.label != IGNORED]
     outlined, unknown = [], []
     for shape in sorted(objects, key=area, reverse=True):
         if (value := classes.mask_value(shape.label)) is None:
             continue
-        if masks_from_boxes or shape.polygons or shape.bitmaps:
+        if masks_from_boxes or has_outline(shape):
             outlined.append((_with_outline(shape), value))
         else:  # the object is somewhere in its box, so those pixels are not known to be background
             unknown.append((_with_outline(shape), IGNORE))
-    if unknown and not outlined:
-        return None
-    painted = (*unknown, *outlined, *ignored)
-    return LabelMask(item.size, None, painted, item.shapes_orientation)
+    if any(map(is_object, objects)) and not any(is_object(shape) for shape, _ in outlined):
+        return None  # nobody outlined this image, so it is not known to be background
+    return LabelMask(item.size, None, (*unknown, *outlined, *ignored), item.shapes_orientation)
 
 
 def _with_outline(shape: Shape) -> Shape:
-    has_outline = shape.polygons or shape.bitmaps
-    return shape if has_outline or shape.box is None else Shape(shape.label, polygons=[rectangle(shape.box)])
+    return shape if has_outline(shape) or shape.box is None else Shape(shape.label, polygons=[rectangle(shape.box)])
 
 
 def _count_and_hash(mask: LabelMask, item: Inspected) -> tuple[NDArray[np.int64], bytes]:

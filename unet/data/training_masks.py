@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from unet.data.inspection import Inspected
@@ -25,7 +26,10 @@ def inspect_training_masks(source: Source, items: Sequence[Inspected]) -> list[t
         for mask in each.masks
         if mask not in own and each.splits_of(each.image_of(mask), mask) != ["test"]
     ]
-    results = map_all(_inspect_if_readable, [mask for _, mask in masks])
+    results = map_all(
+        partial(_inspect_if_readable, foreground=source.settings.masks_hold == "foreground"),
+        [mask for _, mask in masks],
+    )
     return [(each, mask, contents) for (each, mask), contents in zip(masks, results, strict=True) if contents]
 
 
@@ -37,7 +41,7 @@ def _other_sources(source: Source) -> Iterator[Source]:
             yield other
 
 
-def _inspect_if_readable(mask: Path) -> MaskContents | None:
+def _inspect_if_readable(mask: Path, foreground: bool) -> MaskContents | None:
     with suppress(InputError):  # reported when its own split is read
-        return inspect_mask(mask)
+        return inspect_mask(mask, foreground=foreground)
     return None

@@ -24,6 +24,7 @@ from unet.imaging.raster import UPRIGHT, Raster, UnusableError, check_size, dark
 from unet.structures.records import Pixels
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp"})
+MASK_SUFFIXES = IMAGE_SUFFIXES | {".gif"}
 
 _PILLOW_READERS: dict[bytes, Any] = {b"\x89PNG": PngImageFile, b"BM": BmpImageFile, b"GIF8": GifImageFile}
 _PNG_DEPTH_OFFSET = 24
@@ -58,10 +59,15 @@ def pixels_from_pil(image: Image.Image) -> Pixels:
         return _pixels(raster._replace(orientation=exif_orientation(image)))
 
 
-def read_mask(data: bytes) -> Raster:
+def read_mask(data: bytes, lossy: bool = False) -> Raster:
     """The values that a mask file stores, and not the colours that a viewer shows for them."""
     if data.startswith(photos.JPEG_MAGIC):
-        raise UnusableError("is a JPEG, whose compression invents values. Export the masks as PNG.")
+        if lossy:
+            return photos.read_jpeg(data)
+        raise UnusableError(
+            "is a JPEG, whose compression invents values. If it shows one class, set Data.masks_hold = 'foreground'. "
+            "Otherwise export the masks as PNG."
+        )
     if data.startswith(tiff.MAGIC):
         return tiff.read_sole_page(data, is_mask=True)
     if photos.is_webp(data):

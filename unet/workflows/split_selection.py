@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 _OF_ONE_DATASET = (
     *("valid_path", "test_path", "images_dir", "masks_dir", "class_file", "format", "group_by"),
-    *("masks_hold",),
+    *("pairs", "masks_hold"),
 )
 _MOST_PROBLEMS_SHOWN = 10
 
@@ -87,7 +87,7 @@ def _select(trained: Trained, settings: Data, split: str | None) -> Selection:
     digests = trained.digests
 
     def read(name: str, splits: Collection[str] | None, unnamed: str = "train") -> Selection:
-        dataset, faults = inspect_dataset(settings, trained.seed, splits, unnamed)
+        dataset, faults = inspect_dataset(settings, trained.seed, splits, unnamed, to_train=False)
         if faults:
             raise DatasetError(faults)
         return Selection(name, dataset, [record for records in dataset.splits.values() for record in records])

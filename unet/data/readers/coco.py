@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from unet.data.problems import READING_ERRORS, Report, describe
+from unet.data.readers import panoptic
 from unet.data.readers.entry import UNNAMED, Bitmap, Entry, Shape, class_name, stated_size, text_of
 from unet.data.readers.layout import split_named, words
 from unet.data.readers.source import Source, absolute
@@ -123,6 +124,9 @@ def _held_out_files(source: Source, splits: tuple[str, ...]) -> Iterator[tuple[S
 
 def _read_file(source: Source, file: Path) -> Iterator[Entry]:
     document = read_json(file)
+    if panoptic.is_panoptic(document):
+        yield from panoptic.read_document(source, file, document)
+        return
     split = source.splits_of(None, file)[0]
     names = _read_categories(source, document, split)
     # A test file without a single annotation has had its labels withheld.

@@ -1,14 +1,15 @@
 """What a reader yields: an image's labels as the file states them. Checking and cleaning come later."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 BACKGROUND = "_background_"
 IGNORED = "__ignore__"
+ERASED = "__none__"  # the class of what Data.class_map makes background
 UNNAMED = "object"  # the class of boxes in a file that names no classes
 OWN_WORDS = "dataset"  # as Data.ocr: the reader brings the words
 
@@ -33,6 +34,22 @@ class Shape:
     crowd: bool = False
 
 
+class Segment(NamedTuple):
+    label: str
+    is_thing: bool  # an object, and not stuff such as sky
+    crowd: bool
+
+
+@dataclass(frozen=True, slots=True)
+class MaskDetails:
+    """What the layout says of an image's masks, where that is more than one file of classes."""
+
+    files: Sequence[tuple[Path, str | None]]  # each with the class that its path names
+    is_file_an_object: bool = False
+    is_value_an_object: bool = False
+    segments: Mapping[int, Segment] | None = None  # of a panoptic mask, by id
+
+
 @dataclass(slots=True)
 class Entry:
     image: Path
@@ -44,6 +61,7 @@ class Entry:
     normalised: bool = False  # coordinates run from 0 to 1
     blank_mask: bool = False  # it has no mask file, and that means all background
     words: list[Shape] | None = None  # for OWN_WORDS, each with its text and its class
+    mask_details: MaskDetails | None = None  # `mask` is then the first of its files
 
 
 @lru_cache(maxsize=4096, typed=True)

@@ -8,6 +8,7 @@ from typing import Literal
 from unet.data.problems import DatasetError
 from unet.data.readers import coco, funsd, labelme, masks, voc, yolo
 from unet.data.readers.entry import Entry
+from unet.data.readers.proposal import show_files
 from unet.data.readers.source import Source
 from unet.errors import InputError, some
 from unet.files.parsing import read_json, read_text, read_xml
@@ -82,5 +83,6 @@ def _nothing_found(source: Source) -> InputError:
     outside = "" if source.with_test else " outside a test split"
     return InputError(
         f"{source.path}: holds no {formats} labels{outside}. Point --data at the folder that holds both the images "
-        "and their labels, or at the annotation file. docs/data.md shows the layouts."
+        "and their labels, or at the annotation file. docs/data.md shows the layouts. "
+        + show_files(source.root, source.settings)
     )

@@ -79,18 +79,21 @@ def _checked(source: Source, entry: object) -> Entry:
 
 def _attach_masks(source: Source, chosen: Format, entries: list[Entry]) -> None:
     """In formats with a label file an image, an image may also have a mask alone."""
-    named = {entry.mask for entry in entries}
+    named = {file for entry in entries for file in (entry.mask, entry.image)}
     source.masks = [mask for mask in source.masks if mask not in named]
     if not source.masks:
         return
     source.images.add(entry.image for entry in entries)
     masks = pair_masks(source, strict=False)
     for entry in entries:
-        entry.mask = entry.mask or masks.get(entry.image)
+        if not entry.mask and (paired := masks.get(entry.image)):
+            entry.mask, entry.mask_details = paired.mask, paired.mask_details
     if chosen.without_labels != "outside" and source.path.is_dir():
         taken = _labelled_images(source, chosen, entries)
         is_empty = (source.settings.missing_labels or chosen.without_labels) == "empty"
-        entries += [Entry(image, [] if is_empty else None, mask) for image, mask in masks.items() if image not in taken]
+        entries += [
+            replace(each, shapes=[] if is_empty else None) for image, each in masks.items() if image not in taken
+        ]
 
 
 def _labelled_images(source: Source, chosen: Format, entries: list[Entry]) -> set[Path | None]:
@@ -111,6 +114,9 @@ def _entries_without_labels(source: Source, chosen: Format, entries: list[Entry]
         and (image in source.listed or image.parent in folders or image.is_relative_to(source.path))
         and source.is_wanted(image)
     ]
+    if source.pairs and chosen.name == "masks":  # the pattern says which images there are, in whatever folder
+        images = [image for image in source.pairs.images if image not in taken and source.is_wanted(image)]
+        folders |= {image.parent for image in images if not splits.isdisjoint(source.splits_of(image))}
     meaning = source.settings.missing_labels or chosen.without_labels
     # A split or a folder without any labels is a set of images to predict on.
     is_open = {

@@ -11,8 +11,9 @@ _SPLIT_WORD = re.compile(
 _IMAGE_WORDS = {"images", "image", "imgs", "img", "jpegimages", "pngimages", "photos", "scans"}
 _LABEL_WORDS = {"annotations", "annotation", "ann", "anns", "labels", "label"}
 _MASK_WORDS = {"masks", "mask", "gt", "groundtruth", "truth", "seg", "segmentation", "segmentations", "trimaps"}
-_FILLER_WORDS = {"data", "dataset", "set", "split", "files", "obj", "dev", "eval", "jpeg", "png"}
+_FILLER_WORDS = {"data", "dataset", "set", "split", "files", "obj", "dev", "eval", "jpeg", "png", "tr", "ts"}
 _COCO_WORDS = {"coco", "instances", "captions", "person", "keypoints", "panoptic", "stuff", "info"}
+_NNUNET_FOLDERS = {"imagesTr": "train", "labelsTr": "train", "imagesTs": "test", "labelsTs": "test"}
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
@@ -27,6 +28,8 @@ def split_named(name: str) -> str | None:
     """The split that a name such as 'trainingset' or 'instances_val2017' stands for."""
     if name.lower() in ("dev", "eval"):
         return "valid"
+    if name in _NNUNET_FOLDERS:
+        return _NNUNET_FOLDERS[name]
     found = {match.lastgroup for word in words(name) if (match := _SPLIT_WORD.fullmatch(word))}
     return "train" if found == {"train", "valid"} else found.pop() if len(found) == 1 else None
 

@@ -12,6 +12,8 @@ from unet.data.problems import Report
 from unet.data.readers import layout, tree
 from unet.data.readers.entry import Entry, class_name
 from unet.data.readers.image_index import ImageIndex, suffix_of
+from unet.data.readers.pairs import Pairs, find_pairs, stated_splits
+from unet.data.readers.proposal import refuse_pairs
 from unet.data.readers.split_names import Named, SplitNames, given_paths
 from unet.errors import InputError
 from unet.files.parsing import MAX_JSON_BYTES, read_text
@@ -37,6 +39,8 @@ class Source:
         self.image_of: Callable[[Path], Path | None] = cache(self._image_of)
         self.json_keys: Callable[[Path], set[str]] = cache(self._json_keys)
         self.images = ImageIndex(self.split_of_folder)
+        self.mask_classes: Path | Mapping[int, str] | None = None  # the class of each mask value, if the layout says
+        self._paired_splits: dict[Path, str | None] = {}
         self._scan()
 
     def files(self, *suffixes: str) -> list[Path]:
@@ -75,7 +79,7 @@ class Source:
         while found is None and self._further_folders:
             self.images.add(tree.images_under(self._further_folders.pop(0)))
             found = self.images.closest(name, near)
-        return found
+        return found or self._named_like_masks.closest(name, near)
 
     def declare_classes(self, classes: Iterable[str] | Mapping[str, int | None], split: str | None = None) -> None:
         """Fixes the order of box classes, and their ids if given. Classes that are only met are sorted by name."""
@@ -86,6 +90,8 @@ class Source:
         """A stated test folder decides first, then lists, then the label file's path, then the image's."""
         if image and self._split_names.is_stated_test(image):
             return ["test"]
+        if self._paired_splits and (stated := self._paired_splits.get(image or file or self.root)):
+            return [stated]
         if image in self.listed:
             return list(self.listed[image])
         split = self.named_split(image, file).split
@@ -138,6 +144,12 @@ class Source:
             self._others[suffix_of(self.path.name)].append(self.path)
         self.masks = list(tree.images_under(masks_dir)) if masks_dir else found.masks
         images = tree.images_under(self._images_dir) if self._images_dir else found.images
+        self.pairs = self._find_pairs(self.settings.pairs) if self.settings.pairs else None
+        if self.pairs:
+            self._paired_splits = stated_splits(self.pairs, self.settings)
+            images, self.masks = [*self.pairs.images, *images], list(self.pairs.masks)
+        self._named_like_masks = ImageIndex(self.split_of_folder)  # 'wine_label.png' is an image if labels name it
+        self._named_like_masks.add(found.masks_by_name)
         masks = set(self.masks)
         self.images.add(image for image in images if image not in masks)
         # Searched only when an image is not found, as they may be large and hold something else.
@@ -149,6 +161,13 @@ class Source:
         self._further_folders = [] if self._images_dir else [folder for folder in further if folder.is_dir()]
         if self._further_folders and not self.images.all() and self._further_folders[0] != self.root:
             self.images.add(tree.images_under(self._further_folders.pop(0)))
+
+    def _find_pairs(self, patterns: tuple[str, str]) -> Pairs | None:
+        """Among several paths, those in which the patterns match nothing are read as usual."""
+        pairs = find_pairs(self.root, patterns, set(self.paths_apart()) - {self.path})
+        if not pairs.masks and len(given_paths(self.settings)) == 1:
+            raise refuse_pairs(self.root, self.settings)
+        return pairs if pairs.masks else None
 
     def _image_of(self, file: Path) -> Path | None:
         """The image that has a label file's name."""

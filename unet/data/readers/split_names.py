@@ -139,6 +139,8 @@ def _refuse_test_as_another_split(given: GivenPaths, settings: Data) -> None:
 def _refuse_unused_names(given: GivenPaths, settings: Data) -> None:
     """A mistyped name would let its test images train."""
     unused = {_key(name): name for name in settings.split_names or ()}
+    if "{split}" in "".join(settings.pairs or ()):  # a value of it that names no split is asked about
+        return
     for path in (Path(path).expanduser() for path, _ in given) if unused else ():
         unused.pop(_key(path.name), None)
         for folder, files in walk(root_of(path)) if path.exists() else ():

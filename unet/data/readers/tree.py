@@ -1,28 +1,28 @@
 """Sorting the files under a dataset's path into images, masks and the rest, by their names alone."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from unet.data.readers import layout
 from unet.data.readers.image_index import image_stem, suffix_of
+from unet.data.readers.mask_layouts import KnownNames, is_by_product
+from unet.files.names import fold
 from unet.files.parsing import read_yaml
 from unet.files.walking import is_mask_folder, walk
-from unet.imaging.images import IMAGE_SUFFIXES
+from unet.imaging.images import IMAGE_SUFFIXES, MASK_SUFFIXES
 
-_MASK_ENDING = re.compile(r"[_.-](mask(_\d)?|gt|seg|segmentation|label|labels|l)$")
-_MASK_START = re.compile(r"^(mask|gt|seg|label)([_.-]|(?=\d))")
-_IMAGE_WORDS = ("image", "img", "sat")
-_MASK_SUFFIXES = IMAGE_SUFFIXES | {".gif"}
+_LABEL_SUFFIXES = (".txt", ".xml", ".json")
 
 
 @dataclass
 class Tree:
     images: list[Path] = field(default_factory=list)
     masks: list[Path] = field(default_factory=list)
+    masks_by_name: list[Path] = field(default_factory=list)  # those among images: a list may show that they are none
     others: dict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))  # by lower-case suffix
 
 
@@ -55,9 +55,9 @@ def scan(path: Path, root: Path, excluded: Collection[Path]) -> Tree:
 
     tree, pictures = Tree(), {}
     for folder, names in walk(root, enter):
-        pictures[folder] = [name for name in names if suffix_of(name) in _MASK_SUFFIXES]
+        pictures[folder] = [name for name in names if suffix_of(name) in MASK_SUFFIXES and not is_by_product(name)]
         for name in names:
-            if suffix_of(name) not in _MASK_SUFFIXES and folder / name not in excluded:
+            if suffix_of(name) not in MASK_SUFFIXES and folder / name not in excluded:
                 tree.others[suffix_of(name)].append(folder / name)
     _sort_pictures(tree, pictures, root)
     return tree
@@ -66,20 +66,6 @@ def scan(path: Path, root: Path, excluded: Collection[Path]) -> Tree:
 def images_under(folder: Path) -> Iterator[Path]:
     for parent, names in walk(folder, lambda child: not is_mask_folder(child.name)):
         yield from (parent / name for name in names if suffix_of(name) in IMAGE_SUFFIXES)
-
-
-def stems_of_image(mask_stem: str) -> list[str]:
-    """What the image of a mask may be called, likeliest first: '7_mask' goes with '7' or '7_img'."""
-    stem = image_stem(mask_stem)
-    stems = [stem, *_with_other_ending(stem)]
-    if start := _MASK_START.match(stem):
-        stems += [stem[start.end() :], *(word + stem[start.end(1) :] for word in _IMAGE_WORDS)]
-    return stems
-
-
-def _with_other_ending(stem: str) -> list[str]:
-    ending = _MASK_ENDING.search(stem)
-    return [stem[: ending.start()], *(stem[: ending.start(1)] + word for word in _IMAGE_WORDS)] if ending else []
 
 
 def _holds_images(folder: Path, path: Path) -> bool:
@@ -94,18 +80,29 @@ def _sort_pictures(tree: Tree, pictures: dict[Path, list[str]], root: Path) -> N
     """A folder holds masks if its name says so, or suggests it and its files are named after images elsewhere."""
     parts = {folder: folder.relative_to(root).parts for folder in pictures}
     suspects = {folder for folder in pictures if _may_hold_masks(parts[folder])}
-    stems = {image_stem(name) for folder in pictures.keys() - suspects for name in pictures[folder]}
+    elsewhere = KnownNames({image_stem(name) for folder in pictures.keys() - suspects for name in pictures[folder]})
+    labelled = cache(lambda: {fold(file.stem) for suffix in _LABEL_SUFFIXES for file in tree.others.get(suffix, ())})
     for folder, names in pictures.items():
+        if "panoptic" in layout.words(folder.name) and _is_drawn_for_json(folder, folder in suspects, tree):
+            continue
         holds_masks = folder in suspects and (
             any(map(is_mask_folder, parts[folder]))
-            or any(image_stem(image_stem(name)) in stems or _is_mask_of(name, stems) for name in names)
+            or any(elsewhere.find(_mask_stem(name), folder.name) for name in names)
         )
-        beside = stems if folder not in suspects else set(map(image_stem, names))
+        known = elsewhere if folder not in suspects else KnownNames(set(map(image_stem, names)))
         for name in names:
-            if holds_masks or _is_mask_of(name, beside):
+            if holds_masks:
                 tree.masks.append(folder / name)
+            elif _is_named_as_mask(name, known) and image_stem(name) not in labelled():
+                tree.masks.append(folder / name)
+                tree.masks_by_name.append(folder / name)
             elif suffix_of(name) in IMAGE_SUFFIXES:
                 tree.images.append(folder / name)
+
+
+def _is_drawn_for_json(folder: Path, is_suspect: bool, tree: Tree) -> bool:
+    """COCO's panoptic PNGs mean nothing without the JSON file that lists their segments."""
+    return any(is_suspect or file.stem == folder.name for file in tree.others.get(".json", ()))
 
 
 def _may_hold_masks(parts: tuple[str, ...]) -> bool:
@@ -116,7 +113,12 @@ def _may_hold_masks(parts: tuple[str, ...]) -> bool:
     return False
 
 
-def _is_mask_of(name: str, stems: set[str]) -> bool:
+def _mask_stem(name: str) -> str:
+    """That of 'a.jpg.png' is 'a' too."""
+    return image_stem(name[: name.rfind(".")])
+
+
+def _is_named_as_mask(name: str, known: KnownNames) -> bool:
     if suffix_of(name) in (".jpg", ".jpeg") and "mask" not in name.lower():
         return False  # 'car_L.jpg' is a photo
-    return not stems.isdisjoint(_with_other_ending(image_stem(name[: name.rfind(".")])))
+    return known.find(_mask_stem(name), "", beside=True) is not None

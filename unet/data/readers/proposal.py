@@ -1,0 +1,187 @@
+"""For files in no known layout: saying what was found, and working out the `Data.pairs` that fits them.
+
+One mask and its image are found by their pixels and names. Their paths then become patterns, one part at a time, as
+long as that pairs more files.
+"""
+
+import os
+import random
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from unet.data.readers.image_index import suffix_of
+from unet.data.readers.layout import is_split_name
+from unet.data.readers.pairs import Pairs, find_pairs
+from unet.errors import InputError, counted
+from unet.files.walking import walk
+from unet.imaging.images import MASK_SUFFIXES, decoding, read_mask
+from unet.settings import Data
+
+Patterns = tuple[str, str]
+
+_TOKEN = re.compile(r"\d+|[^\W\d_]+|.")
+_FILES_OPENED = 40
+_MASKS_TRIED = 4
+_FOLDERS_SHOWN = 8
+_ROUGHEST_MASK = 0.35  # the share of pixels that differ from their neighbour. A JPEG mask has many
+
+
+class Proposal(NamedTuple):
+    masks: int  # that it pairs
+    advice: str
+
+
+def show_files(root: Path, settings: Data) -> str:
+    """To follow a message that no labels were found."""
+    proposal = propose_pairs(root, settings)
+    lines = _describe_files(root)
+    return "\n".join([*["It holds:"] * bool(lines), *lines, *([proposal.advice] if proposal else [])])
+
+
+def refuse_pairs(root: Path, settings: Data) -> InputError:
+    return InputError(f"{root}: Data.pairs = {settings.pairs} matches no mask in it. {show_files(root, settings)}")
+
+
+def _describe_files(root: Path) -> list[str]:
+    """A line for each of the fullest folders."""
+    folders = sorted(((folder, names) for folder, names in walk(root) if names), key=lambda pair: -len(pair[1]))
+    lines = []
+    for folder, names in sorted(folders[:_FOLDERS_SHOWN]):
+        kinds = Counter(suffix_of(name) or "other" for name in names).most_common(3)
+        counts = ", ".join(f"{number:,} {suffix}" for suffix, number in kinds)
+        lines.append(f"  {folder.relative_to(root).as_posix()}/: {counts}, such as {names[0]}")
+    return lines + [f"  and {counted(len(folders) - len(lines), 'more folder')}"] * (len(folders) > len(lines))
+
+
+def propose_pairs(root: Path, settings: Data) -> Proposal | None:
+    files = [
+        (folder / name).relative_to(root).as_posix()
+        for folder, names in walk(root)
+        for name in names
+        if suffix_of(name) in MASK_SUFFIXES
+    ]
+    roughness = cache(lambda file: _roughness(root / file))
+    score = cache(lambda patterns: _score(root, patterns, roughness))
+    found = [_widened(start, score) for start in islice(_examples(files, roughness), _MASKS_TRIED)]
+    if not found or not score(best := max(found, key=score)) or best == settings.pairs:
+        return None
+    advice = f"This pairs {counted(score(best), 'mask')} with their images:\n  Data.pairs = {best!r}"
+    if suffix_of(best[1]) in (".jpg", ".jpeg"):
+        advice += "\n  Data.masks_hold = 'foreground'"
+    if "{folder}" in best[1] and "{class}" not in best[1]:
+        advice += "\nIf the folders are classes, write {class} for {folder}."
+    return Proposal(score(best), advice)
+
+
+def _roughness(path: Path) -> float | None:
+    with suppress(InputError), decoding(path):
+        samples = read_mask(path.read_bytes(), lossy=True).samples
+        return float((samples[:, 1:] != samples[:, :-1]).any(2).mean()) if samples.shape[1] > 1 else None
+    return None
+
+
+def _is_mask_of(mask: float | None, image: float | None) -> bool:
+    return mask is not None and image is not None and mask < _ROUGHEST_MASK and image > 2 * mask + 0.02
+
+
+def _examples(files: list[str], roughness: Callable[[str], float | None]) -> Iterator[Patterns]:
+    """Masks with their images, as patterns in which only the name is open."""
+    having = defaultdict(list)
+    for file in files:
+        for token in _words(file):
+            having[token].append(file)
+    for mask in random.Random(0).sample(files, min(len(files), _FILES_OPENED)):
+        if (own := roughness(mask)) is None or own >= _ROUGHEST_MASK:
+            continue
+        likeness: Counter[str] = Counter()
+        for token in _words(mask):
+            likeness.update(dict.fromkeys(having[token], 1 / len(having[token])))
+        kinds: dict[object, str] = {}  # the likeliest of each kind, so that sibling masks do not crowd the image out
+        for file, _ in likeness.most_common():
+            if file != mask:
+                kinds.setdefault((os.path.dirname(file), suffix_of(file), len(file)), file)  # noqa: PTH120
+        image = next((file for file in islice(kinds.values(), 12) if _is_mask_of(own, roughness(file))), None)
+        if image and (shared := _words(image) & _words(mask)):
+            yield _named(image, mask, min(sorted(shared), key=lambda token: len(having[token])))
+
+
+def _words(file: str) -> set[str]:
+    return {token for token in _TOKEN.findall(file[: file.rfind(".")]) if token.isalnum()}
+
+
+def _named(image: str, mask: str, rarest: str) -> Patterns:
+    """{name} is the longest text around their rarest word that the two paths share."""
+    name = rarest
+    for part in image[: image.rfind(".")].split("/"):
+        tokens = _TOKEN.findall(part)
+        runs = (tokens[start:end] for start in range(len(tokens)) for end in range(start + 1, len(tokens) + 1))
+        for run in runs:
+            text = "".join(run)
+            if rarest in run and len(text) > len(name) and text[0] not in "_.- " and text[-1] not in "_.- ":
+                name = text if _whole(text).search(mask[: mask.rfind(".")]) else name
+    return _replaced((image, mask), name, "{name}")
+
+
+def _whole(text: str) -> re.Pattern[str]:
+    """Matches the text where it cuts no number and no word, and is no placeholder's name."""
+    before, after = (r"\d" if end.isdigit() else r"[^\W\d_]" if end.isalpha() else "\0" for end in (text[0], text[-1]))
+    return re.compile(rf"(?<!{before})(?<!\{{){re.escape(text)}(?!{after})")
+
+
+def _replaced(patterns: Patterns, text: str, placeholder: str) -> Patterns:
+    image, mask = (_whole(text).sub(placeholder, each) for each in patterns)
+    return image, mask
+
+
+def _widened(patterns: Patterns, score: Callable[[Patterns], int]) -> Patterns:
+    while score(wider := max(_wider(patterns), key=score, default=patterns)) > score(patterns):
+        patterns = wider
+    return patterns
+
+
+def _wider(patterns: Patterns) -> Iterator[Patterns]:
+    """The patterns with one more part open."""
+    image, mask = patterns
+    folders = [[part for part in each.split("/")[:-1] if "{" not in part and "*" not in part] for each in patterns]
+    for word in sorted(_words(image) | _words(mask)) if "{split}" not in image + mask else ():
+        if is_split_name(word):
+            yield _replaced(patterns, word, "{split}")
+    free = next(name for n in range(1, 99) if (name := f"{{folder{n if n > 1 else ''}}}") not in image + mask)
+    for folder in folders[0]:
+        yield _replaced(patterns, folder, free)
+    kind = "*" if "{class}" in mask else "{class}"
+    for folder in folders[1]:
+        if folder not in folders[0]:
+            yield image, _whole(folder).sub(kind if re.search(r"[^\W\d_]", folder) else "*", mask)
+    start, _, file = mask.rpartition("/")
+    stem, suffix = file[: file.rfind(".")], file[file.rfind(".") :]
+    start += "/" if start else ""
+    if "{name}" not in stem:
+        yield image, f"{start}{kind if stem.isalpha() else '*'}{suffix}"
+    elif (rest := re.fullmatch(r"(.*\{name\}[_.-]?)([^{*]+)", stem)) is not None:
+        if rest[2].replace("_", "").isalpha():
+            yield image, f"{start}{rest[1]}{kind}{suffix}"
+        yield image, f"{start}{rest[1]}{re.sub(r'[_.-]?\d.*', '', rest[2])}*{suffix}"
+    if not image.endswith("*"):
+        yield f"{image[: image.rfind('.')]}.*", mask
+
+
+def _score(root: Path, patterns: Patterns, roughness: Callable[[str], float | None]) -> int:
+    """How many masks get one image. It is 0 if some get several, or if a few that are opened are no masks."""
+    pairs = Pairs()
+    with suppress(InputError):
+        pairs = find_pairs(root, patterns)
+    paired = [(mask, images[0]) for mask, images in pairs.masks.items() if images]
+    if any(len(images) > 1 for images in pairs.masks.values()) or not all(map(is_split_name, pairs.splits.values())):
+        return 0
+    # A pattern that is too wide takes other pictures for a class, so each class is tried.
+    tried = list({pairs.classes.get(mask): (mask, image) for mask, image in paired}.values())[:_FILES_OPENED]
+    tried += paired[:: max(1, len(paired) // 3)]
+    are_masks = all(_is_mask_of(*(roughness(os.path.relpath(each, root)) for each in pair)) for pair in tried)
+    return len(paired) if are_masks else 0
