@@ -7,6 +7,7 @@ from unet.errors import InputError
 
 BLACK, RED, BLUE = (0, 0, 0), (200, 0, 0), (0, 0, 200)
 ANIMALS = ("background", "cat", "big dog")
+BINARY = ("background", "foreground")
 LIST = "\n".join(ANIMALS)
 CVAT = "# label:color_rgb:parts:actions\ncat:200,0,0::\nbackground:0,0,0::\nbig dog:0,0,200::"
 COLOURS = w.stripes(BLACK, RED, BLUE)
@@ -25,7 +26,7 @@ def paletted(mask, *colours):
         (w.stripes(0, 1, 2), "cat\nbig dog", {"zero_class": "background"}, ANIMALS, (0, 1, 2)),
         (w.stripes(0, 1, 2), LIST, {"ignore_value": 0}, ANIMALS, (255, 1, 2)),
         (w.stripes(0, 1, 7), LIST, {"ignore_value": 7}, ANIMALS, (0, 1, 255)),
-        (w.stripes(0, 255), None, {}, ("background", "foreground"), (0, 1)),
+        (w.stripes(0, 255), None, {}, BINARY, (0, 1)),
         (w.stripes(0, 255) > 0, "crack", {}, ("background", "crack"), (0, 1)),
         (w.stripes(BLACK, (255, 255, 255)), "background\ncrack", {}, ("background", "crack"), (0, 1)),
         (w.stripes(0, 255), LIST, {"ignore_value": 255}, ANIMALS, (0, 255)),
@@ -45,6 +46,22 @@ def paletted(mask, *colours):
         (w.stripes(0, 10, 20), "10,,cat,checked\n20,,big\xa0dog,checked", {}, ANIMALS, (0, 1, 2)),
         (COLOURS, "name;r;g;b\ncat;200;0;0\nbig dog;0;0;200", {}, ANIMALS, (0, 1, 2)),
         (COLOURS, "0 0 0\tbackground\n200 0 0\tcat\n0 0 200\tbig dog", {}, ANIMALS, (0, 1, 2)),
+        (w.stripes(0, 1, 2), "id,name\n0,bg\n1,a:b\n2,a:c", {}, ("bg", "a:b", "a:c"), (0, 1, 2)),
+        (w.stripes(0, 1, 2), "0,bg\n1,a, b\n2,a,5", {}, ("bg", "a, b", "a,5"), (0, 1, 2)),
+        (w.stripes(0, 1, 2), "0: bg\n1: d=1\n2: d: 2", {}, ("bg", "d=1", "d: 2"), (0, 1, 2)),
+        (w.stripes(0, 1, 2), "0 bg\n1 a:b\n2 a,c", {}, ("bg", "a:b", "a,c"), (0, 1, 2)),
+        (w.stripes(0, 1, 2), "bg\ntype:1\ntype:2", {}, ("bg", "type:1", "type:2"), (0, 1, 2)),
+        (w.stripes(0, 1, 2), "# mine\nbg\n#1 pin\n# and\n#tag\nTotal: 3", {}, ("bg", "#1 pin", "#tag"), (0, 1, 2)),
+        (w.stripes(0, 1, 2), "Classes\nbackground\n\ncat\n\nbig dog\n\n", {}, ANIMALS, (0, 1, 2)),
+        (w.stripes(0, 1, 2), "id;name\n1;cat\n;\n2;big dog\nTotal;3", {}, ANIMALS, (0, 1, 2)),
+        (w.stripes(0, 1, 2), "bg,0\ndate,1\ntotal,2", {}, ("bg", "date", "total"), (0, 1, 2)),
+        (COLOURS, "a:b,200,0,0\na, c,0,0,200", {}, ("background", "a:b", "a, c"), (0, 1, 2)),
+        (w.stripes(9, 127, 128), "crack", {"masks_hold": "foreground"}, ("background", "crack"), (0, 0, 1)),
+        (w.stripes(0, 1), None, {"masks_hold": "foreground"}, BINARY, (0, 1)),
+        (w.stripes(300, 40000, dtype=np.uint16), None, {"masks_hold": "foreground"}, BINARY, (0, 1)),
+        (w.stripes(0, 1, 2), LIST, {"class_map": {"big dog": "cat"}}, ("background", "cat"), (0, 1, 1)),
+        (w.stripes(0, 1, 2), LIST, {"class_map": {"cat": None}}, ("background", "big dog"), (0, 0, 1)),
+        (w.stripes(0, 1), "void\na", {"class_map": {"void": "__ignore__"}}, ("background", "a"), (255, 1)),
         (paletted(w.stripes(2, 0, 1), RED, BLUE, BLACK), "cat,#c80000\nbig dog,#0000C8", {}, ANIMALS, (0, 1, 2)),
     ],
 )  # fmt: skip
@@ -64,6 +81,9 @@ def test_values_become_classes(tmp_path, mask, class_file, settings, classes, va
         (w.stripes(0, 1, 2), "cat\ndog", r"a\.png: holds 2.*Data\.zero_class"),
         (w.stripes(0, 255), LIST, r"Data\.ignore_value"),
         (COLOURS, "cat,200,0,0\ndog,0,,200", "the line 'dog,0,,200'"),
+        (w.stripes(0, 2), "background\n\ncat\ndog", "blank line after 1"),
+        (w.stripes(0, 1), "#classes\nbackground\ncat", "a comment or a name"),
+        (w.stripes(0, 1, 2), "1,car,red\n2,car,blue", "a second class 'car'"),
         (COLOURS, None, r"\(200, 0, 0\).*Data\.class_file"),
         (COLOURS, "cat,200,0,0", r"a\.png: holds \(0, 0, 200\)"),
         (np.arange(960, dtype=np.uint8).reshape(24, 40), None, "soft edges"),
@@ -76,6 +96,21 @@ def test_doubtful_masks_are_refused(tmp_path, mask, class_file, message):
     w.write_masks(tmp_path, {"a": mask}, class_file)
     with pytest.raises(InputError, match=message):
         w.load(tmp_path)
+
+
+def test_the_one_soft_mask_is_named_and_the_cure_works(tmp_path):
+    masks = dict.fromkeys("abc", w.stripes(0, 255)) | {"soft": w.stripes(0, 255, 90)}
+    w.write_masks(tmp_path, masks, "crack")
+    with pytest.raises(InputError, match=r"in 1 file: \S*soft\.png.*Data\.masks_hold = 'foreground'"):
+        w.load(tmp_path, skip_bad_samples=True)
+    records = w.records(w.load(tmp_path, masks_hold="foreground"))
+    assert [(w.mask_of(record) == w.stripes(0, 1)).all() for record in records] == [True] * 4
+
+
+def test_the_keys_of_id2label_may_come_in_any_order(tmp_path):
+    w.write_masks(tmp_path, {"a": w.stripes(0, 2, 10)})
+    w.write(tmp_path / "id2label.json", {"10": "big dog", "2": "cat", "0": "background"})
+    assert w.load(tmp_path).mask_classes == ANIMALS
 
 
 def test_a_list_that_may_start_at_one_asks(tmp_path):

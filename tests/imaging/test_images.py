@@ -217,3 +217,55 @@ def test_labels_drawn_on_the_upright_photo_stay(tmp_path):
     w.write_image(tmp_path / "images" / "a.png", np.zeros((w.WIDTH, w.HEIGHT), np.uint8), exif=exif(6))
     dataset = w.load(tmp_path)
     assert w.named_boxes(dataset, w.records(dataset)[0]) == w.BOXES
+
+
+@pytest.mark.parametrize("channels", [2, 3, 5])
+@pytest.mark.parametrize("kind", [{"imagej": True}, {"ome": True, "compression": "zstd"}])
+def test_channels_stored_as_pages_are_one_image(tmp_path, kind, channels):
+    stack = DEEP[..., :channels].transpose(2, 0, 1)
+    tifffile.imwrite(tmp_path / "a.tif", stack, photometric="minisblack", metadata={"axes": "CYX"}, **kind)
+    assert images.count_pages(tmp_path / "a.tif") == 1
+    assert np.array_equal(load_image(tmp_path / "a.tif"), DEEP[..., :channels])
+    tifffile.imwrite(tmp_path / "z.tif", stack, photometric="minisblack", metadata={"axes": "ZYX"}, **kind)
+    assert images.count_pages(tmp_path / "z.tif") == channels
+
+
+@pytest.mark.parametrize(("options", "pages"), [({"subfiletype": 1}, 1), ({"tile": (16, 16)}, 1), ({}, 2)])
+def test_overviews_are_no_pages(tmp_path, options, pages):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        file.write(RGB, tile=options.get("tile"), metadata=None)
+        file.write(RGB[::2, ::2], metadata=None, **options)
+    assert images.count_pages(tmp_path / "a.tif") == pages
+    assert np.array_equal(load_image(tmp_path / "a.tif", 0 if pages > 1 else None), RGB)
+
+
+def test_a_mask_of_64_bits(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.array([[0, 700, 700]], np.int64), compression="zstd")
+    assert inspect_mask(tmp_path / "a.tif").counts == {0: 1, 700: 2}
+
+
+def test_white_is_zero_of_16_bits_is_the_same_through_pillow(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", DEEP[..., 0], photometric="miniswhite")
+    with Image.open(tmp_path / "a.tif") as opened:
+        assert np.array_equal(pixels_from_pil(opened), 65535 - DEEP[..., :1])
+
+
+@pytest.mark.parametrize(
+    ("name", "band", "is_doubted"),
+    [
+        ("a.tif", (0, 0, 255), False),
+        ("a.tif", (0, 0, 90), True),
+        ("a.png", (0, 0, 90), False),
+        ("a.png", (80, 90, 255), True),
+        ("a.png", (0, 0, 0), True),
+    ],
+)
+def test_only_a_band_that_looks_like_transparency_is_taken_for_it(tmp_path, name, band, is_doubted):
+    stored = np.dstack([RGB[:1, :3], np.array([band], np.uint8)])
+    path = w.write_image(tmp_path / name, stored)
+    assert np.array_equal(load_image(path, alpha="channel"), stored)
+    if is_doubted:
+        with pytest.raises(InputError, match=r"Data\.alpha"):
+            load_image(path, alpha=None)
+    else:
+        assert load_image(path, alpha=None)[0, 0].tolist() == [255, 255, 255]

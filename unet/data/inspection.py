@@ -13,8 +13,8 @@ from unet.data.problems import READING_ERRORS, Report, describe
 from unet.data.readers import Entry, Shape
 from unet.data.readers.entry import OWN_WORDS, MaskDetails
 from unet.documents.words import PageImage, WordSource
-from unet.errors import InputError
-from unet.imaging.images import load_with_orientation
+from unet.errors import InputError, counted
+from unet.imaging.images import ALPHA_DOUBT, load_with_orientation
 from unet.imaging.raster import UPRIGHT, turn_back, turn_upright
 from unet.parallel import map_all
 from unet.settings import Data
@@ -54,6 +54,7 @@ def inspect_entries(
     entries: Sequence[Entry], settings: Data, report: Report, read_words: WordSource | None = None
 ) -> list[Inspected]:
     sound, results = [], map_all(lambda entry: _inspect(entry, settings, read_words), entries)
+    _ask_once([failure for result in results if isinstance(result, list) for failure in result])
     for entry, result in zip(entries, results, strict=True):
         if isinstance(result, Inspected):
             sound.append(result)
@@ -65,11 +66,18 @@ def inspect_entries(
     return sound
 
 
+def _ask_once(failures: Sequence[_Failure]) -> None:
+    """A fourth band is a question about the dataset, and no fault of a sample that could be skipped."""
+    if files := [failure.file for failure in failures if failure.message.endswith(ALPHA_DOUBT)]:
+        others = f" (like {counted(len(files) - 1, 'other image')})" if len(files) > 1 else ""
+        raise InputError(f"{files[0]}{others}: {ALPHA_DOUBT}")
+
+
 def _inspect(entry: Entry, settings: Data, read_words: WordSource | None) -> Inspected | list[_Failure]:
     if entry.image.suffix.lower() == ".pdf":
         return [_Failure(entry.image, PDF_REFUSAL)]
     try:
-        pixels, orientation = load_with_orientation(entry.image)
+        pixels, orientation = load_with_orientation(entry.image, alpha=settings.alpha)
     except InputError as error:
         return [_Failure(entry.image, str(error))]
     height, width, channels = pixels.shape

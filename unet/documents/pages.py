@@ -10,6 +10,7 @@ from unet.errors import InputError
 from unet.files.names import fold
 from unet.files.walking import is_mask_folder, walk
 from unet.imaging.images import IMAGE_SUFFIXES, count_pages, load_image
+from unet.imaging.raster import Alpha
 from unet.structures.boxes import GivenBoxes
 from unet.structures.records import Pixels
 
@@ -33,15 +34,15 @@ class Page:
     def __str__(self) -> str:
         return page_title(self.path, self.number, self.count)
 
-    def load(self) -> Pixels:
+    def load(self, alpha: Alpha | None = "transparency") -> Pixels:
         if self.fault:
             raise InputError(self.fault)
         if self.dpi:
             return pdf.render_page(self.path, self.number, self.dpi)
-        return load_image(self.path, self.number - 1 if self.count > 1 else None)
+        return load_image(self.path, self.number - 1 if self.count > 1 else None, alpha)
 
-    def open(self) -> PageImage:
-        return PageImage(self.path, self.load(), self.number, self.count, is_pdf=bool(self.dpi))
+    def open(self, alpha: Alpha | None = "transparency") -> PageImage:
+        return PageImage(self.path, self.load(alpha), self.number, self.count, is_pdf=bool(self.dpi))
 
 
 def find_pages(inputs: Sequence[Path], dpi: int = pdf.DEFAULT_DPI) -> list[Page]:

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from unet.errors import InputError
-from unet.imaging.images import load_image
+from unet.imaging.images import alpha_of, load_image
 from unet.parallel import map_all
 from unet.structures.boxes import scale_boxes
 from unet.structures.preprocessing import Preprocessing, Size
@@ -99,7 +99,7 @@ def sample_of(record: Record, image: Pixels, mask: Mask | None) -> Sample:
 
 
 def load_scaled_image(record: Record, preprocessing: Preprocessing) -> Pixels:
-    image = load_image(record.image)
+    image = load_image(record.image, alpha=alpha_of(record.channels, "transparency"))
     if image.shape[:2] != (record.height, record.width):
         raise InputError(f"{record.image} has changed its size since the dataset was read. Start the command again.")
     try:

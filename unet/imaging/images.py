@@ -1,4 +1,4 @@
-"""The one image loader. Every command sees an image as this module gives it: upright, without alpha, at full depth."""
+"""The one image loader. Every command sees an image as this module gives it: upright, opaque, at full depth."""
 
 import base64
 import io
@@ -15,12 +15,13 @@ from PIL import Image
 from PIL.BmpImagePlugin import BmpImageFile
 from PIL.GifImagePlugin import GifImageFile
 from PIL.PngImagePlugin import PngImageFile
+from PIL.TiffImagePlugin import PHOTOMETRIC_INTERPRETATION
 
 from unet.errors import InputError
 from unet.files.parsing import read_json
 from unet.imaging import photos, tiff
 from unet.imaging.photos import exif_orientation
-from unet.imaging.raster import UPRIGHT, Raster, UnusableError, check_size, darken, turn_upright
+from unet.imaging.raster import UPRIGHT, Alpha, Raster, UnusableError, check_size, darken, turn_upright
 from unet.structures.records import Pixels
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp"})
@@ -28,21 +29,36 @@ MASK_SUFFIXES = IMAGE_SUFFIXES | {".gif"}
 
 _PILLOW_READERS: dict[bytes, Any] = {b"\x89PNG": PngImageFile, b"BM": BmpImageFile, b"GIF8": GifImageFile}
 _PNG_DEPTH_OFFSET = 24
+ALPHA_DOUBT = (
+    "has a last band that is marked as transparency, but looks like depth, infrared or other data. To learn from it, "
+    "train with Data.alpha = 'channel'. To lay the image on white, train with Data.alpha = 'transparency'. To do "
+    "neither, save the image without that band."
+)
 _SAVE_AGAIN = "Save it again as JPEG, PNG, TIFF, WebP or BMP."
 _NO_IMAGE = f"is not an image that can be read. {_SAVE_AGAIN}"
 
 
-def load_image(path: Path | str, page: int | None = None) -> Pixels:
-    """Height x width x channels, uint8 or uint16. A TIFF with several pages needs `page`, counted from 0."""
-    return load_with_orientation(Path(path), page)[0]
+def load_image(path: Path | str, page: int | None = None, alpha: Alpha | None = "transparency") -> Pixels:
+    """Height x width x channels, uint8 or uint16. A TIFF with several pages needs `page`, counted from 0.
+
+    With no `alpha`, a band that is marked as alpha but does not look like transparency is refused.
+    """
+    return load_with_orientation(Path(path), page, alpha)[0]
 
 
-def load_with_orientation(path: Path, page: int | None = None) -> tuple[Pixels, int]:
+def alpha_of(channels: int, stated: Alpha | None) -> Alpha | None:
+    """For a model or a record with that many channels. Only a band that was kept makes them 2 or 4."""
+    return "channel" if channels in (2, 4) else stated
+
+
+def load_with_orientation(
+    path: Path, page: int | None = None, alpha: Alpha | None = "transparency"
+) -> tuple[Pixels, int]:
     """The upright pixels, and the EXIF orientation that was applied to get them."""
     with decoding(path):
         is_page = page is not None and tiff.is_tiff(path)
         raster = tiff.read_page(path, page or 0) if is_page else _read_image(_image_bytes(path))
-        return _pixels(raster), raster.orientation
+        return _pixels(raster, alpha), raster.orientation
 
 
 def count_pages(path: Path) -> int:
@@ -51,12 +67,15 @@ def count_pages(path: Path) -> int:
         return tiff.count_pages(path)
 
 
-def pixels_from_pil(image: Image.Image) -> Pixels:
+def pixels_from_pil(image: Image.Image, alpha: Alpha | None = "transparency") -> Pixels:
     """What `load_image` gives, for an image that is already open."""
     with decoding("The image"):
         check_size(image.height, image.width)
         raster = _convert(image)  # first, because Pillow turns a TIFF as it loads it, and then drops the tag
-        return _pixels(raster._replace(orientation=exif_orientation(image)))
+        tags = getattr(image, "tag_v2", {})
+        if image.mode.startswith("I;16") and tags.get(PHOTOMETRIC_INTERPRETATION) == 0:  # WhiteIsZero
+            raster = Raster(~raster.samples)  # which Pillow applies only up to 8 bits
+        return _pixels(raster._replace(orientation=exif_orientation(image), is_tiff=bool(tags)), alpha)
 
 
 def read_mask(data: bytes, lossy: bool = False) -> Raster:
@@ -144,15 +163,26 @@ def _convert(image: Image.Image) -> Raster:
     return Raster(np.atleast_3d(np.array(image.convert(mode))))
 
 
-def _pixels(raster: Raster) -> Pixels:
+def _pixels(raster: Raster, alpha: Alpha | None) -> Pixels:
     samples = _as_unsigned(raster.samples)
-    pixels = samples[..., :-1] if raster.has_alpha else samples
+    pixels, opacity = (samples[..., :-1], samples[..., -1:]) if raster.has_alpha else (samples, None)
     if raster.palette is not None:
         pixels = raster.palette[pixels[..., 0]]
-    # Transparent pixels hold arbitrary colours, often black under black ink. Viewers show them as paper.
-    if raster.has_alpha and samples[..., -1].min() < np.iinfo(samples.dtype).max:
-        pixels = ~darken(~pixels, samples[..., -1:])
+    if opacity is not None and alpha == "channel":
+        pixels = np.concatenate([pixels, opacity], axis=2)
+    elif opacity is not None and opacity.min() < np.iinfo(opacity.dtype).max:
+        if alpha is None and _may_be_data(opacity, raster.is_tiff):
+            raise UnusableError(ALPHA_DOUBT)
+        # Transparent pixels hold arbitrary colours, often black under black ink. Viewers show them as paper.
+        pixels = np.minimum(pixels, opacity) + ~opacity if raster.is_premultiplied else ~darken(~pixels, opacity)
     return np.ascontiguousarray(turn_upright(pixels, raster.orientation))
+
+
+def _may_be_data(opacity: Pixels, is_tiff: bool) -> bool:
+    """Transparency is mostly all or nothing. Outside TIFF it is also meant, so thin, soft strokes pass for it."""
+    opaque, clear = np.count_nonzero(opacity == np.iinfo(opacity.dtype).max), np.count_nonzero(opacity == 0)
+    between = opacity.size - opaque - clear
+    return bool(between >= opaque if is_tiff else between > opaque + clear or not (opaque or between))
 
 
 def _as_unsigned(pixels: NDArray[Any]) -> Pixels:

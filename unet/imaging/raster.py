@@ -1,6 +1,6 @@
 """What every decoder gives, and the limits that it checks before it decodes."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,12 +9,16 @@ MAX_PIXELS = 250_000_000
 MAX_CHANNELS = 64
 UPRIGHT = 1  # the EXIF orientation of an image that needs no turning
 
+Alpha = Literal["transparency", "channel"]  # what a band that the file marks as alpha is
+
 
 class Raster(NamedTuple):
     samples: NDArray[Any]  # height x width x channels, not yet turned
     orientation: int = UPRIGHT
     has_alpha: bool = False  # in the last channel
     palette: NDArray[np.uint8] | None = None  # colours x RGB, which the first channel indexes
+    is_premultiplied: bool = False
+    is_tiff: bool = False  # whose writers mark any fourth band as alpha, unless told not to
 
 
 class UnusableError(Exception):

@@ -2,6 +2,7 @@
 
 import io
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
 from unet.imaging.raster import Raster, UnusableError, check_size, darken, turn_upright, valid_orientation
 
 MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_PREVIEWS = ("thumbnail", "label", "macro")
 
 
 def is_tiff(path: Path) -> bool:
@@ -36,7 +38,31 @@ def read_sole_page(data: bytes, is_mask: bool = False) -> Raster:
         pages = _find_pages(file)
         if len(pages) > 1:
             raise UnusableError(f"is a TIFF with {len(pages)} pages. Save each page as its own image.")
-        return _decode(file, *pages[0], is_mask)
+        return _decode_channels(file) if _has_channels_as_pages(file) else _decode(file, *pages[0], is_mask)
+
+
+def _has_channels_as_pages(file: TiffFile) -> bool:
+    """As ImageJ and OME store one image of several channels. Slices and times stay pages."""
+    is_described = file.is_imagej or file.is_ome or file.is_shaped
+    if not is_described or file.pages.first.samplesperpixel > 1:
+        return False
+    try:
+        return [series.axes for series in file.series if series.name not in _PREVIEWS] == ["CYX"]
+    except Exception:  # a description that tifffile cannot follow leaves plain pages
+        return False
+
+
+def _decode_channels(file: TiffFile) -> Raster:
+    """The values as they were measured. A channel's colour table is only for showing it."""
+    series = file.series[0]
+    channels, height, width = series.shape
+    check_size(height, width, channels)
+    if file.is_ome and any(page is None for page in series):
+        raise UnusableError("has channels in other files. Save them all in one TIFF.")
+    try:
+        return Raster(np.moveaxis(series.asarray(maxworkers=1), 0, -1))
+    except Exception as error:  # each codec raises its own type
+        raise ValueError(error) from error
 
 
 def _pages_in(path: Path) -> list[tuple[int, int]]:
@@ -52,7 +78,7 @@ def _pages_of_version(path: Path, version: tuple[int, ...]) -> list[tuple[int, i
 
 
 def _find_pages(file: TiffFile) -> list[tuple[int, int]]:
-    """The index and offset of each page. A thumbnail is no page."""
+    """The index and offset of each page. A thumbnail or an overview is no page, and neither is a channel."""
     images = enumerate(each.aspage() for each in file.pages)
     pages = [(index, image.offset) for index, image in images if not (image.is_reduced or image.is_mask)]
     if not pages:
@@ -61,7 +87,22 @@ def _find_pages(file: TiffFile) -> list[tuple[int, int]]:
     file.filehandle.seek(file.pages.next_page_offset or 0)
     if any(file.filehandle.read(file.tiff.offsetsize)):
         raise ValueError(f"it is cut short or damaged after page {len(pages)}")
-    return pages
+    return pages[:1] if len(pages) > 1 and (_has_channels_as_pages(file) or _is_pyramid(file, pages)) else pages
+
+
+def _is_pyramid(file: TiffFile, pages: list[tuple[int, int]]) -> bool:
+    """Some writers do not mark overviews. Unlike the pages of a scan, they are tiled, and halve in size."""
+    levels = (file.pages[index].aspage() for index, _ in pages)
+    return all(
+        large.is_tiled and any(_is_reduced(large, small, factor) for factor in (2, 4))
+        for large, small in pairwise(levels)
+    )
+
+
+def _is_reduced(large: TiffPage, small: TiffPage, factor: int) -> bool:
+    return (
+        max(abs(large.imagelength / factor - small.imagelength), abs(large.imagewidth / factor - small.imagewidth)) < 1
+    )
 
 
 def _decode(file: TiffFile, index: int, offset: int, is_mask: bool = False) -> Raster:
@@ -95,10 +136,8 @@ def _interpret(page: TiffPage, samples: NDArray[Any], orientation: int, is_mask:
     holds_numbers = is_mask and page.bitspersample > 8  # a deep mask is no picture
     if page.photometric == PHOTOMETRIC.MINISWHITE and samples.dtype.kind == "u" and not holds_numbers:
         samples[..., 0] = 2 ** max(8, page.bitspersample) - 1 - samples[..., 0]
-    if has_alpha and page.extrasamples[0] == EXTRASAMPLE.ASSOCALPHA and samples.dtype.kind == "u" and not is_mask:
-        colour, alpha = samples[..., :-1], samples[..., -1:]
-        return Raster(np.minimum(colour, alpha) + ~alpha, orientation)  # premultiplied, so white is only added
-    return Raster(samples, orientation, has_alpha)
+    is_premultiplied = has_alpha and page.extrasamples[0] == EXTRASAMPLE.ASSOCALPHA
+    return Raster(samples, orientation, has_alpha, is_premultiplied=is_premultiplied, is_tiff=True)
 
 
 def _needs_libtiff(page: TiffPage) -> bool:

@@ -19,7 +19,7 @@ from unet.documents.sources import choose_words, read_words
 from unet.documents.words import WordSource
 from unet.errors import InputError
 from unet.imaging.canvas import resize_image
-from unet.imaging.images import pixels_from_pil
+from unet.imaging.images import alpha_of, pixels_from_pil
 from unet.inference.engine import Engine
 from unet.inference.given_boxes import boxes_at_size, refuse_other_unit
 from unet.inference.regions import drop_regions
@@ -62,6 +62,7 @@ class Predictor:
         self.model, self.spec = model.to(device).eval(), model.spec
         self.score_threshold, self.device = score_threshold, device
         self.batch_size = default_batch_size(self.spec.preprocessing, device)
+        self._alpha = alpha_of(self.spec.preprocessing.channels, self._data.alpha)
         self._warned_of_depth = False
 
     def predict(
@@ -128,7 +129,7 @@ class Predictor:
         return choose_words(ocr, self.spec.text_unit, pages, settings)
 
     def prepare_page(self, page: Page, words: WordSource | None) -> PreparedImage:
-        image = page.open()
+        image = page.open(self._alpha)
         given = read_words(words, image) if words else boxes_at_size(page, image.size)
         return self.prepare(str(page), image.pixels, given, source=(page, image.size))
 
@@ -176,11 +177,11 @@ class Predictor:
             first, *others = _pages_of_file(image, DEFAULT_DPI)
             if others:
                 raise InputError(f"{first.path}: has {first.count} pages. Use predict_pages or read_fields.")
-            return first.load()
+            return first.load(self._alpha)
         if isinstance(image, Image.Image):
             if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
                 raise InputError("The image has several pages. Use predict_pages, or image.copy() for its current one.")
-            return pixels_from_pil(image)
+            return pixels_from_pil(image, self._alpha)
         array = np.asarray(image)
         pixels = np.atleast_3d(array)
         has_channels_last = pixels.shape[2] <= max(self.spec.preprocessing.channels, 4)
@@ -195,7 +196,7 @@ class Predictor:
                 "Pass height x width x channels in RGB order, as uint8 (0 to 255) or uint16."
             )
         if pixels.dtype == np.uint8 and pixels.shape[2] == 4 and self.spec.preprocessing.channels < 4:
-            return pixels_from_pil(Image.fromarray(pixels))  # the fourth channel is alpha
+            return pixels_from_pil(Image.fromarray(pixels), self._alpha)  # the fourth channel is alpha
         return np.ascontiguousarray(pixels)
 
 

@@ -79,6 +79,14 @@ def test_masks_beside_the_labels_have_their_own_classes(tmp_path, writer):
     assert second.mask is None
 
 
+def test_classes_are_merged_or_dropped(tmp_path, writer):
+    writer(tmp_path, NAMES)
+    for class_map, names in (({"cat": "pet", "dög": "pet"}, ["pet", "pet"]), ({"cat": None}, ["dög"])):
+        dataset = w.load(tmp_path, class_map=class_map)
+        assert dataset.box_classes == (names[0],)
+        assert [name for name, _ in w.named_boxes(dataset, w.records(dataset)[0])] == names
+
+
 def test_training_opens_nothing_of_the_test_split(tmp_path, writer, monkeypatch):
     writer(tmp_path / "training_data", NAMES)
     writer(tmp_path / "testset", NAMES[:2])

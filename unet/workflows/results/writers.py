@@ -14,6 +14,7 @@ from unet.documents.fields import Field, fields_of, is_field
 from unet.documents.pages import Page
 from unet.files import atomic_file, write_text
 from unet.imaging.canvas import preview
+from unet.imaging.images import alpha_of
 from unet.inference.regions import drop_regions
 from unet.reporting.drawing import class_colours, draw_overlay
 from unet.structures.boxes import corner_and_size
@@ -70,7 +71,7 @@ class ImageWriter:
             )
         # Decoded again, so that no full-size image waits in memory for the model.
         overlay = draw_overlay(
-            preview(page.load(), self._spec.preprocessing),
+            preview(page.load(alpha_of(self._spec.preprocessing.channels, "transparency")), self._spec.preprocessing),
             mask=prediction.mask,
             mask_classes=prediction.mask_classes,
             boxes=None if boxes is None else boxes.boxes,
