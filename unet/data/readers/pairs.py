@@ -31,7 +31,7 @@ def find_pairs(root: Path, patterns: tuple[str, str], excluded: Collection[Path]
     masks = _files(root, mask_text, mask, MASK_SUFFIXES, excluded)
     if both := images.keys() & masks.keys():  # '{name}.png' also matches 'a_gt.png'
         pairing = Pairing(image, mask, images)
-        partners = {text: found.images for text in masks if (found := pairing.match(text))}
+        partners = {text: match.images for text in masks if (match := pairing.match(text))}
         masked = {each for found in partners.values() for each in found}
         spells_more = len(re.sub(r"[\W_]", "", _spelt(mask_text))) > len(re.sub(r"[\W_]", "", _spelt(image_text)))
         for text in both:

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from unet.data.readers.entry import Entry, MaskDetails, Segment, class_name, stated_size
-from unet.data.readers.layout import split_named
 from unet.data.readers.source import Source
 from unet.errors import InputError
 
@@ -31,7 +30,8 @@ def read_document(source: Source, file: Path, document: Json) -> Iterator[Entry]
                 if each["category_id"] not in categories:
                     raise InputError(f"has the category id {each['category_id']}, which {file} lacks. Add it.")
                 segments[int(each["id"])] = Segment(*categories[each["category_id"]], bool(each.get("iscrowd")))
-            entry = Entry(_find_image(source, file, image["file_name"]), [], mask, file=file)
+            entry = source.entry_of(file, image["file_name"])
+            entry.shapes, entry.mask = [], mask
             entry.size = stated_size(image.get("height"), image.get("width"))
             entry.mask_details = MaskDetails(((mask, None),), segments=segments)
             yield entry
@@ -45,8 +45,3 @@ def _folder(source: Source, file: Path, first: str) -> Path:
     if file.with_suffix("").is_dir():
         return file.with_suffix("")
     raise InputError(f"needs its PNG files in {file.with_suffix('')}. Move them there, or set Data.masks_dir.")
-
-
-def _find_image(source: Source, file: Path, name: str) -> Path:
-    split = split_named(file.stem)  # which tells val/1.jpg from train/1.jpg
-    return source.find_image(name, source.root / split if split else file.parent)

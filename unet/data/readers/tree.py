@@ -4,13 +4,11 @@ import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 
 from unet.data.readers import layout
 from unet.data.readers.image_index import image_stem, suffix_of
 from unet.data.readers.mask_layouts import KnownNames, is_by_product
-from unet.files.names import fold
 from unet.files.parsing import read_yaml
 from unet.files.walking import is_mask_folder, walk
 from unet.imaging.images import IMAGE_SUFFIXES, MASK_SUFFIXES
@@ -22,7 +20,6 @@ _LABEL_SUFFIXES = (".txt", ".xml", ".json")
 class Tree:
     images: list[Path] = field(default_factory=list)
     masks: list[Path] = field(default_factory=list)
-    masks_by_name: list[Path] = field(default_factory=list)  # those among images: a list may show that they are none
     others: dict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))  # by lower-case suffix
 
 
@@ -53,11 +50,12 @@ def scan(path: Path, root: Path, excluded: Collection[Path]) -> Tree:
     def enter(folder: Path) -> bool:
         return folder not in excluded and (is_whole or folder.parent != root or layout.is_dataset_part(folder.name))
 
-    tree, pictures = Tree(), {}
+    tree, pictures, touched = Tree(), {}, {path.parent for path in excluded}
     for folder, names in walk(root, enter):
+        names = [name for name in names if folder / name not in excluded] if folder in touched else names
         pictures[folder] = [name for name in names if suffix_of(name) in MASK_SUFFIXES and not is_by_product(name)]
         for name in names:
-            if suffix_of(name) not in MASK_SUFFIXES and folder / name not in excluded:
+            if suffix_of(name) not in MASK_SUFFIXES:
                 tree.others[suffix_of(name)].append(folder / name)
     _sort_pictures(tree, pictures, root)
     return tree
@@ -81,7 +79,6 @@ def _sort_pictures(tree: Tree, pictures: dict[Path, list[str]], root: Path) -> N
     parts = {folder: folder.relative_to(root).parts for folder in pictures}
     suspects = {folder for folder in pictures if _may_hold_masks(parts[folder])}
     elsewhere = KnownNames({image_stem(name) for folder in pictures.keys() - suspects for name in pictures[folder]})
-    labelled = cache(lambda: {fold(file.stem) for suffix in _LABEL_SUFFIXES for file in tree.others.get(suffix, ())})
     for folder, names in pictures.items():
         if "panoptic" in layout.words(folder.name) and _is_drawn_for_json(folder, folder in suspects, tree):
             continue
@@ -91,11 +88,8 @@ def _sort_pictures(tree: Tree, pictures: dict[Path, list[str]], root: Path) -> N
         )
         known = elsewhere if folder not in suspects else KnownNames(set(map(image_stem, names)))
         for name in names:
-            if holds_masks:
+            if holds_masks or (_is_named_as_mask(name, known) and image_stem(name) not in labelled()):
                 tree.masks.append(folder / name)
-            elif _is_named_as_mask(name, known) and image_stem(name) not in labelled():
-                tree.masks.append(folder / name)
-                tree.masks_by_name.append(folder / name)
             elif suffix_of(name) in IMAGE_SUFFIXES:
                 tree.images.append(folder / name)
 
