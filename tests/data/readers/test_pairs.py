@@ -191,9 +191,3 @@ def test_panoptic_pictures_are_not_the_masks_of_another_coco_file(tmp_path):
     ]
     for path in (w.write(tmp_path / "annotations" / "instances_train2017.json", document), tmp_path):
         assert (w.mask_of(w.records(w.load(path))[0]) == SECOND // 255).all()
-
-
-@pytest.mark.parametrize("writer", [w.write_coco, w.write_yolo, w.write_labelme])
-def test_a_labelled_image_is_no_mask_whatever_its_name(tmp_path, writer):
-    writer(tmp_path, ["wine", "wine_label"])
-    assert [(len(each.boxes), each.mask) for each in w.records(w.load(tmp_path))] == [(2, None)] * 2

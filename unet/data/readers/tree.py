@@ -13,8 +13,6 @@ from unet.files.parsing import read_yaml
 from unet.files.walking import is_mask_folder, walk
 from unet.imaging.images import IMAGE_SUFFIXES, MASK_SUFFIXES
 
-_LABEL_SUFFIXES = (".txt", ".xml", ".json")
-
 
 @dataclass
 class Tree:
@@ -88,7 +86,7 @@ def _sort_pictures(tree: Tree, pictures: dict[Path, list[str]], root: Path) -> N
         )
         known = elsewhere if folder not in suspects else KnownNames(set(map(image_stem, names)))
         for name in names:
-            if holds_masks or (_is_named_as_mask(name, known) and image_stem(name) not in labelled()):
+            if holds_masks or _is_named_as_mask(name, known):
                 tree.masks.append(folder / name)
             elif suffix_of(name) in IMAGE_SUFFIXES:
                 tree.images.append(folder / name)
