@@ -53,7 +53,7 @@ def check(
         faults = error.problems if isinstance(error, DatasetError) else faults
         click.echo(json.dumps(summary(dataset, faults, described), indent=2))
     elif dataset.splits or dataset.problems:
-        click.echo("\n".join(report_lines(dataset, described)).encode(errors="replace").decode())
+        click.echo("\n".join(report_lines(dataset, described)))
     if error:
         raise error
     if out:

@@ -1,7 +1,9 @@
 """What the commands share: error reporting, logging and the config options."""
 
+import io
 import logging
 import signal
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +20,8 @@ class Command(click.Command):
         from unet.logs import console_logging
 
         reuse_freed_memory()
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # for a file name that is not UTF-8
         try:
             with console_logging(ctx.params.get("log_level", logging.INFO)):
                 return super().invoke(ctx)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from unet.data.classes import Part, build_classes, name_mask_values
+from unet.data.classes import Part, build_classes, name_classes
 from unet.data.held_out import fingerprints_of, tested_at, tested_within
 from unet.data.inspection import PDF_REFUSAL, inspect_entries
 from unet.data.leaks import leave_out_copies
@@ -69,6 +69,7 @@ def inspect_dataset(
     unnamed: str = "train",
     stored: StoredSplit | None = None,
     seen: Seen = NOTHING_SEEN,
+    to_train: bool = True,
 ) -> tuple[Dataset, list[Fault]]:
     """The sound part of the dataset, and the faults of the rest."""
     asked = set(SPLITS if splits is None else splits)
@@ -81,8 +82,8 @@ def inspect_dataset(
         tests = {} if tested is None else _test_fingerprints(tested, parts, settings)
         left_out, crossing = leave_out_copies(parts, tests, stored, report)
         for part in parts:
-            name_mask_values(part)
-        classes = build_classes(parts, settings.masks_from_boxes)
+            name_classes(part)
+        classes = build_classes(parts, settings, to_train)
         classes = with_other_class(classes) if settings.ocr else classes
         record_of = partial(make_record, classes=classes, masks_from_boxes=settings.masks_from_boxes)
         placed, known = partition(parts, record_of, settings, seed, stored, seen, report)
@@ -185,7 +186,7 @@ def _test_fingerprints(within: set[Path], parts: Sequence[Part], settings: Data)
         if split == "test":
             images |= tested_at(Source(path, settings, Report()))
     known = {item.entry.image: item.fingerprint for part in parts for item in part.items if item.entry.image in images}
-    return dict(sorted((known | fingerprints_of(images - known.keys())).items()))
+    return dict(sorted((known | fingerprints_of(images - known.keys(), settings.alpha)).items()))
 
 
 def _read_part(

@@ -11,6 +11,7 @@ from unet.data.readers.gather import gather
 from unet.errors import InputError
 from unet.imaging.fingerprint import fingerprint, pixels_digest
 from unet.imaging.images import load_image
+from unet.imaging.raster import Alpha
 from unet.parallel import map_all
 
 
@@ -45,10 +46,11 @@ def tested_at(source: Source) -> set[Path]:
     return images | {Path(fault.problem.file) for fault in source.report.faults} & set(source.images.all())
 
 
-def fingerprints_of(images: Iterable[Path]) -> dict[Path, bytes]:
+def fingerprints_of(images: Iterable[Path], alpha: Alpha | None) -> dict[Path, bytes]:
     """Of those that can be decoded. The others are reported when their split is read."""
     paths = sorted(images)
-    return {path: found for path, found in zip(paths, map_all(_fingerprint, paths), strict=True) if found}
+    found = map_all(lambda path: _fingerprint(path, alpha), paths)
+    return {path: each for path, each in zip(paths, found, strict=True) if each}
 
 
 def _has_unread_test_file(source: Source) -> bool:
@@ -57,8 +59,8 @@ def _has_unread_test_file(source: Source) -> bool:
     return source.settings.reader is not None or not all(map(source.image_of, unread))
 
 
-def _fingerprint(image: Path) -> bytes | None:
+def _fingerprint(image: Path, alpha: Alpha | None) -> bytes | None:
     with suppress(InputError):
-        pixels = load_image(image)
+        pixels = load_image(image, alpha=alpha or "transparency")
         return fingerprint(pixels, pixels_digest(pixels))
     return None

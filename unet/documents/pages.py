@@ -12,6 +12,7 @@ from unet.errors import InputError, counted, some
 from unet.files.names import fold
 from unet.files.walking import is_present, shows_labels, walk_all
 from unet.imaging.images import READABLE_SUFFIXES, count_pages, load_image
+from unet.imaging.raster import Alpha
 from unet.structures.boxes import GivenBoxes
 from unet.structures.records import Pixels
 
@@ -39,15 +40,15 @@ class Page:
     def __str__(self) -> str:
         return page_title(self.path, self.number, self.count)
 
-    def load(self) -> Pixels:
+    def load(self, alpha: Alpha | None = "transparency") -> Pixels:
         if self.fault:
             raise InputError(self.fault)
         if self.dpi:
             return pdf.render_page(self.path, self.number, self.dpi)
-        return load_image(self.path, self.number - 1 if self.count > 1 else None)
+        return load_image(self.path, self.number - 1 if self.count > 1 else None, alpha)
 
-    def open(self) -> PageImage:
-        return PageImage(self.path, self.load(), self.number, self.count, is_pdf=bool(self.dpi))
+    def open(self, alpha: Alpha | None = "transparency") -> PageImage:
+        return PageImage(self.path, self.load(alpha), self.number, self.count, is_pdf=bool(self.dpi))
 
 
 def find_pages(inputs: Sequence[Path], dpi: int = pdf.DEFAULT_DPI) -> list[Page]:
@@ -101,7 +102,7 @@ def _files(path: Path) -> list[Path]:
                 pass_over(file, f"{suffix or 'other'} file")
     for kind, names in passed.items():
         cure = _CURES.get(kind, "To read one, name it as an input." if kind[0] != "." else "")
-        logger.warning("%s", f"Passed over {counted(len(names), kind)} in {path}: {some(names)}. {cure}".strip())
+        logger.warning("%s", f"Passed over {counted(len(names), kind)} in {path}: {some(sorted(names))}. {cure}".strip())
     if not files:
         raise InputError(f"{path} holds no images or PDFs ({', '.join(sorted(_SUFFIXES))}). Name another folder.")
     return files

@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 _OF_ONE_DATASET = (
     *("valid_path", "test_path", "images_dir", "masks_dir", "class_file", "format", "group_by"),
-    *("masks_hold",),
+    *("pairs", "masks_hold"),
 )
 _MOST_PROBLEMS_SHOWN = 10
 
@@ -110,7 +110,7 @@ def _select(trained: Trained, settings: Data, split: str | None) -> Selection:
     def read(
         name: str, splits: Collection[str] | None, unnamed: str = "train", stored: StoredSplit | None = None
     ) -> Selection:
-        dataset, faults = inspect_dataset(settings, trained.seed, splits, unnamed, stored)
+        dataset, faults = inspect_dataset(settings, trained.seed, splits, unnamed, stored, to_train=False)
         if faults:
             raise DatasetError(faults)
         return Selection(name, dataset, [record for records in dataset.splits.values() for record in records])
