@@ -35,13 +35,16 @@ class Data:
     images_dir: str | None = None
     masks_dir: str | None = None
     class_file: str | None = None
-    format: Literal["coco", "voc", "yolo", "labelme", "funsd", "masks"] | None = None
+    format: Literal["coco", "voc", "yolo", "labelme", "cvat", "label-studio", "funsd", "masks"] | None = None
     reader: Callable[..., Any] | None = None
     split_names: dict[str, Literal["train", "valid", "test"] | None] | None = None
     group_by: str | None = None
     missing_labels: Literal["empty", "unlabelled"] | None = None
     labels_follow_exif: bool | None = None
     crowds_are_objects: bool | None = None
+    yolo_rows: Literal["boxes", "polygons", "degrees", "radians"] | None = None
+    voc_origin: Literal[0, 1] | None = None
+    annotation: Literal["latest", "first"] | None = None
     corrections: Literal["outlines", "masks"] | None = None
     skip_bad_samples: bool = False
     masks_hold: Literal["classes", "objects", "foreground"] | None = None

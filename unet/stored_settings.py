@@ -1,4 +1,4 @@
-"""Brings the settings that an earlier release stored up to today's names. A new setting takes its default."""
+"""Brings the settings that an earlier release stored up to today's names. A new setting mostly takes its default."""
 
 import re
 from collections.abc import Mapping
@@ -8,6 +8,8 @@ from unet.settings import SETTING_NAMES
 
 # Each former gin name, oldest first, with today's name.
 RENAMED_SETTINGS: dict[str, str] = {}
+# Each new setting whose default reads data in another way, with the value that reads a stored run's data as before.
+FORMER_VALUES: dict[str, Any] = {"Data.voc_origin": 0}
 
 _NAME = re.compile(r"(?<![\w./])(?:unet\.)?(\w+\.\w+)(?![\w./])")  # not a part of a path or of a longer name
 

@@ -17,10 +17,17 @@ BINDINGS = gin.config._CONFIG
 SWEEP_KEY = ("", "unet.Sweep")
 
 
-def bind(files: Sequence[str | Path], params: Sequence[str], data: Paths | None, stored: Path | None) -> None:
-    """Replaces gin's bindings. Later sources win: `stored`, the files in order, `params`, then `data`."""
+def bind(
+    files: Sequence[str | Path],
+    params: Sequence[str],
+    data: Paths | None,
+    stored: Path | None,
+    first: Sequence[str] = (),
+) -> None:
+    """Replaces gin's bindings. Later sources win: `first`, `stored`, the files in order, `params`, then `data`."""
     paths = [Path(file).expanduser() for file in files]
-    sources = [(name, rename_settings(text)) for name, text in read_gin_file(stored)] if stored else []
+    sources = [(line, line) for line in first]
+    sources += [(name, rename_settings(text)) for name, text in read_gin_file(stored)] if stored else []
     sources += [source for path in paths for source in read_gin_file(path)]
     sources += [(f"--gin-param {without_urls(param)!r}", param.strip()) for param in params]
     gin.clear_config()

@@ -12,6 +12,7 @@ from unet.config.writing import is_plain
 from unet.errors import InputError
 from unet.files import Paths
 from unet.settings import SECTIONS, Config
+from unet.stored_settings import FORMER_VALUES
 
 
 def load_config(
@@ -21,7 +22,7 @@ def load_config(
 
     `stored` is a run's config.gin. It comes before the files, and may use a setting's former name.
     """
-    bind(files, params, data, stored)
+    bind(files, params, data, stored, [f"{name} = {value!r}" for name, value in FORMER_VALUES.items() if stored])
     if SWEEP_KEY in BINDINGS:
         raise InputError(
             f"Sweep.{next(iter(BINDINGS[SWEEP_KEY]))} is set, and only `unet sweep` reads it. "

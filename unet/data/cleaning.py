@@ -6,8 +6,9 @@ from math import isfinite
 
 import numpy as np
 
+from unet.data.problems import READING_ERRORS, describe
 from unet.data.readers.entry import Corners, Shape
-from unet.data.shapes import bounds, compressed, is_rectangle, ordered
+from unet.data.shapes import bounds, compressed, is_rectangle, ordered, rotated
 from unet.errors import InputError
 from unet.structures.boxes import MAX_BOXES_PER_IMAGE
 
@@ -19,19 +20,38 @@ def clean_shapes(shapes: list[Shape], size: tuple[int, int], normalised: bool, r
     """Shapes that each have a box with an area inside the image. Rectangles lose their polygons."""
     if len(shapes) > MAX_BOXES_PER_IMAGE:
         raise InputError(f"has {len(shapes):,} boxes, over the limit of {MAX_BOXES_PER_IMAGE:,} an image. Cut it up.")
-    cleaned = [_clean(_scaled(shape, size) if normalised else shape, size, repairs) for shape in shapes]
-    kept = [shape for shape in cleaned if shape is not None]
-    if len(kept) < len(shapes):
-        repairs["Shapes with no area left out"] += len(shapes) - len(kept)
-    if kept and min(size) > 8 and all(shape.box and max(shape.box) <= 1.5 and shape.box[2] % 1 for shape in kept):
+    kept: dict[object, Shape] = {}
+    for place, shape in enumerate(shapes, 1):
+        try:
+            cleaned = _clean(_scaled(shape, size) if normalised else shape, size, repairs)
+        except READING_ERRORS as error:
+            number = place if shape.id is None else shape.id
+            raise InputError(f"annotation {number} ('{shape.label}') {describe(error)}") from error
+        if cleaned is None:
+            repairs["Shapes with no area left out"] += 1
+        elif kept.setdefault(_identity(cleaned), cleaned) is not cleaned:
+            repairs["Repeats of a shape left out"] += 1
+    if (
+        kept
+        and min(size) > 8
+        and all(shape.box and max(shape.box) <= 1.5 and shape.box[2] % 1 for shape in kept.values())
+    ):
         raise InputError("has all its boxes in its first pixel. Give coordinates in pixels, not from 0 to 1.")
-    return kept
+    return list(kept.values())
+
+
+def _identity(shape: Shape) -> object:
+    if not shape.polygons and not shape.bitmaps:
+        return shape.label, shape.box and tuple(shape.box), shape.text, shape.crowd
+    outline = [*map(tuple, shape.polygons), *((each.rle["counts"], each.origin) for each in shape.bitmaps)]
+    return shape.label, shape.box and tuple(shape.box), shape.text, shape.crowd, *outline
 
 
 def _scaled(shape: Shape, size: tuple[int, int]) -> Shape:
     height, width = size
     polygons = [(np.reshape(polygon, (-1, 2)) * (width, height)).ravel().tolist() for polygon in shape.polygons]
     box = shape.box and (shape.box[0] * width, shape.box[1] * height, shape.box[2] * width, shape.box[3] * height)
+    box = rotated(box, shape.degrees) if box and shape.degrees else box
     return Shape(shape.label, box, polygons, shape.bitmaps, shape.text, shape.crowd)
 
 
@@ -74,7 +94,9 @@ def _clean_outline(shape: Shape, size: tuple[int, int], repairs: Counter[str]) -
     for bitmap in bitmaps:
         if bitmap.origin is None and tuple(bitmap.rle["size"]) != size:
             height, width = bitmap.rle["size"]
-            raise InputError(f"is {size[1]} x {size[0]}, but has an RLE of {width} x {height}. Use the labelled image.")
+            raise InputError(
+                f"has an RLE of {width} x {height} in an image of {size[1]} x {size[0]}. Use the labelled one."
+            )
     return Shape(shape.label, shape.box, polygons, bitmaps, shape.text, shape.crowd)
 
 
@@ -91,10 +113,10 @@ def _repaired(box: Corners, size: tuple[int, int], repairs: Counter[str]) -> Cor
 def _check_near(box: Corners, size: tuple[int, int], total: float) -> None:
     """Refuses a shape far outside the image. `total` sums its coordinates, as `min` and `max` can skip a NaN."""
     if not isfinite(total):
-        raise InputError("has a shape with a coordinate that is not a finite number. Fix or remove the shape.")
+        raise InputError("has a coordinate that is not a finite number. Fix or remove the shape.")
     (left, top, right, bottom), (height, width) = box, size
     if max(-left / width, -top / height, right / width - 1, bottom / height - 1) > MAX_OVERSHOOT:
         raise InputError(
-            f"has a shape at ({left:g}, {top:g}) to ({right:g}, {bottom:g}), far outside the image's {width} x "
+            f"lies at ({left:g}, {top:g}) to ({right:g}, {bottom:g}), far outside the image's {width} x "
             f"{height} pixels. Was the image resized? YOLO's coordinates run from 0 to 1, and the others' are pixels."
         )

@@ -3,10 +3,11 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from unet.data.cleaning import clean_shapes
+from unet.data.exif import EXIF_QUESTION, ExifEvidence, settle_exif
 from unet.data.label_masks import MaskContents, inspect_mask, read_keys
 from unet.data.object_masks import objects_in
 from unet.data.problems import READING_ERRORS, Report, describe
@@ -41,6 +42,7 @@ class Inspected:
     repairs: Counter[str] = field(default_factory=Counter)
     ocr_words: Boxes | None = None  # upright, without classes
     own_words: list[Shape] | None = None  # as the shapes are
+    exif: ExifEvidence = field(default_factory=ExifEvidence)
 
 
 @dataclass(frozen=True)
@@ -53,15 +55,32 @@ def inspect_entries(
     entries: Sequence[Entry], settings: Data, report: Report, read_words: WordSource | None = None
 ) -> list[Inspected]:
     sound, results = [], map_all(lambda entry: _inspect(entry, settings, read_words), entries)
+    results = _with_exif_settled(results, settings, report, read_words)
     for entry, result in zip(entries, results, strict=True):
         if isinstance(result, Inspected):
             sound.append(result)
             for kind, number in result.repairs.items():
-                report.count(entry.file or entry.image, kind, number)
+                report.count(entry.image, kind, number)
         else:
             for failure in result:
                 report.fault(failure.file, failure.message, entry.split)
     return sound
+
+
+def _with_exif_settled(
+    results: list[Inspected | list[_Failure]], settings: Data, report: Report, read_words: WordSource | None
+) -> list[Inspected | list[_Failure]]:
+    items = [(place, result) for place, result in enumerate(results) if isinstance(result, Inspected)]
+    unturned = []
+    for index, is_upright in settle_exif([(item.entry, item.exif) for _, item in items]).items():
+        place, item = items[index]
+        if is_upright is None:
+            report.fault(item.entry.image, EXIF_QUESTION, item.entry.split, skippable=False)
+        elif not is_upright:
+            unturned.append((place, item.entry))
+    as_stored = replace(settings, labels_follow_exif=False)
+    again = dict(map_all(lambda pair: (pair[0], _inspect(pair[1], as_stored, read_words)), unturned))
+    return [again.get(place, result) for place, result in enumerate(results)]
 
 
 def _inspect(entry: Entry, settings: Data, read_words: WordSource | None) -> Inspected | list[_Failure]:
@@ -132,9 +151,11 @@ def _label_orientation(
     if orientation == UPRIGHT or (settings.labels_follow_exif is False and can_turn):
         return orientation
     is_proven = stated is not None and stored != upright
+    if is_proven:
+        item.exif.is_upright = stated == upright
     if is_proven and stated == stored and not (settings.labels_follow_exif and other == "its labels"):
         item.repairs["Labels of photos with an EXIF rotation turned upright with them"] += 1
         return orientation
-    if not is_proven and settings.labels_follow_exif is None:
-        item.repairs["Photos with an EXIF rotation taken as labelled upright (see Data.labels_follow_exif)"] += 1
+    if not is_proven and settings.labels_follow_exif is None and (item.entry.shapes or other == "its image"):
+        item.exif.is_assumed = True
     return UPRIGHT

@@ -1,16 +1,20 @@
 """What is wrong with a dataset: notes on what was repaired or left out, and faults that stop a training."""
 
+import os
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from unet.errors import InputError, counted
+from unet.errors import InputError, counted, some
 from unet.structures.records import Problem
 
-FILES_PER_KIND = 10  # a repair that many files need is listed for this many, and counted for the rest
-MAX_FAULTS_IN_MESSAGE = 500
+MAX_CAUSES_IN_MESSAGE = 30
+_EXAMPLES = 5
+# What differs between two messages of one cause: quoted names, paths and file names, and numbers.
+_DETAIL = re.compile(r"(?<!\w)'[^']*'|\S*[/\\].*?(?=[.,:]?(?: [a-zA-Z]+ |$))|\S*\d\S*")
 
 
 @dataclass(frozen=True)
@@ -23,9 +27,12 @@ class Fault:
 class DatasetError(InputError):
     def __init__(self, faults: Sequence[Fault]) -> None:
         self.problems = [fault.problem for fault in faults]
-        lines = [f"  {problem.file}: {problem.message}" for problem in self.problems[:MAX_FAULTS_IN_MESSAGE]]
-        if len(faults) > len(lines):
-            lines.append(f"  and {len(faults) - len(lines)} more, which `unet check --json` lists.")
+        causes = by_cause(self.problems)
+        lines = [f"  {problem.file}: {problem.message}" for problem in causes[:MAX_CAUSES_IN_MESSAGE]]
+        if len(causes) > len(lines):
+            lines.append(f"  and {counted(len(causes) - len(lines), 'more kind')} of fault.")
+        if len(faults) > len(lines) + _EXAMPLES:
+            lines.append("`unet check --json` lists them all.")
         if all(fault.skippable for fault in faults):
             lines.append("To leave these samples out instead, set Data.skip_bad_samples = True.")
         super().__init__("\n".join([f"The dataset has {counted(len(faults), 'fault')}:", *lines]))
@@ -58,12 +65,35 @@ class Report:
     def notes(self) -> list[Problem]:
         notes = list(dict.fromkeys(self._warnings))
         for kind, files in self._counts.items():
-            tallies = list(files.items())
-            notes += [Problem(str(file), f"{kind}: {number}.") for file, number in tallies[:FILES_PER_KIND]]
-            if rest := tallies[FILES_PER_KIND:]:
-                total = sum(number for _, number in rest)
-                notes.append(Problem(str(rest[0][0].parent), f"{kind}: {total} more, in {counted(len(rest), 'file')}."))
+            total, paths = sum(files.values()), list(files)
+            if len(paths) == 1:
+                notes.append(Problem(str(paths[0]), f"{kind}: {total:,}."))
+            else:
+                folder, names = _below_one_folder(list(map(str, paths)))
+                notes.append(Problem(folder, f"{kind}: {total:,}, in {len(paths):,} files: {some(names, _EXAMPLES)}."))
         return notes
+
+
+def by_cause(problems: Iterable[Problem]) -> list[Problem]:
+    """One problem for each cause: the first in full, then how many there are, and a few more files."""
+    causes: dict[str, list[Problem]] = defaultdict(list)
+    for problem in problems:
+        is_question = "Data.split_names" in problem.message  # whose answer is in the details
+        causes[problem.message if is_question else _DETAIL.sub("", problem.message)].append(problem)
+    return [_summary(first, others) if others else first for first, *others in causes.values()]
+
+
+def _summary(first: Problem, others: list[Problem]) -> Problem:
+    files = list(dict.fromkeys(each.file for each in others if each.file != first.file))
+    quoted = [name for each in others[:_EXAMPLES] for name in re.findall(r"(?<!\w)'[^']*'", each.message)[:1]]
+    examples = some(_below_one_folder([first.file, *files])[1][1:], _EXAMPLES) if files else ", ".join(quoted)
+    return Problem(first.file, f"{first.message} Likewise {len(others):,} more{': ' if examples else ''}{examples}.")
+
+
+def _below_one_folder(files: list[str]) -> tuple[str, list[str]]:
+    start = os.path.commonprefix(files)  # noqa: RUF071  (commonpath is slow, and raises on several drives)
+    folder = start[: start.rfind(os.sep) + 1]
+    return folder.rstrip(os.sep) or folder, [file.removeprefix(folder) for file in files]
 
 
 # Ours, and what walking a parsed document raises when a field is missing or has the wrong type.

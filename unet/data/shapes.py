@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import cv2
 import numpy as np
@@ -12,6 +13,7 @@ from unet.data.readers.entry import Bitmap, Corners, Shape
 from unet.imaging.raster import MAX_PIXELS
 
 _SUBPIXELS = 5  # pycocotools rounds vertices to fifths of a pixel
+_CIRCLE = np.exp(2j * np.pi * np.arange(128) / 128)
 
 Window = tuple[slice, slice]
 
@@ -62,6 +64,17 @@ def rotated(box: Corners, degrees: float) -> Corners:
     width, height = right - left, bottom - top
     x, y = (width * cosine + height * sine - width) / 2, (width * sine + height * cosine - height) / 2
     return left - x, top - y, right + x, bottom + y
+
+
+def ellipse(x: float, y: float, across: float, down: float, degrees: float = 0) -> list[float]:
+    """The polygon of an ellipse with these radii, turned clockwise about its centre."""
+    points = across * _CIRCLE.real + 1j * down * _CIRCLE.imag
+    return (complex(x, y) + points * np.exp(1j * math.radians(degrees))).view(np.float64).tolist()
+
+
+def encoded(pixels: NDArray[np.bool_]) -> dict[str, Any]:
+    """COCO's RLE of a mask."""
+    return coco_mask.encode(np.asfortranarray(pixels, np.uint8))
 
 
 def compressed(bitmap: Bitmap) -> Bitmap:

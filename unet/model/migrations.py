@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from unet.stored_settings import upgrade_settings
+from unet.stored_settings import FORMER_VALUES, upgrade_settings
 
 Checkpoint = dict[str, Any]
 
@@ -38,7 +38,7 @@ FORMAT_VERSION = max(MIGRATIONS) + 1
 def migrate(checkpoint: Checkpoint) -> Checkpoint:
     for version in range(checkpoint["format_version"], FORMAT_VERSION):
         MIGRATIONS[version](checkpoint)
-    data = upgrade_settings({f"Data.{name}": value for name, value in checkpoint["data"].items()})
+    data = upgrade_settings(FORMER_VALUES | {f"Data.{name}": value for name, value in checkpoint["data"].items()})
     return checkpoint | {
         "format_version": FORMAT_VERSION,
         "data": {name.removeprefix("Data."): value for name, value in data.items() if name.startswith("Data.")},

@@ -20,7 +20,18 @@ from unet.structures.records import Dataset, Record
 logger = logging.getLogger(__name__)
 
 _OF_ONE_DATASET = (
-    *("valid_path", "test_path", "images_dir", "masks_dir", "class_file", "format", "group_by"),
+    *(
+        "valid_path",
+        "test_path",
+        "images_dir",
+        "masks_dir",
+        "class_file",
+        "format",
+        "group_by",
+        "yolo_rows",
+        "voc_origin",
+        "corrections",
+    ),
     *("masks_hold",),
 )
 _MOST_PROBLEMS_SHOWN = 10

@@ -21,7 +21,7 @@ _OTHER_TASKS = {"captions", "keypoints", "panoptic", "stuff", "info"}
 
 
 def recognise(source: Source) -> list[Path]:
-    files = source.json_files("images")
+    files = [file for file in source.json_files("images") if "from_name" not in source.json_keys(file)]
     if any("instances" in words(file.stem) for file in files):
         files = [file for file in files if not words(file.stem) & _OTHER_TASKS]
     parts = [file for file in files if "trainval" not in words(file.stem)]

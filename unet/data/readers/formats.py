@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Literal
 
 from unet.data.problems import DatasetError
-from unet.data.readers import coco, funsd, labelme, masks, results, voc, yolo
+from unet.data.readers import coco, cvat, funsd, label_studio, labelme, masks, results, voc, yolo
 from unet.data.readers.entry import Entry
+from unet.data.readers.several_sets import several_sets
 from unet.data.readers.source import Source
+from unet.data.readers.unread import name_unread
 from unet.errors import InputError, some
 from unet.files.parsing import read_json, read_text, read_xml
 
@@ -33,6 +35,8 @@ FORMATS = {
         Format("yolo", yolo.read, yolo.recognise, ".txt", "empty"),
         Format("labelme", labelme.read, labelme.recognise, ".json", "ask"),
         Format("funsd", funsd.read, funsd.recognise, ".json", "ask"),
+        Format("cvat", cvat.read, cvat.recognise, ".xml"),
+        Format("label-studio", label_studio.read, label_studio.recognise, ".json"),
         Format("masks", masks.read, masks.recognise, "", "ask"),
     )
 }
@@ -42,16 +46,9 @@ def choose_format(source: Source) -> Format:
     settings = source.settings
     if settings.reader is not None:
         return Format("custom", settings.reader)
-    if settings.format in (None, "coco", "labelme", "funsd"):
+    if settings.format in (None, "coco", "labelme", "funsd", "label-studio"):
         _report_damaged_json(source)
-    candidates = [FORMATS[settings.format]] if settings.format else FORMATS.values()
-    found = {each.name: files for each in candidates if (files := each.recognise(source))}
-    if len(found) > 1:
-        found.pop("masks", None)  # masks go with any format
-    if len(found) > 1:
-        places = [f"  {name}: {some(sorted({file.parent for file in files}))}" for name, files in found.items()]
-        cure = f"Point --data at one of them, or set Data.format = '{next(iter(found))}'."
-        raise InputError("\n".join([f"{source.path}: holds labels in several formats:", *places, cure]))
+    found = recognise_format(source)
     if not found and source.results and not _holds_labels(source) and source.read_results():
         return choose_format(source)
     for folder in source.results:
@@ -60,6 +57,18 @@ def choose_format(source: Source) -> Format:
     if not found:
         raise _nothing_found(source)
     return FORMATS[next(iter(found))]
+
+
+def recognise_format(source: Source) -> dict[str, list[Path]]:
+    """The label files of the one format that the path holds, if it holds one."""
+    candidates = [FORMATS[source.settings.format]] if source.settings.format else FORMATS.values()
+    found = {each.name: files for each in candidates if (files := each.recognise(source))}
+    if len(found) > 1:
+        found.pop("masks", None)  # masks go with any format
+    if len(found) > 1:
+        kinds = {file: name for name, files in found.items() for file in files}
+        raise several_sets(source.path, kinds, "labels in several formats")
+    return found
 
 
 def _holds_labels(source: Source) -> bool:
@@ -85,12 +94,14 @@ def _nothing_found(source: Source) -> InputError:
     for file in filter(source.image_of, source.label_files(".txt")):
         with source.reading(file, skippable=False):
             read_text(file)
+    if not source.settings.format and (unread := name_unread(source)) and not source.report.faults:
+        return InputError(unread)
     if source.report.faults:
         return DatasetError(source.report.faults)
     if source.results:
         files = some([folder / results.COCO_FILE for folder in source.results])
         return InputError(f"{source.path}: holds only predictions. To use them as labels, point --data at {files}.")
-    formats = source.settings.format or "COCO, Pascal VOC, YOLO, LabelMe, FUNSD or mask"
+    formats = source.settings.format or "COCO, Pascal VOC, YOLO, LabelMe, CVAT, Label Studio, FUNSD or mask"
     outside = "" if source.with_test else " outside a test split"
     return InputError(
         f"{source.path}: holds no {formats} labels{outside}. Point --data at the folder that holds both the images "

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from unet.data.readers.entry import Entry, class_name
-from unet.data.readers.formats import Format, choose_format
+from unet.data.readers.formats import Format, choose_format, recognise_format
 from unet.data.readers.layout import SPLITS
 from unet.data.readers.lists import apply_lists
 from unet.data.readers.masks import pair_masks
@@ -18,7 +18,11 @@ from unet.errors import InputError, counted, some
 def gather(source: Source) -> tuple[str, list[Entry]]:
     """The format's name, and one entry for each image in each split. A split of None has no name."""
     if source.settings.reader is None:
-        apply_lists(source)
+        try:
+            apply_lists(source)
+        except InputError:
+            recognise_format(source)  # if it holds several datasets, the fault may be in one that is not meant
+            raise
     ask_about_doubts(_held_out_by_name(source), source.settings)
     chosen = choose_format(source)
     entries = list(chosen.read(source))
@@ -141,6 +145,8 @@ def _entries_without_labels(source: Source, chosen: Format, entries: list[Entry]
     images = [image for image in images if meaning != "unlabelled" and image not in is_open]
     if unlabelled:
         _warn_of_unlabelled(source, unlabelled)
+    if meaning == "empty" and not source.settings.missing_labels and _are_most(source, images, entries):
+        meaning = "ask"
     if meaning == "ask":
         for image in images:
             cure = "Set Data.missing_labels = 'empty' if it shows nothing to find, or 'unlabelled' to leave it out."
@@ -151,6 +157,12 @@ def _entries_without_labels(source: Source, chosen: Format, entries: list[Entry]
             source.root, f"Took {counted(len(images), 'image')} without labels as empty: {_names(images)}."
         )
     return [Entry(image, blank_mask=True) if chosen.name == "masks" else Entry(image, []) for image in images]
+
+
+def _are_most(source: Source, images: list[Path], entries: list[Entry]) -> bool:
+    """Whether most images outside the test split lack a label file, as when the labelling is unfinished."""
+    missing = sum(source.splits_of(image) != ["test"] for image in images)
+    return missing > 0 and missing > sum(source.splits_of(each.image, each.file) != ["test"] for each in entries)
 
 
 def _warn_of_unlabelled(source: Source, images: list[Path]) -> None:

@@ -9,11 +9,11 @@ from typing import Any
 
 import cv2
 import numpy as np
-from pycocotools import mask as coco_mask
 
 from unet.data.readers.entry import Bitmap, Entry, Shape, class_name, stated_size, text_of
 from unet.data.readers.image_index import image_stem
 from unet.data.readers.source import Source, absolute
+from unet.data.shapes import ellipse, encoded
 from unet.errors import InputError
 from unet.files.names import fold
 from unet.files.parsing import read_json
@@ -21,7 +21,6 @@ from unet.imaging.images import decoding, load_image, open_image
 
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 _RECOMPRESSION = 12  # grey levels by which it may change a thumbnail
-_CIRCLE = np.exp(2j * np.pi * np.arange(128) / 128)
 
 
 def recognise(source: Source) -> list[Path]:
@@ -94,14 +93,14 @@ def _polygon(kind: str, points: list[tuple[float, float]]) -> list[float]:
         return [left, top, right, top, right, bottom, left, bottom]
     if kind == "circle":
         centre, rim = (complex(*point) for point in points)
-        return (centre + abs(rim - centre) * _CIRCLE).view(np.float64).tolist()
+        return ellipse(centre.real, centre.imag, abs(rim - centre), abs(rim - centre))
     if kind in ("polygon", "rectangle", "oriented_rectangle", "rotation", "quadrilateral"):
         return [value for point in points for value in point]
     raise InputError(f"has a shape of the unknown type '{kind}'. Draw it as a polygon.")
 
 
-def _bitmap(encoded: str, points: list[tuple[float, float]]) -> Bitmap:
+def _bitmap(png: str, points: list[tuple[float, float]]) -> Bitmap:
     with decoding("A mask shape"):
-        pixels = np.array(open_image(base64.b64decode(encoded)).convert("L")) > 0
+        pixels = np.array(open_image(base64.b64decode(png)).convert("L")) > 0
     left, top = (int(min(values)) for values in zip(*points, strict=True))
-    return Bitmap(coco_mask.encode(np.asfortranarray(pixels, np.uint8)), (left, top))
+    return Bitmap(encoded(pixels), (left, top))

@@ -146,7 +146,7 @@ def _images(source: Source, file: Path, split: str, rows: list[Row]) -> list[Pat
     for row in rows:
         cell = row[min(column, len(row) - 1)]
         # Some lists have more columns, and some names have spaces or commas.
-        name = next((name for name in (cell, row[0]) if _is_found(source, name, file, split)), None)
+        name = next((name for name in (cell, row[0]) if source.has_image(name, file.parent, split)), None)
         if name is not None:
             matches.append(Match.of(file, name, source.find_image(name, file.parent, split)))
         elif matches or missing or not _is_title(cell, file):
@@ -192,11 +192,4 @@ def _is_title(cell: str, file: Path) -> bool:
 
 def _names_image(source: Source, cell: str, file: Path, split: str) -> bool:
     """For finding the images' column. Another may name their masks."""
-    return not source.is_name_of_mask(cell) and _is_found(source, cell, file, split)
-
-
-def _is_found(source: Source, name: str, file: Path, split: str) -> bool:
-    try:
-        return bool(name) and source.seek_image(name, file.parent, split) is not None
-    except InputError:  # several have
-        return True
+    return not source.is_name_of_mask(cell) and source.has_image(cell, file.parent, split)

@@ -87,6 +87,12 @@ class Source:
             return self.seek_image(unquote(name), near, split)
         return found
 
+    def has_image(self, name: str, near: Path, split: str | None = None) -> bool:
+        try:
+            return bool(name) and self.seek_image(name, near, split) is not None
+        except InputError:  # several have that name
+            return True
+
     def is_name_of_mask(self, name: str) -> bool:
         *folders, file = name.replace("\\", "/").split("/")
         is_among_masks = suffix_of(file) in IMAGE_SUFFIXES and any(map(layout.may_hold_masks, folders[-2:]))
@@ -136,7 +142,7 @@ class Source:
         return self.report.catching(file, self.splits_of(self.image_of(file), file)[0], skippable)
 
     @contextmanager
-    def reading_image(self, file: Path, name: str) -> Iterator[None]:
+    def reading_image(self, file: Path, name: str, split: str | None = None) -> Iterator[None]:
         """The same for one image of a file that labels many."""
         try:
             yield
@@ -145,7 +151,7 @@ class Source:
             with suppress(InputError):
                 image = self.entry_of(file, name).image
             message = f"{describe(error)} Its labels are in {file}."
-            self.report.fault(image or file.parent / name, message, self.splits_of(image, file)[0])
+            self.report.fault(image or file.parent / name, message, split or self.splits_of(image, file)[0])
 
     def reading_list(self, file: Path, split: str, skippable: bool = False) -> AbstractContextManager[None]:
         """The same for a file that says which images a split has. Training needs those of the test split too."""

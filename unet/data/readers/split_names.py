@@ -47,6 +47,10 @@ class SplitNames:
         neighbours = self._neighbours(paths)
         return [self._named(path, neighbours) for path in paths]
 
+    def of_subset(self, name: str) -> str | None:
+        """For a name that a labelling tool gives as an image's split."""
+        return self._stated.get(fold(name), split_named(name))
+
     def may_be_list(self, name: str) -> bool:
         """By the file's name alone. Any table may have a column of splits."""
         if fold(name) in self._stated:

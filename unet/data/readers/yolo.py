@@ -1,20 +1,23 @@
 """YOLO: one text file an image, with a box or a polygon a line, in coordinates from 0 to 1."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from unet.data.readers.entry import Entry, Shape, class_name
+from unet.data.readers.entry import Entry, class_name
 from unet.data.readers.layout import is_label_folder, is_split_name
+from unet.data.readers.several_sets import is_part, several_sets
 from unet.data.readers.source import Source
-from unet.errors import InputError
+from unet.data.readers.yolo_rows import Row, meaning_of, read_dota, read_rows, shape_of
+from unet.errors import InputError, some
 from unet.files.parsing import read_lines, read_yaml
 
 Description = tuple[Path, dict[str, Any]]
 
 _NAME_LISTS = ("classes.txt", "labels.txt", "class_names.txt")
 _YAML = (".yaml", ".yml")
+_SPLIT_KEYS = ("train", "val", "valid", "validation", "test")
 _PROSE = ("readme", "license", "licence", "notes", "requirements")
 
 
@@ -24,11 +27,13 @@ def recognise(source: Source) -> list[Path]:
     folders: set[Path] = set()
     for file in files:
         with suppress(InputError):
-            if file.parent not in folders and _starts_like_labels(read_lines(file)):
+            if file.parent not in folders and _starts_like_labels(read_lines(file), _is_dota(file)):
                 folders.add(file.parent)
     if folders:
         folders |= {
-            folder for folder in {file.parent for file in files} if any(map(is_label_folder, folder.parts[-2:]))
+            folder
+            for folder in {file.parent for file in files}
+            if any(map(is_label_folder, folder.parts[-2:])) or _is_dota(folder / "any")
         }
     return [file for file in files if file.parent in folders]
 
@@ -36,16 +41,34 @@ def recognise(source: Source) -> list[Path]:
 def read(source: Source) -> Iterator[Entry]:
     names = _read_names(source)
     source.declare_classes(names.values())
-    has_keypoints = _declares_keypoints(source)
+    meaning: str | None = source.settings.yolo_rows or ("boxes" if _declares_keypoints(source) else None)
+    is_upright = bool(descriptions(source) or _descriptions_above(source))  # Ultralytics turns photos upright
+    hyphenated = {name.replace(" ", "-"): name for name in names.values()}  # as Roboflow writes them in labelTxt
+    rows: dict[Path, list[Row]] = {}
+    for file in recognise(source):
+        with source.reading(file):
+            if _is_dota(file):
+                image = source.find_image(file.stem, file.parent)
+                yield Entry(image, read_dota(file, hyphenated), file=file, is_upright=is_upright)
+            else:
+                rows[file] = read_rows(file, names)
+    if rows and not names:
+        source.report.warn(source.root, "No data.yaml, obj.names or classes.txt names the classes, so numbers do.")
+    if meaning is None:
+        unusual = [file for file, own in rows.items() if any(len(row.values) > 4 for row in own)]
+        deciding = [file for file in unusual if source.splits_of(source.image_of(file), file) != ["test"]] or unusual
+        meaning = meaning_of([row for file in deciding for row in rows[file]])
 
-    def read_file(file: Path) -> Entry:
-        shapes = []
-        for number, line in enumerate(read_lines(file), 1):
-            if fields := line.partition("#")[0].split():
-                shapes.append(_shape(fields[:5] if has_keypoints else fields, names, number))
-        return Entry(source.find_image(file.stem, file.parent), shapes, file=file, normalised=True)
+    def entry_of(file: Path) -> Entry:
+        shapes = [shape_of(row, meaning) for row in rows.pop(file)]
+        image = source.find_image(file.stem, file.parent)
+        return Entry(image, shapes, file=file, normalised=True, is_upright=is_upright)
 
-    return source.read_each(recognise(source), read_file)
+    yield from source.read_each(list(rows), entry_of)
+
+
+def _is_dota(file: Path) -> bool:
+    return "labeltxt" in (part.lower() for part in file.parts[-3:-1])
 
 
 def descriptions(source: Source) -> list[Description]:
@@ -81,7 +104,12 @@ def _descriptions_above(source: Source) -> list[Description]:
     folder = source.outermost.parent if is_label_folder(source.outermost.name) else source.outermost
     if folder == source.root:
         return []
-    return _descriptions_among(source, sorted(file for file in folder.iterdir() if file.suffix.lower() in _YAML))
+    found = []
+    for file in sorted(file for file in folder.iterdir() if file.suffix.lower() in _YAML):
+        with nullcontext() if file.stem == "data" else suppress(InputError):  # another may be a sibling's
+            found += _descriptions_among(source, [file])
+    own = [pair for pair in found if any(source.root.name in Path(str(pair[1].get(key))).parts for key in _SPLIT_KEYS)]
+    return own or found
 
 
 def _has_other_job(file: Path) -> bool:
@@ -89,7 +117,9 @@ def _has_other_job(file: Path) -> bool:
     return name in _NAME_LISTS or name.startswith(_PROSE) or is_split_name(file.stem)
 
 
-def _starts_like_labels(lines: list[str]) -> bool:
+def _starts_like_labels(lines: list[str], is_dota: bool) -> bool:
+    if is_dota:
+        return any(lines)
     fields = next((line for line in lines if line and line[0] != "#"), "").replace(",", " ").replace(";", " ").split()
     try:
         return len([float(field) for field in fields]) >= 5
@@ -100,12 +130,15 @@ def _starts_like_labels(lines: list[str]) -> bool:
 def _read_names(source: Source) -> dict[int, str]:
     tables = _name_tables(source)
     if not tables:
-        source.report.warn(source.root, "No data.yaml, obj.names or classes.txt names the classes, so numbers do.")
         return {}
     (first, names), *others = tables.items()
-    for file, other in others:
-        if other != names:
-            raise InputError(f"{first} and {file} list different classes. Name the right one with Data.class_file.")
+    if differing := [file for file, other in others if other != names]:
+        folders = {file.parent for file in tables}
+        if len(folders) == len(tables) and not any(is_part(each) or folders & {*each.parents} for each in folders):
+            kinds = {file: f"yolo {some(list(table.values()), 3)}" for file, table in tables.items()}
+            raise several_sets(source.path, kinds, "several datasets with different classes")
+        cure = f"Name the right one, as in Data.class_file = {first.as_posix()!r}."
+        raise InputError(f"{first} and {differing[0]} list different classes. {cure}")
     return names
 
 
@@ -136,29 +169,3 @@ def _table(file: Path) -> dict[int, str]:
         return dict(sorted((int(number), class_name(name)) for number, name in numbered))
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{file}: must list the class names, in YAML under `names` ({error}).") from error
-
-
-def _shape(fields: list[str], names: dict[int, str], line: int) -> Shape:
-    try:
-        index, *values = map(float, fields)
-    except ValueError as error:
-        raise InputError(f"line {line}: {error}. Separate numbers with spaces, and use a decimal point.") from error
-    if not index.is_integer() or index < 0 or (names and index not in names):
-        raise InputError(f"line {line} has the class {fields[0]}, which the class list lacks. Fix either.")
-    label = names.get(int(index), f"class_{int(index)}")
-    if len(values) in (4, 5) or _ends_in_keypoints(values):  # a fifth is a detector's confidence
-        x, y, width, height = values[:4]
-        return Shape(label, (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
-    if len(values) < 6 or len(values) % 2:
-        raise InputError(
-            f"line {line} has {len(values)} coordinates. A box has 4, and a polygon 6 or more in pairs. "
-            "If keypoints follow the box, state `kpt_shape` in data.yaml."
-        )
-    return Shape(label, polygons=[values])
-
-
-def _ends_in_keypoints(values: list[float]) -> bool:
-    """Each has x, y and a visibility of 0, 1 or 2. No polygon has a coordinate of 2, or an odd number of them."""
-    flags = set(values[6::3])
-    is_no_polygon = 2 in flags or len(values) % 2 == 1
-    return len(values) % 3 == 1 and flags <= {0, 1, 2} and is_no_polygon
