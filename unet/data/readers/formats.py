@@ -8,6 +8,7 @@ from typing import Literal
 from unet.data.problems import DatasetError
 from unet.data.readers import coco, cvat, funsd, label_studio, labelme, masks, results, voc, yolo
 from unet.data.readers.entry import Entry
+from unet.data.readers.proposal import show_files
 from unet.data.readers.several_sets import several_sets
 from unet.data.readers.source import Source
 from unet.data.readers.unread import name_unread
@@ -105,5 +106,6 @@ def _nothing_found(source: Source) -> InputError:
     outside = "" if source.with_test else " outside a test split"
     return InputError(
         f"{source.path}: holds no {formats} labels{outside}. Point --data at the folder that holds both the images "
-        "and their labels, or at the annotation file. docs/data.md shows the layouts."
+        "and their labels, or at the annotation file. docs/data.md shows the layouts. "
+        + show_files(source.root, source.settings)
     )

@@ -109,11 +109,14 @@ def _attach_masks(source: Source, chosen: Format, entries: list[Entry]) -> None:
     source.images.add(entry.image for entry in entries)
     masks = pair_masks(source, strict=False)
     for entry in entries:
-        entry.mask = entry.mask or masks.get(entry.image)
+        if not entry.mask and (paired := masks.get(entry.image)):
+            entry.mask, entry.mask_details = paired.mask, paired.mask_details
     if chosen.without_labels != "outside" and source.path.is_dir():
         taken = _labelled_images(source, chosen, entries)
         is_empty = (source.settings.missing_labels or chosen.without_labels) == "empty"
-        entries += [Entry(image, [] if is_empty else None, mask) for image, mask in masks.items() if image not in taken]
+        entries += [
+            replace(each, shapes=[] if is_empty else None) for image, each in masks.items() if image not in taken
+        ]
 
 
 def _labelled_images(source: Source, chosen: Format, entries: list[Entry]) -> set[Path | None]:
@@ -134,6 +137,9 @@ def _entries_without_labels(source: Source, chosen: Format, entries: list[Entry]
         and (image in source.listed or image.parent in folders or image.is_relative_to(source.path))
         and source.is_wanted(image)
     ]
+    if source.pairs and chosen.name == "masks":  # the pattern says which images there are, in whatever folder
+        images = [image for image in source.pairs.images if image not in taken and source.is_wanted(image)]
+        folders |= {image.parent for image in images if not splits.isdisjoint(source.splits_of(image))}
     meaning = source.settings.missing_labels or chosen.without_labels
     # A split or a folder without any labels is a set of images to predict on.
     is_open = {

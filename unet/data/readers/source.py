@@ -12,6 +12,8 @@ from unet.data.problems import READING_ERRORS, Report, describe
 from unet.data.readers import layout, results, tree
 from unet.data.readers.entry import Entry, class_name
 from unet.data.readers.image_index import ImageIndex, image_stem, suffix_of
+from unet.data.readers.pairs import Pairs, find_pairs, stated_splits
+from unet.data.readers.proposal import refuse_pairs
 from unet.data.readers.split_names import Named, SplitNames, given_paths
 from unet.errors import InputError
 from unet.files.parsing import MAX_JSON_BYTES, read_text
@@ -38,6 +40,8 @@ class Source:
         self.image_of: Callable[[Path], Path | None] = cache(self._image_of)
         self.json_keys: Callable[[Path], set[str]] = cache(self._json_keys)
         self.images = ImageIndex(self.split_of_folder)
+        self.mask_classes: Path | Mapping[int, str] | None = None  # the class of each mask value, if the layout says
+        self._paired_splits: dict[Path, str | None] = {}
         self._named_like_masks = ImageIndex(self.split_of_folder)  # wine_label.png, which labels may yet name
         self.not_masks: set[Path] = set()  # pictures that the labels have given another job
         self.results: dict[Path, set[Path]] = {}  # the files of `unet predict` that are passed over, by folder
@@ -112,6 +116,8 @@ class Source:
         """A stated test folder decides first, then lists, then the label file's path, then the image's."""
         if image and self.split_names.is_stated_test(image):
             return ["test"]
+        if self._paired_splits and (stated := self._paired_splits.get(image or file or self.root)):
+            return [stated]
         if image in self.listed:
             return list(self.listed[image])
         split = self.named_split(image, file).split
@@ -193,9 +199,13 @@ class Source:
             self._others[suffix_of(self.path.name)].append(self.path)
         self.masks = list(tree.images_under(masks_dir)) if masks_dir else found.masks
         images = tree.images_under(self._images_dir) if self._images_dir else found.images
+        self.pairs = self._find_pairs(self.settings.pairs) if self.settings.pairs else None
+        if self.pairs:
+            self._paired_splits = stated_splits(self.pairs, self.settings)
+            images, self.masks = [*self.pairs.images, *images], list(self.pairs.masks)
         masks = set(self.masks)
         self.images.add(image for image in images if image not in masks)
-        folders = {image.parent for image in self.images.all()} if masks else ()
+        folders = {image.parent for image in self.images.all()} if masks and not self.pairs else ()
         self._named_like_masks.add(mask for mask in self.masks if mask.parent in folders)
         # Searched only when an image is not found, as they may be large and hold something else.
         further = [self.root.parent / name for name in ("images", "Images", "JPEGImages")]
@@ -206,6 +216,13 @@ class Source:
         self._further_folders = [] if self._images_dir else [folder for folder in further if folder.is_dir()]
         if self._further_folders and not self.images.all() and self._further_folders[0] != self.root:
             self.images.add(tree.images_under(self._further_folders.pop(0)))
+
+    def _find_pairs(self, patterns: tuple[str, str]) -> Pairs | None:
+        """Among several paths, those in which the patterns match nothing are read as usual."""
+        pairs = find_pairs(self.root, patterns, set(self.paths_apart()) - {self.path})
+        if not pairs.masks and len(given_paths(self.settings)) == 1:
+            raise refuse_pairs(self.root, self.settings)
+        return pairs if pairs.masks else None
 
     def _seek_image(self, name: str, near: Path) -> Path | None:
         found = self.images.at(self._images_dir or near, name) or self.images.closest(name, near)
