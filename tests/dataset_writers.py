@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from urllib.parse import quote
 from xml.sax.saxutils import escape
 
 import numpy as np
@@ -88,6 +89,34 @@ def write_funsd(folder, names):
     for name in names:
         write_image(folder / "images" / f"{name}.png")
     return [write(folder / "annotations" / f"{name}.json", {"form": form}) for name in names]
+
+
+def write_cvat(folder, names, shapes=None):
+    corners = 'xtl="{}" ytl="{}" xbr="{}" ybr="{}"'
+    shapes = shapes or "".join(f'<box label="{label}" {corners.format(*box)}/>\n' for label, box in BOXES)
+    for name in names:
+        write_image(folder / "images" / f"{name}.png")
+    images = "".join(f'<image name="{n}.png" width="{WIDTH}" height="{HEIGHT}">{shapes}</image>\n' for n in names)
+    return [write(folder / "annotations.xml", f"<annotations>\n<version>1.1</version>{images}</annotations>")]
+
+
+def label_studio_result(kind, value, region):
+    size = {"original_width": WIDTH, "original_height": HEIGHT}
+    return {"id": region, "type": kind, "from_name": "label", "to_name": "image", "value": value, **size}
+
+
+def write_label_studio(folder, names, *annotations):
+    """Each of `annotations` is a list of results, and goes on every image."""
+    boxes = []
+    for label, (left, top, right, bottom) in BOXES:
+        x, y, width, height = np.array([left, top, right - left, bottom - top]) * 100 / ((WIDTH, HEIGHT) * 2)
+        value = {"x": x, "y": y, "width": width, "height": height, "rectanglelabels": [label]}
+        boxes.append(label_studio_result("rectanglelabels", value, label))
+    for name in names:
+        write_image(folder / "images" / f"{name}.png")
+    done = [{"result": results, "created_at": f"202{year}"} for year, results in enumerate(annotations or [boxes])]
+    tasks = [{"data": {"image": f"/data/upload/1/0a1b2c3d-{quote(n)}.png"}, "annotations": done} for n in names]
+    return [write(folder / "project-1.json", tasks)]
 
 
 def write_masks(folder, masks, classes=None):

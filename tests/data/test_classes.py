@@ -48,7 +48,7 @@ def test_the_words_of_a_dropped_class_are_in_no_field(tmp_path):
 
 
 def test_stray_outlines_add_no_mask_head(tmp_path):
-    w.write_labelme(tmp_path, "ab", [BOX] * 5)
+    w.write_labelme(tmp_path, "ab", [BOX | {"text": text} for text in "12345"])
     w.write_labelme(tmp_path, "c", [TRIANGLE])
     dataset = w.load(tmp_path)
     assert (dataset.mask_classes, [each.mask for each in w.records(dataset)]) == ((), [None] * 3)

@@ -16,6 +16,8 @@ WRITERS = {
     "yolo": w.write_yolo,
     "labelme": w.write_labelme,
     "funsd": w.write_funsd,
+    "cvat": w.write_cvat,
+    "label-studio": w.write_label_studio,
 }
 NAMES = ["a 1", "b.2", "ünï"]
 
@@ -134,7 +136,7 @@ def test_names_a_damaged_label_file(tmp_path, writer):
 def test_an_image_without_a_label_file(tmp_path, format_name, writer):
     writer(tmp_path, NAMES)
     w.write_image(next(tmp_path.rglob("b.2.png")).with_name("zero.png"))
-    if format_name in ("coco", "yolo"):
+    if format_name in ("coco", "yolo", "cvat", "label-studio"):
         assert [len(each.boxes) for each in w.records(w.load(tmp_path))].count(0) == (format_name == "yolo")
         return
     with pytest.raises(InputError, match=r"zero\.png.*Data\.missing_labels"):

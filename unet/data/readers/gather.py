@@ -54,8 +54,12 @@ def _held_out_by_name(source: Source) -> Iterator[Named]:
     for file in [*source.files(".json", ".txt", ".xml"), *source.masks]:
         named = source.named_split(None, file)
         is_doubted = named.doubt and named.split != "train" and file.is_relative_to(source.path)
-        if is_doubted and (file in masks or source.image_of(file) or source.json_keys(file)):
+        if is_doubted and (file in masks or source.image_of(file) or _labels_many(source, file)):
             yield named
+
+
+def _labels_many(source: Source, file: Path) -> bool:
+    return source.labels_many(file) if file.suffix.lower() == ".xml" else bool(source.json_keys(file))
 
 
 def _names_decide(source: Source) -> bool:

@@ -35,11 +35,17 @@ class ImageIndex:
                 self._by_stem[stem := image_stem(image.name)].append(image)
                 self._namesakes.pop(stem, None)
 
+    def remove(self, images: Iterable[Path]) -> None:
+        for image in images:
+            if self._by_path.pop(str(image), None):
+                self._by_stem[stem := image_stem(image.name)].remove(image)
+                self._namesakes.pop(stem, None)
+
     def all(self) -> list[Path]:
         return list(self._by_path.values())
 
     def has_stem(self, stem: str) -> bool:
-        return stem in self._by_stem
+        return bool(self._by_stem.get(stem))
 
     def at(self, folder: Path, name: str) -> Path | None:
         """The image at exactly this path, indexed or not."""

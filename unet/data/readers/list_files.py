@@ -151,9 +151,9 @@ def _images(source: Source, file: Path, split: str, rows: list[Row]) -> list[Pat
             matches.append(Match.of(file, name, source.find_image(name, file.parent, split)))
         elif matches or missing or not _is_title(cell, file):
             missing.append(cell)
-    if missing and not matches:
+    if not matches and (missing or len(rows) > 1):
         raise InputError(
-            f"names none of the dataset's images, such as '{missing[0][:80]}'. Write one name a line. If it is no list "
+            f"names none of the dataset's images, such as '{rows[-1][0][:80]}'. Write one name a line. If it is no list "
             f"of a split, set Data.split_names = {(source.settings.split_names or {}) | {file.name: None}}."
         )
     for name in missing:

@@ -9,6 +9,7 @@ from typing import Any
 from unet.data.readers import layout, tree, yolo
 from unet.data.readers.image_index import suffix_of
 from unet.data.readers.list_files import listed_images, read_lists
+from unet.data.readers.semantic_yaml import apply_semantic
 from unet.data.readers.source import Source, absolute
 from unet.data.readers.split_names import LIST_SUFFIXES
 from unet.errors import InputError, counted, some
@@ -67,12 +68,16 @@ def _from_yaml(source: Source) -> dict[str, list[Path]]:
     for file, document in _outermost_descriptions(source):
         root = tree.described_root(file, document)
         folder = root if root.is_relative_to(source.root) else file.parent
+        own: list[Path] = []
         for key, split in _YAML_SPLITS.items():
             places = document.get(key) or []
             for place in places if isinstance(places, list) else [places]:
                 if not isinstance(place, str):
                     raise InputError(f"{file}: `{key}` must be a path or a list of paths. Fix it.")
-                members[split] += _images_at(source, file, folder, place, split)
+                images = _images_at(source, file, folder, place, split)
+                members[split] += images
+                own += images
+        apply_semantic(source, file, document, own)
     return {split: images for split, images in members.items() if images}
 
 

@@ -41,6 +41,7 @@ class Source:
         self.json_keys: Callable[[Path], set[str]] = cache(self._json_keys)
         self.images = ImageIndex(self.split_of_folder)
         self.mask_classes: Path | Mapping[int, str] | None = None  # the class of each mask value, if the layout says
+        self._stated_masks: dict[Path, None] = {}
         self._paired_splits: dict[Path, str | None] = {}
         self._named_like_masks = ImageIndex(self.split_of_folder)  # wine_label.png, which labels may yet name
         self.not_masks: set[Path] = set()  # pictures that the labels have given another job
@@ -126,8 +127,10 @@ class Source:
     def named_split(self, image: Path | None, file: Path | None) -> Named:
         named = Named()
         if file and file != self.path:
-            is_collection = self.labels_many(file)
-            named = self.split_names.of_file(file) if is_collection else self.split_names.of_folder(file.parent)
+            named = self.split_names.of_folder(file.parent)
+            if suffix_of(file.name) in (".json", ".xml") and self.image_of(file) is None:
+                own = self.split_names.of_file(file)
+                named = own if own != named and self.labels_many(file) else named
         return self.split_names.of_folder(image.parent) if image and not named.split else named
 
     def labels_many(self, file: Path) -> bool:
@@ -169,6 +172,12 @@ class Source:
             return False
         self._scan()
         return True
+
+    def add_masks(self, folders: Iterable[Path]) -> None:
+        """For folders that the dataset names as those of its masks. No other picture is then a mask."""
+        masks = {mask: None for folder in folders for mask in tree.images_under(folder)}
+        self.masks, self._stated_masks = list(self._stated_masks | masks), self._stated_masks | masks
+        self.images.remove(masks)
 
     def read_each(self, files: Iterable[Path], read: Callable[[Path], Entry]) -> Iterator[Entry]:
         """For formats with one label file an image."""

@@ -39,7 +39,7 @@ def recognise(source: Source) -> list[Path]:
 
 
 def read(source: Source) -> Iterator[Entry]:
-    names = _read_names(source)
+    names = _class_names(source)
     source.declare_classes(names.values())
     meaning: str | None = source.settings.yolo_rows or ("boxes" if _declares_keypoints(source) else None)
     is_upright = bool(descriptions(source) or _descriptions_above(source))  # Ultralytics turns photos upright
@@ -127,7 +127,7 @@ def _starts_like_labels(lines: list[str], is_dota: bool) -> bool:
         return False
 
 
-def _read_names(source: Source) -> dict[int, str]:
+def _class_names(source: Source) -> dict[int, str]:
     tables = _name_tables(source)
     if not tables:
         return {}
@@ -144,7 +144,7 @@ def _read_names(source: Source) -> dict[int, str]:
 
 def _name_tables(source: Source) -> dict[Path, dict[int, str]]:
     if named := source.named_path("class_file"):
-        return {named: _table(named)}
+        return {named: read_names(named)}
     files = [file for file, document in descriptions(source) if "names" in document] or [
         file
         for file in source.files(".names", ".labels", ".txt")
@@ -156,10 +156,10 @@ def _name_tables(source: Source) -> dict[Path, dict[int, str]]:
         described = [file for file, document in _descriptions_above(source) if "names" in document]
         listed = [file for name in ("obj.names", "classes.txt") if (file := source.outermost / name).is_file()]
         files = [file for file in described if file.stem == "data"] or listed[:1] or described
-    return {file: _table(file) for file in files}
+    return {file: read_names(file) for file in files}
 
 
-def _table(file: Path) -> dict[int, str]:
+def read_names(file: Path) -> dict[int, str]:
     try:
         is_yaml = file.suffix.lower() in _YAML
         names = read_yaml(file)["names"] if is_yaml else [line for line in read_lines(file) if line]
