@@ -70,3 +70,10 @@ def test_a_stored_grid_goes_on_with_the_cells_that_it_lacks(tmp_path, monkeypatc
     assert trials[0].outcome.config == f"{NEW} = 0.1"
     with pytest.raises(InputError, match="ocr was 'dataset' and is now 'tesseract'"):
         work(plan_sweep([], ["Data.ocr = 'tesseract'"], [], folder.config), 0)
+
+
+def test_a_run_from_before_a_setting_reads_its_data_as_it_did(tmp_path):
+    file = tmp_path / "config.gin"
+    for text, origin in (("Data.path = 'voc'", 0), ("Data.voc_origin = None", None)):
+        file.write_text(text)
+        assert load_config(stored=file).data.voc_origin == origin

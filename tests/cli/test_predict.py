@@ -62,6 +62,14 @@ def test_the_results_are_at_the_original_size_and_load_as_a_dataset(run, photos,
         np.testing.assert_array_equal(record.mask.render(*size), mask)
         assert len(record.boxes) == sum(row["image_id"] == image["id"] for row in coco["annotations"]) > 0
 
+    first = coco["images"][0]
+    outline = {"image_id": first["id"], "category_id": 7, "segmentation": [[0, 0, 8, 0, 8, 4, 4, 4, 4, 8, 0, 8]]}
+    coco["annotations"] = [outline, *(row for row in coco["annotations"] if row["image_id"] != first["id"])]
+    (out / "predictions.json").write_text(json.dumps(coco))
+    corrected = load_dataset(Data(str(out), corrections="outlines"), 0, unnamed="test").splits["test"]
+    assert corrected[0].mask_pixels[1:].sum() == 48
+    assert [each.mask.file.path.name for each in corrected[1:]] == [f"{name}.png" for name in "bcd"]
+
 
 @pytest.mark.parametrize("preprocessing", [Preprocessing((32, 32), (96, 96)), Preprocessing((64, 64), None)])
 def test_scoring_the_files_independently_gives_evaluates_numbers(photos, tmp_path, preprocessing):

@@ -12,7 +12,7 @@ from unet.data.class_map import ClassMap
 from unet.data.inspection import Inspected
 from unet.data.label_masks import MaskContents
 from unet.data.mask_values import map_values
-from unet.data.outlines import drop_stray_outlines, has_outline
+from unet.data.outlines import drop_stray_outlines, has_outline, note_boxes_among_outlines
 from unet.data.readers import Source
 from unet.data.readers.entry import BACKGROUND, ERASED, IGNORED
 from unet.data.splits import natural_order
@@ -170,6 +170,7 @@ def build_classes(parts: Sequence[Part], settings: Data, to_train: bool) -> Clas
         ClassMap(settings).refuse_unknown({name for part in parts for name in part.own_names})
     if not settings.masks_from_boxes:
         drop_stray_outlines(every, parts[0].source.report)
+        note_boxes_among_outlines(every, parts[0].source.report)
     boxes: dict[str, int | None] = {}
     masks: list[str] = []
     for is_test in (False, True):

@@ -52,7 +52,7 @@ def _scaled(shape: Shape, size: tuple[int, int]) -> Shape:
     polygons = [(np.reshape(polygon, (-1, 2)) * (width, height)).ravel().tolist() for polygon in shape.polygons]
     box = shape.box and (shape.box[0] * width, shape.box[1] * height, shape.box[2] * width, shape.box[3] * height)
     box = rotated(box, shape.degrees) if box and shape.degrees else box
-    return Shape(shape.label, box, polygons, shape.bitmaps, shape.text, shape.crowd)
+    return Shape(shape.label, box, polygons, shape.bitmaps, shape.text, shape.crowd, shape.id)
 
 
 def _clean(shape: Shape, size: tuple[int, int], repairs: Counter[str]) -> Shape | None:
@@ -73,7 +73,9 @@ def _clean(shape: Shape, size: tuple[int, int], repairs: Counter[str]) -> Shape 
     if min(right - left, bottom - top) < _ROUNDING:
         return None
     return (
-        shape if box is shape.box else Shape(shape.label, box, shape.polygons, shape.bitmaps, shape.text, shape.crowd)
+        shape
+        if box is shape.box
+        else Shape(shape.label, box, shape.polygons, shape.bitmaps, shape.text, shape.crowd, shape.id)
     )
 
 
@@ -97,7 +99,7 @@ def _clean_outline(shape: Shape, size: tuple[int, int], repairs: Counter[str]) -
             raise InputError(
                 f"has an RLE of {width} x {height} in an image of {size[1]} x {size[0]}. Use the labelled one."
             )
-    return Shape(shape.label, shape.box, polygons, bitmaps, shape.text, shape.crowd)
+    return Shape(shape.label, shape.box, polygons, bitmaps, shape.text, shape.crowd, shape.id)
 
 
 def _repaired(box: Corners, size: tuple[int, int], repairs: Counter[str]) -> Corners:

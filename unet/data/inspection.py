@@ -62,7 +62,7 @@ def inspect_entries(
         if isinstance(result, Inspected):
             sound.append(result)
             for kind, number in result.repairs.items():
-                report.count(entry.image, kind, number)
+                report.count(entry.own_file, kind, number)
         else:
             for failure in result:
                 report.fault(failure.file, failure.message, entry.split)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from unet.data.inspection import Inspected
 from unet.data.problems import Report
 from unet.data.readers.entry import BACKGROUND, ERASED, IGNORED, Shape
-from unet.errors import counted
+from unet.errors import counted, some
 
 ENOUGH_OUTLINES = 20
 ENOUGH_SHARE = 0.1  # of the objects, in a dataset with fewer outlines than that
@@ -38,3 +38,19 @@ def drop_stray_outlines(items: Sequence[Inspected], report: Report) -> None:
         for item in items:
             if item.shapes and any(map(has_outline, item.shapes)):
                 item.shapes = [replace(shape, polygons=(), bitmaps=()) for shape in item.shapes]
+
+
+def note_boxes_among_outlines(items: Sequence[Inspected], report: Report) -> None:
+    """Such an object is unknown to the mask, so its author may want to outline it."""
+    painted = [item for item in items if item.mask_contents is None and item.regions is None]
+    outlined = {shape.label for item in painted for shape in item.shapes or () if has_outline(shape)}
+    boxes = [
+        (item.entry.own_file, place if shape.id is None else shape.id)
+        for item in (painted if outlined else ())
+        for place, shape in enumerate(item.shapes or (), 1)
+        if shape.label in outlined and is_object(shape) and not has_outline(shape)
+    ]
+    if boxes:
+        examples = some([f"annotation {number} of {file.name}" for file, number in boxes], 3)
+        count = counted(len(boxes), "object")
+        report.warn(boxes[0][0], f"Masks leave out {count} with only a box, in classes that have outlines: {examples}.")

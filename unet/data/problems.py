@@ -14,7 +14,7 @@ from unet.structures.records import Problem
 MAX_CAUSES_IN_MESSAGE = 30
 _EXAMPLES = 5
 # What differs between two messages of one cause: quoted names, paths and file names, and numbers.
-_DETAIL = re.compile(r"(?<!\w)'[^']*'|\S*[/\\].*?(?=[.,:]?(?: [a-zA-Z]+ |$))|\S*\d\S*")
+_DETAIL = re.compile(r"(?<!\w)'[^']*'|\S*[/\\].*?(?=[.,:]?(?: [a-zA-Z]+ |$))|\S*\d\S*|\S+\.\w{3,4}\b")
 
 
 @dataclass(frozen=True)
@@ -26,16 +26,16 @@ class Fault:
 
 class DatasetError(InputError):
     def __init__(self, faults: Sequence[Fault]) -> None:
-        self.problems = [fault.problem for fault in faults]
+        self.problems = list(dict.fromkeys(fault.problem for fault in faults))
         causes = by_cause(self.problems)
         lines = [f"  {problem.file}: {problem.message}" for problem in causes[:MAX_CAUSES_IN_MESSAGE]]
         if len(causes) > len(lines):
             lines.append(f"  and {counted(len(causes) - len(lines), 'more kind')} of fault.")
-        if len(faults) > len(lines) + _EXAMPLES:
+        if len(self.problems) > len(lines) + _EXAMPLES:
             lines.append("`unet check --json` lists them all.")
         if all(fault.skippable for fault in faults):
             lines.append("To leave these samples out instead, set Data.skip_bad_samples = True.")
-        super().__init__("\n".join([f"The dataset has {counted(len(faults), 'fault')}:", *lines]))
+        super().__init__("\n".join([f"The dataset has {counted(len(self.problems), 'fault')}:", *lines]))
 
 
 @dataclass

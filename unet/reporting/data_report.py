@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unet.data.dataset import describe_splits
+from unet.data.problems import by_cause
 from unet.documents.labelling import uncovered_fields
 from unet.reporting.tables import Table, printable
 from unet.structures.records import Dataset, Problem
@@ -68,7 +69,11 @@ def report_lines(dataset: Dataset, plans: Mapping[str, list[str]]) -> list[str]:
         lines += _coverage_lines(dataset)
     lines += _count_lines("Mask pixels", dataset, dataset.mask_classes, dataset.pixel_counts)
     if dataset.problems:
-        lines += ["", "Repairs and warnings", *(f"  {each.file}: {each.message}" for each in dataset.problems)]
+        lines += [
+            "",
+            "Repairs and warnings",
+            *(f"  {each.file}: {each.message}" for each in by_cause(dataset.problems)),
+        ]
     for device, plan in plans.items():
         lines += ["", f"Plan on a {device.upper()}", *(f"  {line}" for line in plan)]
     return lines

@@ -8,7 +8,7 @@ from pathlib import Path
 from unet.config import format_config, load_config
 from unet.data.dataset import inspect_dataset
 from unet.data.demo import write_demo
-from unet.data.problems import DatasetError
+from unet.data.problems import DatasetError, by_cause
 from unet.data.readers.entry import OWN_WORDS
 from unet.documents.tesseract import TESSERACT
 from unet.errors import InputError, counted, some
@@ -62,7 +62,7 @@ def select_images(trained: Trained, settings: Data, split: str | None) -> Select
     if not selection.records:
         cure = "Choose another --split, or leave it out." if split else "Check --data."
         raise InputError(f"{settings.path} has no images in the split '{selection.split}'. {cure}")
-    problems = selection.dataset.problems
+    problems = by_cause(selection.dataset.problems)
     for problem in problems[:_MOST_PROBLEMS_SHOWN]:
         logger.warning("%s: %s", problem.file, problem.message)
     if len(problems) > _MOST_PROBLEMS_SHOWN:

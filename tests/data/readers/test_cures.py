@@ -210,3 +210,8 @@ def test_one_cause_is_one_message(tmp_path):
 def test_a_repair_names_the_image(tmp_path):
     w.write_coco(tmp_path, "ab", [{"category_id": 3, "bbox": [1, 1, 5, 5], "segmentation": [[1, 1, 5, 5]]}])
     assert "Polygons with fewer than three points left out: 2, in 2 files: a.png, b.png." in w.notes(w.load(tmp_path))
+
+
+def test_box_only_rows_among_polygons_are_named(tmp_path):
+    rows("0 .1 .1 .4 .1 .4 .5 .2 .6\n\n0 .7 .7 .2 .2")(tmp_path)
+    assert "have outlines: annotation 3 of a.txt, annotation 3 of b.txt." in w.notes(w.load(tmp_path))

@@ -99,3 +99,12 @@ def test_a_yaml_file_that_lists_images(tmp_path):
     w.write_yolo(tmp_path, "abcd")
     w.write(tmp_path / "data.yaml", "train: [images/a.png, images/b.png]\nvalidation: [images/c.png]\nnames: [x, y]")
     assert w.stems(w.load(tmp_path)) == {"train": ["a", "b"], "valid": ["c"]}
+
+
+@pytest.mark.parametrize("content", [json.dumps(w.coco_document("a")), '["a.png", "b.p'])
+def test_training_stops_at_a_test_file_in_another_format(tmp_path, content):
+    w.write_yolo(tmp_path, "abcd")
+    w.write(tmp_path / "test.json", content)
+    for splits in (None, TRAINING):
+        with pytest.raises(InputError, match=r"several formats|test\.json: is not valid JSON"):
+            w.load(tmp_path, splits)

@@ -67,6 +67,11 @@ class Entry:
     name: str = ""  # what the labels call the image
     is_upright: bool = False  # its format's tool shows photos turned by their EXIF tag
 
+    @property
+    def own_file(self) -> Path:
+        """What to name in a message about its labels: a file that labels many images would not say which."""
+        return self.file if self.file and self.file.stem == self.image.stem else self.image
+
 
 @lru_cache(maxsize=4096, typed=True)
 def class_name(label: object) -> str:

@@ -66,10 +66,23 @@ def recognise_format(source: Source) -> dict[str, list[Path]]:
     found = {each.name: files for each in candidates if (files := each.recognise(source))}
     if len(found) > 1:
         found.pop("masks", None)  # masks go with any format
-    if len(found) > 1:
-        kinds = {file: name for name, files in found.items() for file in files}
+    kinds = {file: name for name, files in found.items() for file in files if name != "masks"}
+    if kinds and not (source.with_test or source.settings.format):
+        kinds |= _test_files(source)
+    if len(set(kinds.values())) > 1:
         raise several_sets(source.path, kinds, "labels in several formats")
     return found
+
+
+def _test_files(source: Source) -> dict[Path, str]:
+    """The format of each file such as test.json. In another format than the rest, it would hold nothing out."""
+    kinds: dict[Path, str] = {}
+    for file in source.files(".json", ".xml") if source.path.is_dir() else ():
+        if source.split_of_folder(file.parent) != "test" and source.splits_of(None, file) == ["test"]:
+            keys = source.json_keys(file) if file.suffix.lower() == ".json" else {"cvat"}
+            kind = "label-studio" if "from_name" in keys else "coco" if "images" in keys else "cvat"
+            kinds |= {file: kind} if keys & {"from_name", "images", "cvat"} else {}
+    return kinds
 
 
 def _holds_labels(source: Source) -> bool:
@@ -96,7 +109,7 @@ def _nothing_found(source: Source) -> InputError:
         with source.reading(file, skippable=False):
             read_text(file)
     if not source.settings.format and (unread := name_unread(source)) and not source.report.faults:
-        return InputError(unread)
+        return InputError(f"{unread} {show_files(source.root, source.settings)}" if source.path.is_dir() else unread)
     if source.report.faults:
         return DatasetError(source.report.faults)
     if source.results:

@@ -150,6 +150,7 @@ def _entries_without_labels(source: Source, chosen: Format, entries: list[Entry]
         image
         for image in images
         if (splits.isdisjoint(source.listed[image]) if image in source.listed else image.parent not in folders)
+        or ("train" in splits and source.splits_of(image) == [None])  # it would be left out anyway
     }
     unlabelled = [image for image in images if meaning == "unlabelled" or image in is_open]
     images = [image for image in images if meaning != "unlabelled" and image not in is_open]

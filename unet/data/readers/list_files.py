@@ -73,7 +73,7 @@ def _is_list(source: Source, file: Path, split: str, is_doubted: bool) -> bool:
     try:
         rows = _rows(file)[:_SAMPLE]
     except InputError:
-        return not is_json and (split != "train" or not is_doubted)
+        return not (is_doubted and (is_json or split == "train"))
     if any(_names_image(source, cell, file, split) for row in rows if not _is_label_row(row) for cell in row):
         return True
     is_sure = not is_doubted and source.path.is_dir() and not any(map(_is_label_row, rows))
@@ -153,7 +153,7 @@ def _images(source: Source, file: Path, split: str, rows: list[Row]) -> list[Pat
             missing.append(cell)
     if not matches and (missing or len(rows) > 1):
         raise InputError(
-            f"names none of the dataset's images, such as '{rows[-1][0][:80]}'. Write one name a line. If it is no list "
+            f"has lines such as '{rows[-1][0][:80]}', which name no image. Write one name a line. If it is no list "
             f"of a split, set Data.split_names = {(source.settings.split_names or {}) | {file.name: None}}."
         )
     for name in missing:

@@ -14,11 +14,12 @@ from unet.files.names import fold
 class Match(NamedTuple):
     origin: str  # the folder that the labels give for the image
     image: Path
+    name: str
 
     @classmethod
     def of(cls, labels: Path | str, name: str, image: Path) -> "Match":
         """`labels` is a file that names many images, or else the folder of the image's own label file."""
-        return cls(f"{labels}/{name.replace('\\', '/').rpartition('/')[0]}", image)
+        return cls(f"{labels}/{name.replace('\\', '/').rpartition('/')[0]}", image, name)
 
 
 def stand_ins(matches: Sequence[Match], source: Source) -> dict[Match, None]:
@@ -44,7 +45,7 @@ def stand_ins(matches: Sequence[Match], source: Source) -> dict[Match, None]:
 
 def refusal(match: Match, source: Source) -> str:
     return (
-        f"the image '{match.image.name}' is missing where its labels put it. Add it. If {match.image} is that image, "
+        f"the image '{match.name or match.image.name}' is missing. Add it. If {match.image} is that image, "
         f"set Data.images_dir = {'.' if match.image.is_relative_to(source.root) else match.image.parent.as_posix()!r}."
     )
 
