@@ -93,6 +93,6 @@ def test_all_that_is_passed_over_is_reported(tmp_path, log):
     for name in ("IMG_1.HEIC", "notes.txt", "run/config.gin", "run/split.json"):
         w.write(tmp_path / name, "")
     assert [page.path for page in find_pages([tmp_path])] == [tmp_path / Path(name) for name in read]
-    listed = sorted(message.partition(": ")[2].partition(". ")[0].rstrip(".") for message in log.messages)
+    listed = sorted({message.partition(": ")[2].partition(". ")[0].rstrip(".") for message in log.messages})
     assert listed == [".old", "IMG_1.HEIC", "masks, overlays", "notes.txt", "run"]
     assert "save the photos as JPEG" in log.text

@@ -102,7 +102,9 @@ def _files(path: Path) -> list[Path]:
                 pass_over(file, f"{suffix or 'other'} file")
     for kind, names in passed.items():
         cure = _CURES.get(kind, "To read one, name it as an input." if kind[0] != "." else "")
-        logger.warning("%s", f"Passed over {counted(len(names), kind)} in {path}: {some(sorted(names))}. {cure}".strip())
+        logger.warning(
+            "%s", f"Passed over {counted(len(names), kind)} in {path}: {some(sorted(names))}. {cure}".strip()
+        )
     if not files:
         raise InputError(f"{path} holds no images or PDFs ({', '.join(sorted(_SUFFIXES))}). Name another folder.")
     return files
