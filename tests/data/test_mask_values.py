@@ -55,6 +55,8 @@ def paletted(mask, *colours):
         (w.stripes(0, 1, 2), "Classes\nbackground\n\ncat\n\nbig dog\n\n", {}, ANIMALS, (0, 1, 2)),
         (w.stripes(0, 1, 2), "id;name\n1;cat\n;\n2;big dog\nTotal;3", {}, ANIMALS, (0, 1, 2)),
         (w.stripes(0, 1, 2), "bg,0\ndate,1\ntotal,2", {}, ("bg", "date", "total"), (0, 1, 2)),
+        (COLOURS, "b,g,r,name\n0,0,200,cat\n200,0,0,big dog", {}, ANIMALS, (0, 1, 2)),
+        (COLOURS, "name,r,g,b\ncat,200,0,0\nbig dog,0,0,200\nTotal,400,0,200", {}, ANIMALS, (0, 1, 2)),
         (COLOURS, "a:b,200,0,0\na, c,0,0,200", {}, ("background", "a:b", "a, c"), (0, 1, 2)),
         (w.stripes(9, 127, 128), "crack", {"masks_hold": "foreground"}, ("background", "crack"), (0, 0, 1)),
         (w.stripes(0, 1), None, {"masks_hold": "foreground"}, BINARY, (0, 1)),

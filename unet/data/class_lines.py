@@ -108,10 +108,10 @@ def _table(path: Path, lines: list[str]) -> list[Row] | None:
     is_spaced = bool(lines) and bool(re.match(r"0 [^\d\s,;:=]", lines[0]))
     texts = [line.replace(" ", "\t", 1) for line in lines] if is_spaced else lines
     tables = {each: [_cells(text, each) for text in texts] for each in _SEPARATORS}
-    separator = max(tables, key=lambda each: sum(sum(map(_is_key, row)) for row in tables[each] if len(row) > 1))
+    separator = max(tables, key=lambda each: _fit(tables[each]))
     table = tables[separator]
     keyed = [index for index, cells in enumerate(table) if len(cells) > 1 and any(map(_is_key, cells))]
-    if lines and _TOTAL.fullmatch(lines[-1]) and _form(table[-1]) not in [_form(row) for row in table[:-1]]:
+    if lines and _TOTAL.fullmatch(lines[-1]) and _is_sum_row(table):
         table, keyed = table[:-1], [index for index in keyed if index < len(table) - 1]
     if not keyed or 2 * len(keyed) < len(table) - 2 or any(map(is_background, lines[: keyed[0]])):
         return None
@@ -123,6 +123,18 @@ def _table(path: Path, lines: list[str]) -> list[Row] | None:
             return None
     is_headed = len(header) > 1 and not _TRIPLE.search(lines[first])
     return _rows(path, lines[first:], _with_whole_names(table[first:], separator, len(header) * is_headed), header)
+
+
+def _fit(table: list[list[str]]) -> tuple[int, int]:
+    """The right separator frees the most values, and then also splits the header."""
+    rows = [cells for cells in table if len(cells) > 1]
+    return sum(sum(_form(cells)) for cells in rows), len(rows)
+
+
+def _is_sum_row(table: list[list[str]]) -> bool:
+    """A last row called Total is a class only if it is written as the others are."""
+    numbers = [float(cell) for cell in table[-1] if _NUMBER.fullmatch(cell.strip())]
+    return _form(table[-1]) not in map(_form, table[:-1]) or (len(numbers) > 2 and max(numbers) > 255)
 
 
 def _cells(line: str, separator: str) -> list[str]:

@@ -15,6 +15,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from unet.data.readers.image_index import suffix_of
 from unet.data.readers.layout import is_split_name
 from unet.data.readers.pairs import Pairs, find_pairs
@@ -29,7 +31,13 @@ _TOKEN = re.compile(r"\d+|[^\W\d_]+|.")
 _FILES_OPENED = 40
 _MASKS_TRIED = 4
 _FOLDERS_SHOWN = 8
-_ROUGHEST_MASK = 0.35  # the share of pixels that differ from their neighbour. A JPEG mask has many
+_ROUGHEST_MASK = 0.35  # a JPEG mask is far from flat
+_FILES_PER_MASK = 20  # fewer pairs than that among the files are chance
+
+
+class _Look(NamedTuple):
+    sides: list[int]  # sorted, as EXIF may turn one of a pair
+    roughness: float  # the share of pixels that differ from their neighbour
 
 
 class Proposal(NamedTuple):
@@ -66,10 +74,10 @@ def propose_pairs(root: Path, settings: Data) -> Proposal | None:
         for name in names
         if suffix_of(name) in MASK_SUFFIXES
     ]
-    roughness = cache(lambda file: _roughness(root / file))
-    score = cache(lambda patterns: _score(root, patterns, roughness))
-    found = [_widened(start, score) for start in islice(_examples(files, roughness), _MASKS_TRIED)]
-    if not found or not score(best := max(found, key=score)) or best == settings.pairs:
+    look_at = cache(lambda file: _look_at(root / file))
+    score = cache(lambda patterns: _score(root, patterns, look_at))
+    found = [_widened(start, score) for start in islice(_examples(files, look_at), _MASKS_TRIED)]
+    if not found or score(best := max(found, key=score)) * _FILES_PER_MASK < len(files) or best == settings.pairs:
         return None
     advice = f"This pairs {counted(score(best), 'mask')} with their images:\n  Data.pairs = {best!r}"
     if suffix_of(best[1]) in (".jpg", ".jpeg"):
@@ -79,25 +87,27 @@ def propose_pairs(root: Path, settings: Data) -> Proposal | None:
     return Proposal(score(best), advice)
 
 
-def _roughness(path: Path) -> float | None:
+def _look_at(path: Path) -> _Look:
     with suppress(InputError), decoding(path):
         samples = read_mask(path.read_bytes(), lossy=True).samples
-        return float((samples[:, 1:] != samples[:, :-1]).any(2).mean()) if samples.shape[1] > 1 else None
-    return None
+        changes = np.count_nonzero((samples[:, 1:] != samples[:, :-1]).any(2))
+        return _Look(sorted(samples.shape[:2]), float(changes) / samples[..., 0].size)
+    return _Look([], 1.0)  # no mask, but it may be an image that a mask cannot be, such as a 16-bit colour PNG
 
 
-def _is_mask_of(mask: float | None, image: float | None) -> bool:
-    return mask is not None and image is not None and mask < _ROUGHEST_MASK and image > 2 * mask + 0.02
+def _is_mask_of(mask: _Look, image: _Look) -> bool:
+    is_flatter = mask.roughness < _ROUGHEST_MASK and image.roughness > 2 * mask.roughness + 0.02
+    return is_flatter and image.sides in (mask.sides, [])
 
 
-def _examples(files: list[str], roughness: Callable[[str], float | None]) -> Iterator[Patterns]:
+def _examples(files: list[str], look_at: Callable[[str], _Look]) -> Iterator[Patterns]:
     """Masks with their images, as patterns in which only the name is open."""
     having = defaultdict(list)
     for file in files:
         for token in _words(file):
             having[token].append(file)
     for mask in random.Random(0).sample(files, min(len(files), _FILES_OPENED)):
-        if (own := roughness(mask)) is None or own >= _ROUGHEST_MASK:
+        if (own := look_at(mask)).roughness >= _ROUGHEST_MASK:
             continue
         likeness: Counter[str] = Counter()
         for token in _words(mask):
@@ -106,7 +116,7 @@ def _examples(files: list[str], roughness: Callable[[str], float | None]) -> Ite
         for file, _ in likeness.most_common():
             if file != mask:
                 kinds.setdefault((os.path.dirname(file), suffix_of(file), len(file)), file)  # noqa: PTH120
-        image = next((file for file in islice(kinds.values(), 12) if _is_mask_of(own, roughness(file))), None)
+        image = next((file for file in islice(kinds.values(), 12) if _is_mask_of(own, look_at(file))), None)
         if image and (shared := _words(image) & _words(mask)):
             yield _named(image, mask, min(sorted(shared), key=lambda token: len(having[token])))
 
@@ -172,7 +182,7 @@ def _wider(patterns: Patterns) -> Iterator[Patterns]:
         yield f"{image[: image.rfind('.')]}.*", mask
 
 
-def _score(root: Path, patterns: Patterns, roughness: Callable[[str], float | None]) -> int:
+def _score(root: Path, patterns: Patterns, look_at: Callable[[str], _Look]) -> int:
     """How many masks get one image. It is 0 if some get several, or if a few that are opened are no masks."""
     pairs = Pairs()
     with suppress(InputError):
@@ -183,5 +193,5 @@ def _score(root: Path, patterns: Patterns, roughness: Callable[[str], float | No
     # A pattern that is too wide takes other pictures for a class, so each class is tried.
     tried = list({pairs.classes.get(mask): (mask, image) for mask, image in paired}.values())[:_FILES_OPENED]
     tried += paired[:: max(1, len(paired) // 3)]
-    are_masks = all(_is_mask_of(*(roughness(os.path.relpath(each, root)) for each in pair)) for pair in tried)
+    are_masks = all(_is_mask_of(*(look_at(os.path.relpath(each, root)) for each in pair)) for pair in tried)
     return len(paired) if are_masks else 0
