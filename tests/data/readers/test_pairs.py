@@ -112,6 +112,7 @@ def test_wrong_patterns_are_refused(tmp_path, pairs, message):
         ("images/{name}.png", {"masks/a/{name}.png": WHITE, "masks/b/{name}.png": SECOND}, {}, [480, 240, 240]),
         ("in/{name}.png", {"out/{name}_EX.png": WHITE, "out/{name}_MA.png": SECOND}, {}, [480, 240, 240]),
         ("{name}/images/{name}.png", {"{name}/masks/f1.png": WHITE, "{name}/masks/e2.png": SECOND}, {}, [480, 480]),
+        ("{name}/in.png", {"{name}/a/1.png": WHITE, "{name}/b/2.png": SECOND}, {}, [480, 240, 240]),
         ("{name}.png", {"{name}_mask.png": WHITE, "{name}_mask_1.png": SECOND}, {}, [480, 480]),
         ("in/{name}.{e}", {"out/{name}.jpg": WHITE}, {"e": ("jpg", "png")}, [720, 240]),
     ],

@@ -13,6 +13,7 @@ from contextlib import suppress
 from functools import cache
 from itertools import islice
 from pathlib import Path
+from string import digits
 from typing import NamedTuple
 
 import numpy as np
@@ -79,7 +80,7 @@ def propose_pairs(root: Path, settings: Data) -> Proposal | None:
     found = [_widened(start, score) for start in islice(_examples(files, look_at), _MASKS_TRIED)]
     if not found or score(best := max(found, key=score)) * _FILES_PER_MASK < len(files) or best == settings.pairs:
         return None
-    advice = f"This pairs {counted(score(best), 'mask')} with their images:\n  Data.pairs = {best!r}"
+    advice = f"This pairs {counted(score(best), 'mask')}:\n  Data.pairs = {best!r}"
     if suffix_of(best[1]) in (".jpg", ".jpeg"):
         advice += "\n  Data.masks_hold = 'foreground'"
     if "{folder}" in best[1] and "{class}" not in best[1]:
@@ -165,21 +166,28 @@ def _wider(patterns: Patterns) -> Iterator[Patterns]:
     free = next(name for n in range(1, 99) if (name := f"{{folder{n if n > 1 else ''}}}") not in image + mask)
     for folder in folders[0]:
         yield _replaced(patterns, folder, free)
-    kind = "*" if "{class}" in mask else "{class}"
-    for folder in folders[1]:
-        if folder not in folders[0]:
-            yield image, _whole(folder).sub(kind if re.search(r"[^\W\d_]", folder) else "*", mask)
-    start, _, file = mask.rpartition("/")
-    stem, suffix = file[: file.rfind(".")], file[file.rfind(".") :]
-    start += "/" if start else ""
-    if "{name}" not in stem:
-        yield image, f"{start}{kind if stem.isalpha() else '*'}{suffix}"
-    elif (rest := re.fullmatch(r"(.*\{name\}[_.-]?)([^{*]+)", stem)) is not None:
-        if rest[2].replace("_", "").isalpha():
-            yield image, f"{start}{rest[1]}{kind}{suffix}"
-        yield image, f"{start}{rest[1]}{re.sub(r'[_.-]?\d.*', '', rest[2])}*{suffix}"
+    masks = [mask]
+    for folder in (folder for folder in folders[1] if folder not in folders[0]):
+        masks.append(_whole(folder).sub(_opening(folder.rstrip(digits), mask), mask))
+    yield from ((image, each) for each in masks[1:])
+    yield from ((image, wider) for each in masks for wider in _with_wider_file_name(each))
     if not image.endswith("*"):
         yield f"{image[: image.rfind('.')]}.*", mask
+
+
+def _with_wider_file_name(mask: str) -> Iterator[str]:
+    start = mask[: mask.rfind("/") + 1]
+    stem, suffix = mask[len(start) : mask.rfind(".")], mask[mask.rfind(".") :]
+    if "{name}" not in stem:
+        yield f"{start}{_opening(stem, mask)}{suffix}"
+    elif rest := re.fullmatch(r"(.*\{name\}[_.-]?)([^{*]+)", stem):
+        yield f"{start}{rest[1]}{_opening(rest[2], mask)}{suffix}"
+        yield f"{start}{rest[1]}{re.sub(r'[_.-]?\d.*', '', rest[2])}*{suffix}"
+
+
+def _opening(text: str, mask: str) -> str:
+    """Words that differ among an image's masks are classes, and numbers count objects."""
+    return "{class}" if "{class}" not in mask and re.sub(r"[_ -]", "", text).isalpha() else "*"
 
 
 def _score(root: Path, patterns: Patterns, look_at: Callable[[str], _Look]) -> int:
