@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from itertools import product
 from urllib.parse import quote
 from xml.sax.saxutils import escape
 
@@ -117,6 +118,34 @@ def write_label_studio(folder, names, *annotations):
     done = [{"result": results, "created_at": f"202{year}"} for year, results in enumerate(annotations or [boxes])]
     tasks = [{"data": {"image": f"/data/upload/1/0a1b2c3d-{quote(n)}.png"}, "annotations": done} for n in names]
     return [write(folder / "project-1.json", tasks)]
+
+
+def write_panoptic(folder, names):
+    drawn = np.zeros((HEIGHT, WIDTH, 3), np.uint8)
+    for number, (_, (left, top, right, bottom)) in enumerate(BOXES, 1):
+        drawn[top:bottom, left:right, 0] = number
+    document = coco_document(names)
+    segments = [{"id": number, "category_id": each["id"]} for number, each in enumerate(document["categories"], 1)]
+    document["categories"] = [{**each, "isthing": 1} for each in document["categories"]]
+    document["annotations"] = [
+        {"image_id": index, "file_name": f"{name}-ids.png", "segments_info": segments}
+        for index, name in enumerate(names)
+    ]
+    for name in names:
+        write_image(folder / "images" / f"{name}.png")
+        write_image(folder / "panoptic" / f"{name}-ids.png", drawn)
+    return [write(folder / "panoptic.json", document)]
+
+
+def write_pairs(folder, names):
+    """For Data.pairs = ('images/{name}.png', 'drawn/{class}/{name}-*.png')."""
+    files = []
+    for name, (label, (left, top, right, bottom)) in product(names, BOXES):
+        drawn = np.zeros((HEIGHT, WIDTH), np.uint8)
+        drawn[top:bottom, left:right] = 255
+        write_image(folder / "images" / f"{name}.png")
+        files.append(write_image(folder / "drawn" / label / f"{name}-1.png", drawn))
+    return files
 
 
 def write_masks(folder, masks, classes=None):

@@ -62,3 +62,13 @@ def test_an_image_without_outlines_is_not_background_unless_it_is_empty(tmp_path
     w.write_image(tmp_path / "c.png")
     _, boxed, empty = w.records(w.load(tmp_path, missing_labels="empty"))
     assert (boxed.mask, empty.mask_pixels.tolist()) == (None, [960, 0])
+
+
+def test_comments_blank_lines_and_a_total_do_not_shift_the_classes_of_yolo(tmp_path):
+    w.write_yolo(tmp_path, "a")
+    w.write(tmp_path / "classes.txt", "# pets\n#1 cat\n\ndog: big\n\nTotal: 2")
+    assert w.load(tmp_path).box_classes == ("#1 cat", "dog: big")
+    w.write(tmp_path / "classes.txt", "cat\n\ndog\nhen")
+    w.write(tmp_path / "labels" / "a.txt", "2 .5 .5 .2 .2")
+    with pytest.raises(InputError, match=r"classes\.txt: has a blank line"):
+        w.load(tmp_path)

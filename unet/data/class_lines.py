@@ -57,6 +57,12 @@ def read_class_lines(path: Path) -> Listing:
         return Listing(rows)
     if path.suffix.lower() == ".csv" and any(len(_cells(line, ",")) > 1 for line in lines if not _is_total(line)):
         raise ValueError("it has columns, but no values or colours")
+    # labelme lists '__ignore__' first, as -1.
+    has_title = (
+        len(lines) > 1 and _LIST_TITLE.fullmatch(lines[0]) and (path.suffix == ".csv" or is_background(lines[1]))
+    )
+    if has_title or lines[0] == "__ignore__":
+        with_blanks.remove(lines[0])
     return _plain_list(path, with_blanks)
 
 
@@ -88,11 +94,6 @@ def _plain_list(path: Path, with_blanks: list[str]) -> Listing:
     if places and _is_total(with_blanks[places[-1]]):
         places.pop()
     names = [re.sub(r'^"(.*)"$', r"\1", with_blanks[place]) for place in places]
-    has_title = (
-        len(names) > 1 and _LIST_TITLE.fullmatch(names[0]) and (path.suffix == ".csv" or is_background(names[1]))
-    )
-    if has_title or names[:1] == ["__ignore__"]:  # labelme lists it first, as -1
-        places, names = places[1:], names[1:]
     for index, line in enumerate(with_blanks[place] for place in places):
         if re.match(r"#[^\W\d]", line) and (index == 0 or " " in line):
             raise InputError(

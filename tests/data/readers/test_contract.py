@@ -18,7 +18,10 @@ WRITERS = {
     "funsd": w.write_funsd,
     "cvat": w.write_cvat,
     "label-studio": w.write_label_studio,
+    "panoptic": w.write_panoptic,
+    "pairs": w.write_pairs,
 }
+OF_BOXES = pytest.mark.parametrize("format_name", [name for name in WRITERS if name not in ("panoptic", "pairs")])
 NAMES = ["a 1", "b.2", "ünï"]
 
 
@@ -28,7 +31,13 @@ def format_name(request):
 
 
 @pytest.fixture
-def writer(format_name):
+def writer(format_name, monkeypatch):
+    def load_pairs(path, splits=None, load=w.load, **settings):
+        start = "" if (path / "images").exists() else "{folder}/"
+        return load(path, splits, pairs=(start + "images/{name}.png", start + "drawn/{class}/{name}-*.png"), **settings)
+
+    if format_name == "pairs":
+        monkeypatch.setattr(w, "load", load_pairs)
     return WRITERS[format_name]
 
 
@@ -37,6 +46,7 @@ def assert_the_usual_boxes(dataset):
     assert [w.named_boxes(dataset, record) for record in w.records(dataset)] == [w.BOXES] * len(NAMES)
 
 
+@OF_BOXES
 def test_gives_the_boxes_and_no_masks(tmp_path, format_name, writer):
     writer(tmp_path, NAMES)
     dataset = w.load(tmp_path)
@@ -68,6 +78,7 @@ def test_ids_and_digests_survive_a_move(tmp_path, writer):
     ]
 
 
+@OF_BOXES
 def test_masks_beside_the_labels_have_their_own_classes(tmp_path, writer):
     writer(tmp_path, NAMES)
     w.write_image(tmp_path / "masks" / "a 1.png", w.stripes(0, 2))
@@ -128,7 +139,7 @@ def test_lists_all_bad_images_at_once_or_skips_them(tmp_path, writer):
 
 def test_names_a_damaged_label_file(tmp_path, writer):
     file = writer(tmp_path, NAMES)[0]
-    file.write_text(file.read_text(encoding="utf-8")[:12], encoding="utf-8")
+    file.write_bytes(file.read_bytes()[:12])
     with pytest.raises(InputError, match=file.name):
         w.load(tmp_path)
 
@@ -136,7 +147,7 @@ def test_names_a_damaged_label_file(tmp_path, writer):
 def test_an_image_without_a_label_file(tmp_path, format_name, writer):
     writer(tmp_path, NAMES)
     w.write_image(next(tmp_path.rglob("b.2.png")).with_name("zero.png"))
-    if format_name in ("coco", "yolo", "cvat", "label-studio"):
+    if format_name in ("coco", "yolo", "cvat", "label-studio", "panoptic"):
         assert [len(each.boxes) for each in w.records(w.load(tmp_path))].count(0) == (format_name == "yolo")
         return
     with pytest.raises(InputError, match=r"zero\.png.*Data\.missing_labels"):

@@ -102,10 +102,11 @@ def _offer_other_pairs(source: Source, lone: list[Path], seconds: dict[Path, lis
 
 
 def _report(source: Source, lone: list[Path], seconds: dict[Path, list[Path]], strict: bool) -> None:
-    for mask in lone:
+    missing = source.pairs.missing if source.pairs else {}
+    for mask in {missing.get(mask, mask): mask for mask in lone}.values():  # one for each image
         if strict:
             cure = "correct Data.pairs" if source.pairs else "name its folder with Data.images_dir"
-            message = f"the image '{mask.stem}' is missing. Add it, or {cure}."
+            message = f"the image '{missing.get(mask, mask.stem)}' is missing. Add it, or {cure}."
             source.report.fault(mask, message, source.splits_of(None, mask)[0])
         elif source.path.is_dir():
             source.report.count(mask, "Masks left out because no image has their name")

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
@@ -20,6 +20,7 @@ from unet.settings import Data
 class Pairs:
     images: dict[Path, None] = field(default_factory=dict)
     masks: dict[Path, list[Path]] = field(default_factory=dict)  # each with its images, of which there should be one
+    missing: dict[Path, str] = field(default_factory=dict)  # for a mask without an image, what that would be called
     classes: dict[Path, str] = field(default_factory=dict)  # {class} of each mask
     splits: dict[Path, str] = field(default_factory=dict)  # {split} of each image and mask, as it is spelt
 
@@ -42,6 +43,8 @@ def find_pairs(root: Path, patterns: tuple[str, str], excluded: Collection[Path]
     for text, path in masks.items():
         values, found = pairing.match(text) or (mask.match(text) or {}, [])
         pairs.masks[path] = [images[each] for each in found]
+        if not found:
+            pairs.missing[path] = _filled(image_text, values)
         if "class" in values:
             pairs.classes[path] = values["class"]
         if "split" in values:
@@ -75,6 +78,10 @@ def _checked(*texts: str) -> tuple[Pattern, Pattern]:
             "('images/{name}.jpg', 'masks/{name}.png')."
         )
     return image, mask
+
+
+def _filled(text: str, values: Mapping[str, str]) -> str:
+    return PLACEHOLDER.sub(lambda placeholder: values.get(placeholder[1], "*"), text)
 
 
 def _spelt(text: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from unet.data.readers.entry import Entry, MaskDetails, Segment, class_name, stated_size
 from unet.data.readers.source import Source
 from unet.errors import InputError
+from unet.files.names import fold
 
 Json = dict[str, Any]
 
@@ -22,13 +23,14 @@ def read_document(source: Source, file: Path, document: Json) -> Iterator[Entry]
     source.declare_classes(things, split)
     images = {image["id"]: image for image in document["images"]}
     folder = _folder(source, file, document["annotations"][0]["file_name"])
+    present = {fold(file.name): file for file in folder.iterdir()}
     for annotation in document["annotations"]:
-        mask = folder / annotation["file_name"]
-        with source.report.catching(mask, split):
-            image, segments = images[annotation["image_id"]], {}
+        mask = present.get(fold(annotation["file_name"])) or folder / annotation["file_name"]
+        image, segments = images[annotation["image_id"]], {}
+        with source.reading_image(file, image["file_name"]):
             for each in annotation["segments_info"]:
                 if each["category_id"] not in categories:
-                    raise InputError(f"has the category id {each['category_id']}, which {file} lacks. Add it.")
+                    raise InputError(f"has the category id {each['category_id']}, which `categories` lacks. Add it.")
                 segments[int(each["id"])] = Segment(*categories[each["category_id"]], bool(each.get("iscrowd")))
             entry = source.entry_of(file, image["file_name"])
             entry.shapes, entry.mask = [], mask

@@ -5,6 +5,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+from unet.data.class_lines import check_gap, read_name_list
 from unet.data.readers.entry import Entry, class_name
 from unet.data.readers.layout import is_label_folder, is_split_name
 from unet.data.readers.several_sets import is_part, several_sets
@@ -54,6 +55,7 @@ def read(source: Source) -> Iterator[Entry]:
                 rows[file] = read_rows(file, names)
     if rows and not names:
         source.report.warn(source.root, "No data.yaml, obj.names or classes.txt names the classes, so numbers do.")
+    _check_blank_lines(source, names, {row.label for own in rows.values() for row in own})
     if meaning is None:
         unusual = [file for file, own in rows.items() if any(len(row.values) > 4 for row in own)]
         deciding = [file for file in unusual if source.splits_of(source.image_of(file), file) != ["test"]] or unusual
@@ -142,6 +144,12 @@ def _class_names(source: Source) -> dict[int, str]:
     return names
 
 
+def _check_blank_lines(source: Source, names: dict[int, str], used: set[str]) -> None:
+    for file in _name_tables(source):
+        if file.suffix.lower() not in _YAML:
+            check_gap(file, read_name_list(file).gap, [number for number, name in names.items() if name in used])
+
+
 def _name_tables(source: Source) -> dict[Path, dict[int, str]]:
     if named := source.named_path("class_file"):
         return {named: read_names(named)}
@@ -162,7 +170,7 @@ def _name_tables(source: Source) -> dict[Path, dict[int, str]]:
 def read_names(file: Path) -> dict[int, str]:
     try:
         is_yaml = file.suffix.lower() in _YAML
-        names = read_yaml(file)["names"] if is_yaml else [line for line in read_lines(file) if line]
+        names = read_yaml(file)["names"] if is_yaml else [row.name for row in read_name_list(file).rows]
         if isinstance(names, str) or not names:
             raise TypeError("it has no such list")
         numbered = names.items() if isinstance(names, dict) else enumerate(names)
