@@ -8,9 +8,13 @@ from unet.settings import SETTING_NAMES
 
 # Each former gin name, oldest first, with today's name.
 RENAMED_SETTINGS: dict[str, str] = {}
-
-# Settings whose default would change a run or a sweep stored before they existed, each with the value that does not.
-FORMER_BEHAVIOUR: dict[str, Any] = {"Criterion.instance_weight": 0.0}
+# Settings whose default would change what was stored before they existed, each with the value that does not.
+FORMER_VALUES: dict[str, Any] = {
+    "Criterion.instance_weight": 0.0,
+    "Data.alpha": "transparency",
+    "Data.masks_hold": "classes",
+    "Data.voc_origin": 0,
+}
 
 _NAME = re.compile(r"(?<![\w./])(?:unet\.)?(\w+\.\w+)(?![\w./])")  # not a part of a path or of a longer name
 

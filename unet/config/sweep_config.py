@@ -14,7 +14,7 @@ from unet.config.writing import settings_of
 from unet.errors import InputError
 from unet.files import Paths
 from unet.settings import Config, Sweep
-from unet.stored_settings import FORMER_BEHAVIOUR
+from unet.stored_settings import FORMER_VALUES
 
 
 def load_sweep_config(
@@ -30,7 +30,7 @@ def load_sweep_config(
     sweep = Sweep(**checked_values(Sweep, values), storage=storage)
     bound.pop("storage", None)
     defaults = settings_of(Config())
-    for name in FORMER_BEHAVIOUR:  # stated, or the stored text would pass for one from before that setting
+    for name in FORMER_VALUES:  # stated, or the stored text would pass for one from before that setting
         section, _, setting = name.partition(".")
         BINDINGS.setdefault(("", f"unet.{section}"), {}).setdefault(setting, defaults[name])
     drop_unused()  # such as a macro that held the URL

@@ -53,6 +53,7 @@ class Assessment:
     notes: list[str]  # what the data was, then anything that qualifies the scores
     review: Review | None
     field_caveats: dict[str, int]  # how many true fields each caveat touches; empty unless the model reads words
+    seen_in_training: int  # images of the split
 
 
 def assess(
@@ -95,6 +96,7 @@ def assess(
             f"The split '{selection.split}' of {source} has no labels that this model predicts. Check --data."
         )
     summary = f"{counted(len(aligned.records), 'image')} of {source}, split '{selection.split}'."
+    summary += f" Seen in training: {selection.seen_in_training:,}."
     if len(objects):
         chosen_for = f", chosen on validation for {target.recall:g} of the {target.of}" if target else ""
         summary += f" Objects count from a score of {threshold:.6g}{chosen_for}."
@@ -102,7 +104,8 @@ def assess(
         [summary, *notes, *fields.notes()],
         dict(fields.caveats) if aligned.spec.text_unit == "words" else {},
     )
-    return Assessment(selection.split, len(aligned.records), scores, objects, aligned.unknown, notes, review, caveats)
+    images, seen = len(aligned.records), selection.seen_in_training
+    return Assessment(selection.split, images, scores, objects, aligned.unknown, notes, review, caveats, seen)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 import pickle
 import shutil
 import unicodedata
-from pathlib import Path
 
 import pytest
 
@@ -16,7 +15,12 @@ WRITERS = {
     "yolo": w.write_yolo,
     "labelme": w.write_labelme,
     "funsd": w.write_funsd,
+    "cvat": w.write_cvat,
+    "label-studio": w.write_label_studio,
+    "panoptic": w.write_panoptic,
+    "pairs": w.write_pairs,
 }
+OF_BOXES = pytest.mark.parametrize("format_name", [name for name in WRITERS if name not in ("panoptic", "pairs")])
 NAMES = ["a 1", "b.2", "ünï"]
 
 
@@ -26,7 +30,13 @@ def format_name(request):
 
 
 @pytest.fixture
-def writer(format_name):
+def writer(format_name, monkeypatch):
+    def load_pairs(path, splits=None, load=w.load, **settings):
+        start = "" if (path / "images").exists() else "{folder}/"
+        return load(path, splits, pairs=(start + "images/{name}.png", start + "drawn/{class}/{name}-*.png"), **settings)
+
+    if format_name == "pairs":
+        monkeypatch.setattr(w, "load", load_pairs)
     return WRITERS[format_name]
 
 
@@ -35,6 +45,7 @@ def assert_the_usual_boxes(dataset):
     assert [w.named_boxes(dataset, record) for record in w.records(dataset)] == [w.BOXES] * len(NAMES)
 
 
+@OF_BOXES
 def test_gives_the_boxes_and_no_masks(tmp_path, format_name, writer):
     writer(tmp_path, NAMES)
     dataset = w.load(tmp_path)
@@ -66,6 +77,7 @@ def test_ids_and_digests_survive_a_move(tmp_path, writer):
     ]
 
 
+@OF_BOXES
 def test_masks_beside_the_labels_have_their_own_classes(tmp_path, writer):
     writer(tmp_path, NAMES)
     w.write_image(tmp_path / "masks" / "a 1.png", w.stripes(0, 2))
@@ -79,14 +91,20 @@ def test_masks_beside_the_labels_have_their_own_classes(tmp_path, writer):
     assert second.mask is None
 
 
-def test_training_opens_nothing_of_the_test_split(tmp_path, writer, monkeypatch):
+def test_classes_are_merged_or_dropped(tmp_path, writer):
+    writer(tmp_path, NAMES)
+    for class_map, names in (({"cat": "pet", "dög": "pet"}, ["pet", "pet"]), ({"cat": None}, ["dög"])):
+        dataset = w.load(tmp_path, class_map=class_map)
+        assert dataset.box_classes == (names[0],)
+        assert [name for name, _ in w.named_boxes(dataset, w.records(dataset)[0])] == names
+
+
+def test_training_takes_nothing_from_the_test_split(tmp_path, writer):
     writer(tmp_path / "training_data", NAMES)
-    writer(tmp_path / "testset", NAMES[:2])
-    opened, path_open = [], Path.open
-    monkeypatch.setattr(Path, "open", lambda path, *args, **more: opened.append(path) or path_open(path, *args, **more))
+    for file in writer(tmp_path / "testset", NAMES[:2]):
+        file.write_text("damaged")
     training = w.load(tmp_path, ("train", "valid"))
-    assert opened
-    assert not [path for path in opened if "testset" in path.parts]
+    writer(tmp_path / "testset", NAMES[:2])
     assert w.stems(w.load(tmp_path)) == {**w.stems(training), "test": NAMES[:2]}
     assert w.stems(w.load(tmp_path, ("test",))) == {"test": NAMES[:2]}
     assert w.stems(w.load(tmp_path, ("valid",))) == {"valid": w.stems(training)["valid"]}
@@ -118,7 +136,7 @@ def test_lists_all_bad_images_at_once_or_skips_them(tmp_path, writer):
 
 def test_names_a_damaged_label_file(tmp_path, writer):
     file = writer(tmp_path, NAMES)[0]
-    file.write_text(file.read_text(encoding="utf-8")[:12], encoding="utf-8")
+    file.write_bytes(file.read_bytes()[:12])
     with pytest.raises(InputError, match=file.name):
         w.load(tmp_path)
 
@@ -126,7 +144,7 @@ def test_names_a_damaged_label_file(tmp_path, writer):
 def test_an_image_without_a_label_file(tmp_path, format_name, writer):
     writer(tmp_path, NAMES)
     w.write_image(next(tmp_path.rglob("b.2.png")).with_name("zero.png"))
-    if format_name in ("coco", "yolo"):
+    if format_name in ("coco", "yolo", "cvat", "label-studio", "panoptic"):
         assert [len(each.boxes) for each in w.records(w.load(tmp_path))].count(0) == (format_name == "yolo")
         return
     with pytest.raises(InputError, match=r"zero\.png.*Data\.missing_labels"):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from unet.data.problems import READING_ERRORS, describe
-from unet.data.readers import results
+from unet.data.readers import panoptic, results
 from unet.data.readers.entry import UNNAMED, Bitmap, Entry, Shape, class_name, stated_size, text_of
 from unet.data.readers.layout import split_named, words
 from unet.data.readers.many_images import read_files
@@ -21,7 +21,7 @@ _OTHER_TASKS = {"captions", "keypoints", "panoptic", "stuff", "info"}
 
 
 def recognise(source: Source) -> list[Path]:
-    files = source.json_files("images")
+    files = [file for file in source.json_files("images") if "from_name" not in source.json_keys(file)]
     if any("instances" in words(file.stem) for file in files):
         files = [file for file in files if not words(file.stem) & _OTHER_TASKS]
     parts = [file for file in files if "trainval" not in words(file.stem)]
@@ -77,6 +77,9 @@ def _list_images(source: Source, file: Path, with_unlabelled: bool) -> Iterator[
 
 def _read_file(source: Source, file: Path) -> Iterator[Entry]:
     document = read_json(file)
+    if panoptic.is_panoptic(document):
+        yield from panoptic.read_document(source, file, document)
+        return
     split = source.splits_of(None, file)[0]
     names = _read_categories(source, document, split)
     # A test file without a single annotation has had its labels withheld.

@@ -73,7 +73,7 @@ def _is_list(source: Source, file: Path, split: str, is_doubted: bool) -> bool:
     try:
         rows = _rows(file)[:_SAMPLE]
     except InputError:
-        return not is_json and (split != "train" or not is_doubted)
+        return not (is_doubted and (is_json or split == "train"))
     if any(_names_image(source, cell, file, split) for row in rows if not _is_label_row(row) for cell in row):
         return True
     is_sure = not is_doubted and source.path.is_dir() and not any(map(_is_label_row, rows))
@@ -146,14 +146,14 @@ def _images(source: Source, file: Path, split: str, rows: list[Row]) -> list[Pat
     for row in rows:
         cell = row[min(column, len(row) - 1)]
         # Some lists have more columns, and some names have spaces or commas.
-        name = next((name for name in (cell, row[0]) if _is_found(source, name, file, split)), None)
+        name = next((name for name in (cell, row[0]) if source.has_image(name, file.parent, split)), None)
         if name is not None:
             matches.append(Match.of(file, name, source.find_image(name, file.parent, split)))
         elif matches or missing or not _is_title(cell, file):
             missing.append(cell)
-    if missing and not matches:
+    if not matches and (missing or len(rows) > 1):
         raise InputError(
-            f"names none of the dataset's images, such as '{missing[0][:80]}'. Write one name a line. If it is no list "
+            f"has lines such as '{rows[-1][0][:80]}', which name no image. Write one name a line. If it is no list "
             f"of a split, set Data.split_names = {(source.settings.split_names or {}) | {file.name: None}}."
         )
     for name in missing:
@@ -192,11 +192,4 @@ def _is_title(cell: str, file: Path) -> bool:
 
 def _names_image(source: Source, cell: str, file: Path, split: str) -> bool:
     """For finding the images' column. Another may name their masks."""
-    return not source.is_name_of_mask(cell) and _is_found(source, cell, file, split)
-
-
-def _is_found(source: Source, name: str, file: Path, split: str) -> bool:
-    try:
-        return bool(name) and source.seek_image(name, file.parent, split) is not None
-    except InputError:  # several have
-        return True
+    return not source.is_name_of_mask(cell) and source.has_image(cell, file.parent, split)

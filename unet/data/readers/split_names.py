@@ -47,6 +47,10 @@ class SplitNames:
         neighbours = self._neighbours(paths)
         return [self._named(path, neighbours) for path in paths]
 
+    def of_subset(self, name: str) -> str | None:
+        """For a name that a labelling tool gives as an image's split."""
+        return self._stated.get(fold(name), split_named(name))
+
     def may_be_list(self, name: str) -> bool:
         """By the file's name alone. Any table may have a column of splits."""
         if fold(name) in self._stated:
@@ -175,6 +179,8 @@ def _refuse_test_as_another_split(given: GivenPaths, settings: Data) -> None:
 def _refuse_unused_names(given: GivenPaths, settings: Data) -> None:
     """A mistyped name would let its test images train."""
     unused = {_key(name): name for name in settings.split_names or ()}
+    if "{split}" in "".join(settings.pairs or ()):  # a value of it that names no split is asked about
+        return
     for path in (Path(path).expanduser() for path, _ in given) if unused else ():
         unused.pop(_key(path.name), None)
         for folder, files in walk(root_of(path)) if path.exists() else ():
