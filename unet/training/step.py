@@ -213,7 +213,7 @@ class TrainingStep:
         except Exception as error:  # a fault in the step itself raises again when it runs plainly
             if is_out_of_memory(error) or isinstance(error, UnetError):
                 raise
-            reason = brief_reason(error)
+            reason = f"{type(error).__name__}: {brief_reason(error)}"
         if action == "compile":
             self.compiled = False
             logger.warning("The step runs uncompiled, because torch.compile failed: %s", reason)

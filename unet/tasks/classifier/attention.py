@@ -36,7 +36,7 @@ class BoxAttention(nn.Module):
         count, boxes = layout.visible.shape
         if torch.compiler.is_exporting() or count * boxes**2 <= _PAIRS_AT_ONCE:
             bias, offsets = self._bias_and_offsets(layout, _ALL)
-            return layout._replace(bias=bias), self.describe(offsets)
+            return Layout(*layout[:3], bias), self.describe(offsets)  # torch 2.11 cannot compile _replace
         return layout, self.describe(_by_blocks(lambda rows: self._bias_and_offsets(layout, rows)[1], layout))
 
     def forward(self, tokens: Tensor, layout: Layout) -> Tensor:
