@@ -21,6 +21,8 @@ _LEAST_COSINE = 0.3  # of a pair that is worth a closer look
 _FEWEST_FOR_A_MEAN = 10
 _IMAGES_PER_COMPONENT, _MOST_COMPONENTS = 25, 8
 _CHUNK = 4096
+# Sketch values x tiles of 4 x 4 of them: 1 where the value lies in the tile.
+_TILES = np.kron(*(np.eye(side // 4, dtype=np.float32).repeat(4, 0) for side in GRID))
 
 
 class Duplicates(NamedTuple):
@@ -71,7 +73,8 @@ def _compare(prints: Fingerprints, distinct: Indices) -> tuple[Indices, Flags, F
     crowd[crowded] = cosines[np.searchsorted(rows, crowded, "right") - 1]
     stands_out = 1 - cosines <= (1 - crowd[rows]) / 4  # twice as near as the crowd around it
     is_alone = np.bincount(rows[cosines > 0.6], minlength=len(looks))[rows] <= 2
-    _remove_main_components(looks)
+    if len(rows):
+        _remove_main_components(looks)
     pairs = distinct[np.stack([rows, others], 1)]
     is_copy, is_near = np.zeros((2, len(pairs)), bool)
     for part in _chunks(len(pairs)):
@@ -119,9 +122,8 @@ def _looks(prints: Fingerprints, indices: Indices) -> Vectors:
     looks = np.empty((len(indices), GRID[0] * GRID[1]), np.float32)
     for part in _chunks(len(indices)):
         sketches = _unit(prints["sketch"][indices[part]].astype(np.float32))
-        tiles = sketches.reshape(-1, GRID[0] // 4, 4, GRID[1] // 4, 4)  # image, tile row, row, tile column, column
-        energy = np.einsum("nrycx,nrycx->nrc", tiles, tiles)[:, :, None, :, None]
-        looks[part] = _unit((tiles / np.sqrt(energy + 0.003)).reshape(sketches.shape))
+        energy = np.square(sketches) @ _TILES
+        looks[part] = _unit(sketches * ((energy + 0.003) ** -0.5 @ _TILES.T))
     if len(looks) >= _FEWEST_FOR_A_MEAN:
         looks -= looks.mean(0)
     return _unit(looks)

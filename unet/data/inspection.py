@@ -20,7 +20,9 @@ from unet.imaging.raster import UPRIGHT, turn_back, turn_upright
 from unet.parallel import map_all
 from unet.settings import Data
 from unet.structures.boxes import MAX_BOXES_PER_IMAGE, Boxes
+from unet.structures.records import Pixels
 
+_SMALL_BYTES, _BATCH = 2**14, 4096
 PDF_REFUSAL = "is a PDF, which cannot be trained on. Save each page as an image, and label that."
 
 
@@ -33,7 +35,8 @@ class Inspected:
     channels: int
     bits: int
     pixels_digest: bytes
-    fingerprint: bytes
+    pixels: Pixels | None  # until the fingerprint is taken
+    fingerprint: bytes = b""
     shapes: list[Shape] | None = None
     shapes_orientation: int = UPRIGHT  # not upright: they were drawn on the stored pixels
     mask_contents: MaskContents | None = None
@@ -56,7 +59,7 @@ class _Failure:
 def inspect_entries(
     entries: Sequence[Entry], settings: Data, report: Report, read_words: WordSource | None = None
 ) -> list[Inspected]:
-    sound, results = [], map_all(lambda entry: _inspect(entry, settings, read_words), entries)
+    sound, results = [], _inspect_all(entries, settings, read_words)
     _ask_once([failure for result in results if isinstance(result, list) for failure in result])
     results = _with_exif_settled(results, settings, report, read_words)
     for entry, result in zip(entries, results, strict=True):
@@ -74,15 +77,15 @@ def _with_exif_settled(
     results: list[Inspected | list[_Failure]], settings: Data, report: Report, read_words: WordSource | None
 ) -> list[Inspected | list[_Failure]]:
     items = [(place, result) for place, result in enumerate(results) if isinstance(result, Inspected)]
-    unturned = []
+    unturned = {}
     for index, is_upright in settle_exif([(item.entry, item.exif) for _, item in items]).items():
         place, item = items[index]
         if is_upright is None:
             report.fault(item.entry.image, EXIF_QUESTION, item.entry.split, skippable=False)
         elif not is_upright:
-            unturned.append((place, item.entry))
+            unturned[place] = item.entry
     as_stored = replace(settings, labels_follow_exif=False)
-    again = dict(map_all(lambda pair: (pair[0], _inspect(pair[1], as_stored, read_words)), unturned))
+    again = dict(zip(unturned, _inspect_all(list(unturned.values()), as_stored, read_words), strict=True))
     return [again.get(place, result) for place, result in enumerate(results)]
 
 
@@ -93,6 +96,24 @@ def _ask_once(failures: Sequence[_Failure]) -> None:
         raise InputError(f"{files[0]}{others}: {ALPHA_DOUBT}")
 
 
+def _inspect_all(
+    entries: Sequence[Entry], settings: Data, read_words: WordSource | None
+) -> list[Inspected | list[_Failure]]:
+    """Small images are fingerprinted in a row afterwards, which is four times as fast as between their decodings."""
+    results = []
+    for start in range(0, len(entries), _BATCH):
+        results += map_all(lambda entry: _inspect(entry, settings, read_words), entries[start : start + _BATCH])
+        for result in results[start:]:
+            if isinstance(result, Inspected):
+                _take_fingerprint(result)
+    return results
+
+
+def _take_fingerprint(item: Inspected) -> None:
+    if item.pixels is not None:
+        item.fingerprint, item.pixels = fingerprint(item.pixels, item.pixels_digest), None
+
+
 def _inspect(entry: Entry, settings: Data, read_words: WordSource | None) -> Inspected | list[_Failure]:
     if entry.image.suffix.lower() == ".pdf":
         return [_Failure(entry.image, PDF_REFUSAL)]
@@ -101,8 +122,9 @@ def _inspect(entry: Entry, settings: Data, read_words: WordSource | None) -> Ins
     except InputError as error:
         return [_Failure(entry.image, str(error))]
     height, width, channels = pixels.shape
-    digest = pixels_digest(pixels)
-    item = Inspected(entry, (height, width), channels, 8 * pixels.itemsize, digest, fingerprint(pixels, digest))
+    item = Inspected(entry, (height, width), channels, 8 * pixels.itemsize, pixels_digest(pixels), pixels)
+    if pixels.nbytes > _SMALL_BYTES:
+        _take_fingerprint(item)
     failures = []
     try:
         _inspect_shapes(item, orientation, settings)

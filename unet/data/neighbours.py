@@ -28,13 +28,15 @@ def _cells(vectors: Vectors) -> Iterator[Indices]:
     if len(vectors) <= _MOST_COMPARED:
         yield np.arange(len(vectors))
         return
-    pivots = vectors[np.linspace(0, len(vectors) - 1, 2 * math.isqrt(len(vectors)), dtype=np.intp)]
+    folded = vectors.reshape(len(vectors), 4, -1).sum(1)  # a quarter of the length chooses cells as well
+    pivots = folded[np.linspace(0, len(vectors) - 1, 4 * math.isqrt(len(vectors)), dtype=np.intp)]
+    pivots /= np.linalg.norm(pivots, axis=1, keepdims=True) + 1e-6
     joined = np.empty((len(vectors), _CELLS_PER_VECTOR), np.intp)
     for start in range(0, len(vectors), _MOST_COMPARED):
-        cosines = vectors[start : start + _MOST_COMPARED] @ pivots.T
+        cosines = folded[start : start + _MOST_COMPARED] @ pivots.T
         for best in joined[start : start + _MOST_COMPARED].T:
             best[:] = cosines.argmax(1)
-            cosines[np.arange(len(best)), best] = -2
+            cosines[np.arange(len(best)), best] = -np.inf
     members = np.argsort(joined, axis=None, kind="stable") // _CELLS_PER_VECTOR
     for cell in np.split(members, np.bincount(joined.ravel()).cumsum()[:-1]):
         yield from (cell[start : start + _MOST_COMPARED] for start in range(0, len(cell), _MOST_COMPARED))

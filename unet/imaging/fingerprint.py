@@ -61,6 +61,7 @@ def stack(fingerprints: Iterable[bytes]) -> Fingerprints:
 def _grey(pixels: Pixels) -> NDArray[np.float32]:
     """The luma, which JPEG keeps best. A large image is first reduced, to save memory."""
     grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY) if pixels.shape[2] == 3 else pixels
+    grey = grey[..., 0] if pixels.shape[2] == 1 else grey
     if min(grey.shape[:2]) > 2 * _LARGE:
         grey = cv2.resize(grey, (_LARGE, _LARGE), interpolation=cv2.INTER_AREA)
     levels = grey.mean(2, np.float32) if grey.ndim == 3 else grey.astype(np.float32)
