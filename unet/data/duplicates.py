@@ -19,7 +19,7 @@ Flags = NDArray[np.bool_]
 _CROWD = 16  # more images than this that all look the same share a template or a camera, and are no copies
 _LEAST_COSINE = 0.3  # of a pair that is worth a closer look
 _FEWEST_FOR_A_MEAN = 10
-_IMAGES_PER_COMPONENT, _MOST_COMPONENTS = 25, 8
+_IMAGES_PER_COMPONENT, _MOST_COMPONENTS = 25, 12
 _CHUNK = 4096
 # Sketch values x tiles of 4 x 4 of them: 1 where the value lies in the tile.
 _TILES = np.kron(*(np.eye(side // 4, dtype=np.float32).repeat(4, 0) for side in GRID))

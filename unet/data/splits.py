@@ -132,13 +132,13 @@ def _by_position(free: list[_Cluster], seen: list[_Cluster], fraction: float) ->
     count = sum(cluster.position < fraction for cluster in free)
     count = max(count, min(count + sum(cluster.position < fraction for cluster in seen), len(free) // 2))
     count = min(max(count, 1), int(max(0.5, 2 * fraction) * total), total - 1)
-    wanted = fraction * sum(len(cluster.indices) for cluster in free)
-    if count < 1 or seen or all(len(cluster.indices) == 1 for cluster in free):
+    images = sum(len(cluster.indices) for cluster in free)
+    if count < 1 or seen or len(free) > 0.9 * images:
         return free[: max(count, 0)]
-    # Clusters of unequal sizes must come within half of what is wanted.
-    chosen, size = [], 0
+    # A few large clusters would decide the share, so it is kept within a quarter of what is wanted.
+    chosen, size, wanted = [], 0, fraction * images
     for cluster in free:
-        if (cluster.position < fraction or size < 0.5 * wanted) and size + len(cluster.indices) <= 1.5 * wanted:
+        if (cluster.position < fraction or size < 0.75 * wanted) and size + len(cluster.indices) <= 1.25 * wanted:
             chosen.append(cluster)
             size += len(cluster.indices)
     return chosen[: total - 1] or [min(free, key=lambda cluster: len(cluster.indices))]
