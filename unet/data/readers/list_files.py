@@ -22,6 +22,7 @@ Row = list[str]  # a whole line, then its cells
 _OTHER_TASKS = ("Layout", "Action")  # VOC's lists of people, not of images
 _SPLIT_TITLES = {"split", "set", "subset", "partition", "stage", "phase", "usage"}
 _TITLE = re.compile(r"((image|img|file)s?[ _-]?)?(ids?|names?|paths?|filenames?)?", re.IGNORECASE)
+_TABLES = (".csv", ".tsv")
 _SAMPLE = 20  # rows that show which column names the images
 
 
@@ -126,13 +127,15 @@ def _rows(file: Path) -> list[Row]:
     if suffix_of(file.name) == ".json":
         return _json_rows(read_json(file))
     lines = [line for line in read_lines(file) if line.strip(",;") and not line.startswith("#")]
-    start = "".join(lines[:_SAMPLE])
-    separator = next((each for each in "\t;," if each in start), " ")
+    counts = {each: sum(each in line for line in lines[:_SAMPLE]) for each in "\t;,"}
+    separator = max(counts, key=counts.__getitem__) if any(counts.values()) else " "
+    records = [lines] if suffix_of(file.name) in _TABLES else [[line] for line in lines]  # a cell may span lines
     try:
-        cells = [next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in lines]
+        rows = [row for each in records for row in csv.reader(each, delimiter=separator, skipinitialspace=True)]
     except csv.Error as error:
         raise InputError(f"{file}: is not a list of images ({error}). Write one name a line.") from error
-    return [[line.strip('"'), *(cell.strip() for cell in row)] for line, row in zip(lines, cells, strict=True)]
+    wholes = lines if len(rows) == len(lines) else map(separator.join, rows)
+    return [[whole.strip('"'), *(cell.strip() for cell in row)] for whole, row in zip(wholes, rows, strict=True)]
 
 
 def _json_rows(names: object) -> list[Row]:
@@ -186,7 +189,7 @@ def _name_column(source: Source, file: Path, split: str, rows: list[Row]) -> int
 
 
 def _is_title(cell: str, file: Path) -> bool:
-    is_table = suffix_of(file.name) in (".csv", ".tsv")
+    is_table = suffix_of(file.name) in _TABLES
     return suffix_of(cell) not in IMAGE_SUFFIXES if is_table else _TITLE.fullmatch(cell) is not None
 
 

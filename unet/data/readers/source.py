@@ -39,6 +39,10 @@ class Source:
         self.split_names = SplitNames(self.root, settings)
         self.image_of: Callable[[Path], Path | None] = cache(self._image_of)
         self.json_keys: Callable[[Path], set[str]] = cache(self._json_keys)
+        self._named_by_file = cache(self._name_by_file)
+        self._named_by_folder = cache(
+            lambda folder: self.split_names.of_folder(Path(folder + os.sep))
+        )  # as text, for speed
         self.images = ImageIndex(self.split_of_folder)
         self.mask_classes: Path | Mapping[int, str] | None = None  # the class of each mask value, if the layout says
         self._stated_masks: dict[Path, None] = {}
@@ -125,13 +129,8 @@ class Source:
         return [None if image and split in self.listed_splits else split]
 
     def named_split(self, image: Path | None, file: Path | None) -> Named:
-        named = Named()
-        if file and file != self.path:
-            named = self.split_names.of_folder(file.parent)
-            if suffix_of(file.name) in (".json", ".xml") and self.image_of(file) is None:
-                own = self.split_names.of_file(file)
-                named = own if own != named and self.labels_many(file) else named
-        return self.split_names.of_folder(image.parent) if image and not named.split else named
+        named = self._named_by_file(file) if file else Named()
+        return self._named_by_folder(str(image).rpartition(os.sep)[0]) if image and not named.split else named
 
     def labels_many(self, file: Path) -> bool:
         """Whether the file is not one image's own."""
@@ -233,13 +232,22 @@ class Source:
             raise refuse_pairs(self.root, self.settings)
         return pairs if pairs.masks else None
 
+    def _name_by_file(self, file: Path) -> Named:
+        if file == self.path:
+            return Named()
+        named = self._named_by_folder(str(file).rpartition(os.sep)[0])
+        if suffix_of(file.name) in (".json", ".xml") and self.image_of(file) is None:
+            own = self.split_names.of_file(file)
+            return own if own != named and self.labels_many(file) else named
+        return named
+
     def _seek_image(self, name: str, near: Path) -> Path | None:
         found = self.images.at(self._images_dir or near, name) or self.images.closest(name, near)
         found = found or self._named_like_masks.closest(name, near)
         while found is None and self._further_folders:
             self.images.add(tree.images_under(self._further_folders.pop(0)))
             found = self.images.closest(name, near)
-        if found:
+        if found and self.masks:
             self.not_masks.add(found)
         return found
 

@@ -66,10 +66,14 @@ def _shape(item: Element) -> Shape:
     shape = Shape(class_name(_field(item, "name")))
     if (polygon := item.find("polygon")) is not None:
         shape.polygons = [[float(point.text or "") for point in polygon.iter() if point.tag[0] in "xy"]]
-    if item.find("bndbox") is not None or not shape.polygons:
-        left, top, right, bottom = (float(_field(item, f"bndbox/{tag}")) for tag in ("xmin", "ymin", "xmax", "ymax"))
+    if (box := item.find("bndbox")) is not None:
+        left, top, right, bottom = [float(_field(box, tag)) for tag in ("xmin", "ymin", "xmax", "ymax")]
         shape.box = (left, top, right, bottom)
-    attributes = {each.findtext("name"): each.findtext("value") for each in item.iterfind("attributes/attribute")}
+    elif not shape.polygons:
+        raise KeyError("bndbox")
+    attributes = {
+        each.findtext("name"): each.findtext("value") for group in item.findall("attributes") for each in group
+    }
     if shape.box and not shape.polygons and (degrees := attributes.get("rotation")):  # CVAT's
         shape.box = rotated(shape.box, float(degrees))
     shape.text = item.findtext("text") or attributes.get("text") or ""
