@@ -12,6 +12,7 @@ from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin
 
 import unet
 from tests.builders import as_options, tiny_params
+from tests.pictures import photos, write_set
 from tests.sweep_parts import FATEFUL, read_rows
 from unet.cli import main
 from unet.errors import InputError
@@ -135,7 +136,7 @@ def test_labels_that_change_during_a_sweep_stop_it(invoices, tmp_path, monkeypat
 def test_seeds_can_be_swept_only_on_a_fixed_split(invoices, tmp_path):
     with pytest.raises(InputError, match="the seed chooses one"):
         checked_split(Data(str(invoices)), {1, 2})
-    fixed = Data(str(invoices), valid_path=str(shutil.copytree(invoices, tmp_path / "valid")))
+    fixed = Data(str(invoices), valid_path=str(write_set(tmp_path, photos([0]))))
     assert checked_split(fixed, {1, 2}) == checked_split(fixed, {3})
 
 
