@@ -14,7 +14,7 @@ from unet.data.inspection import PDF_REFUSAL, inspect_entries
 from unet.data.leaks import leave_out_copies
 from unet.data.ocr_words import warn_of_uncovered, with_other_class, word_source
 from unet.data.partition import partition
-from unet.data.problems import DatasetError, Fault, Report
+from unet.data.problems import DatasetError, Fault, Report, by_cause
 from unet.data.readers import Entry, Source
 from unet.data.readers.entry import OWN_WORDS
 from unet.data.readers.gather import gather
@@ -55,10 +55,11 @@ def load_dataset(
         raise DatasetError(faults)
     if splits is not None and "train" in splits and (lack := lack_for_training(dataset)):
         raise InputError(f"{settings.path}: {lack}")
-    for problem in dataset.problems[:MAX_PROBLEMS_LOGGED]:
+    notes = by_cause(dataset.problems)
+    for problem in notes[:MAX_PROBLEMS_LOGGED]:
         logger.warning("%s: %s", problem.file, problem.message)
-    if len(dataset.problems) > MAX_PROBLEMS_LOGGED:
-        logger.warning("`unet check` lists %d more such notes.", len(dataset.problems) - MAX_PROBLEMS_LOGGED)
+    if len(notes) > MAX_PROBLEMS_LOGGED:
+        logger.warning("`unet check` lists %d more such notes.", len(notes) - MAX_PROBLEMS_LOGGED)
     return dataset
 
 

@@ -215,3 +215,10 @@ def test_a_repair_names_the_image(tmp_path):
 def test_box_only_rows_among_polygons_are_named(tmp_path):
     rows("0 .1 .1 .4 .1 .4 .5 .2 .6\n\n0 .7 .7 .2 .2")(tmp_path)
     assert "have outlines: annotation 3 of a.txt, annotation 3 of b.txt." in w.notes(w.load(tmp_path))
+
+
+def test_an_image_in_no_split_is_not_also_said_to_be_empty(tmp_path):
+    w.write_yolo(tmp_path / "train", "abc")
+    w.write_yolo(tmp_path / "later", "de")[1].unlink()
+    notes = w.notes(w.load(tmp_path))
+    assert ("Left out 1 image without labels: e.png" in notes, "as empty" in notes) == (True, False)

@@ -148,6 +148,7 @@ def _add_geometry(shape: Shape, value: Json, size: tuple[int, int] | None) -> No
     across, down, degrees = width / 100, height / 100, float(value.get("rotation") or 0)
     if size is None and (degrees or "rle" in value):
         raise KeyError("original_width")
+    value = value | {key: float(value[key]) for key in value.keys() & {"x", "y", "width", "height"}}
     if "rle" in value:
         shape.bitmaps = [Bitmap(encoded(_brush_mask(value["rle"], height, width)))]
     elif "points" in value:
