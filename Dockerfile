@@ -1,5 +1,5 @@
 # One image for a CPU or a GPU: torch's wheels carry their own CUDA libraries. See docs/install.md.
-FROM python:3.12-slim-bookworm
+FROM python:3.14-slim-trixie
 
 # The compiler is for torch.compile.
 RUN apt-get update \
@@ -19,8 +19,9 @@ COPY config config
 COPY unet unet
 RUN pip install --no-cache-dir --no-deps .
 
+# The id need not be new: root builds with 0.
 ARG USER_ID=1000
-RUN useradd --create-home --uid "$USER_ID" unet \
+RUN useradd --create-home --no-log-init --non-unique --uid "$USER_ID" unet \
     && install --directory --owner unet /data /runs
 USER unet
 # Downloaded weights stay with the runs.
