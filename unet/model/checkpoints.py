@@ -2,11 +2,14 @@
 
 import io
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
+from zipfile import BadZipFile, ZipFile
 
 import torch
 from pydantic import TypeAdapter
+from torch.utils.serialization import config as serialization_config
 
 from unet.errors import InputError
 from unet.files import atomic_file
@@ -46,7 +49,9 @@ def describe_run(spec: ModelSpec, data: Data, seed: int, digests: dict[str, dict
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     # Through memory, because torch's own writer reports a full disk as a corrupt archive.
     buffer = io.BytesIO()
-    torch.save(checkpoint, buffer)
+    # With checksums, whatever the host program has set.
+    with serialization_config.patch({"save.compute_crc32": True}):  # type: ignore[attr-defined]
+        torch.save(checkpoint, buffer)
     with atomic_file(path) as file:
         file.write(buffer.getbuffer())
 
@@ -55,7 +60,10 @@ def read_checkpoint(run: str | Path) -> Checkpoint:
     """`run` is a checkpoint file, or a run folder, which stands for its best model."""
     path = _checkpoint_path(run)
     try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        with ThreadPoolExecutor(1) as beside:
+            verified = beside.submit(_verify_checksums, path)
+            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+            verified.result()
     except Exception as error:  # a damaged file fails in zip, pickle or torch, each in its own way
         raise InputError(f"{path} is damaged or is not a checkpoint. Use a run's best.pt or last.pt.") from error
     if not isinstance(checkpoint, dict) or not {"format_version", "spec", "model"} <= checkpoint.keys():
@@ -95,6 +103,13 @@ def load_trained(run: str | Path, tasks: Sequence[Task]) -> Trained:
         folder=_checkpoint_path(run).parent,
         needs_reader=checkpoint["needs_reader"],
     )
+
+
+def _verify_checksums(path: Path) -> None:
+    """torch writes one for each member of its zip file, but does not compare them."""
+    with ZipFile(path) as archive:
+        if damaged := archive.testzip():
+            raise BadZipFile(f"{damaged} does not match its checksum")
 
 
 def _checkpoint_path(run: str | Path) -> Path:

@@ -1,5 +1,7 @@
 """Any convolutional timm model, as a pyramid of feature maps."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from unet.errors import InputError, brief_reason
+from unet.errors import InputError, brief_reason, some
 from unet.model.resnet import fastest_pyramid
 from unet.process import without_telemetry
 
@@ -99,14 +101,14 @@ def _create(name: str, channels: int, pretrained: bool | str) -> Any:
         f"UNet.encoder = {name!r} does not give convolutional feature maps at strides 4, 8, 16 and 32. "
         "Choose a convolutional model such as 'resnet34', 'convnext_tiny' or 'efficientnet_b0'."
     )
+    file = {"file": pretrained} if isinstance(pretrained, str) else None
+    build = partial(
+        timm.create_model, name, bool(pretrained), pretrained_cfg_overlay=file, features_only=True, in_chans=channels
+    )
     try:
-        body: Any = timm.create_model(
-            name,
-            features_only=True,
-            in_chans=channels,
-            pretrained=bool(pretrained),
-            pretrained_cfg_overlay={"file": pretrained} if isinstance(pretrained, str) else None,
-        )
+        body: Any = build()
+        if file:
+            _require_every_weight(body, build)
     except Exception as error:  # the hub, safetensors, pickle and timm each raise their own types
         reason = brief_reason(error)
         if not pretrained:
@@ -118,6 +120,14 @@ def _create(name: str, channels: int, pretrained: bool | str) -> Any:
     if body.pretrained_cfg.get("fixed_input_size") or not _gives_a_pyramid(body, channels):
         raise InputError(unsupported)
     return body
+
+
+def _require_every_weight(body: nn.Module, build: Callable[[], nn.Module]) -> None:
+    """For some families timm leaves random what the file lacks. Those weights differ when it is built again."""
+    with torch.random.fork_rng(devices=[]):
+        again = dict(build().named_parameters())
+    if lacking := [name for name, weight in body.named_parameters() if not torch.equal(weight, again[name])]:
+        raise ValueError(f"the file has no {some(lacking, 2)}")
 
 
 def _gives_a_pyramid(body: Any, channels: int) -> bool:
