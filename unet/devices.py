@@ -1,5 +1,7 @@
 """Choosing a device, and knowing what it can do."""
 
+import logging
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,17 +9,41 @@ import torch
 
 from unet.errors import InputError
 
+logger = logging.getLogger(__name__)
+
 
 def available_devices() -> list[torch.device]:
     """Fastest first."""
-    names = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    names = [f"cuda:{index}" for index in range(usable_gpus())]
     if torch.mps.device_count():
         names.append("mps")
     return list(map(torch.device, [*names, "cpu"]))
 
 
+def usable_gpus() -> int:
+    return 0 if driver_problem() else torch.cuda.device_count()
+
+
+def driver_problem() -> str | None:
+    """What to install, where the driver lists a GPU that torch cannot start."""
+    with warnings.catch_warnings(action="ignore"):  # torch's own account of it
+        if not torch.cuda.device_count() or torch.cuda.is_available():
+            return None
+    return (
+        f"There is a GPU, but torch cannot start it, most likely because its driver is too old for CUDA "
+        f"{torch.version.cuda}. Install a newer NVIDIA driver, or reinstall torch and torchvision for a CUDA version "
+        "no higher than `nvidia-smi` shows: https://pytorch.org/get-started/locally/ gives the command."
+    )
+
+
 def pick_device(name: str | None = None) -> torch.device:
     """The named device, checked; None picks CUDA, then MPS, then the CPU."""
+    if name == "cpu":
+        return torch.device(name)
+    if problem := driver_problem():
+        if name and name.startswith("cuda"):
+            raise InputError(f"{problem} Until then, set Experiment.device (or --device) to 'cpu'.")
+        logger.warning("%s Until then, the CPU is used.", problem)
     devices = available_devices()
     for device in devices:
         if name in (None, device.type, str(device)):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from unet.cli.common import Command, config_options
+from unet.cli.common import Command, config_options, print_result
 from unet.errors import InputError
 from unet.files.guard import replacing_files
 
@@ -50,9 +50,9 @@ def check(
     if as_json:
         faults = [Problem(str(config.data.path), str(error))] if error else []
         faults = error.problems if isinstance(error, DatasetError) else faults
-        click.echo(json.dumps(summary(dataset, faults, described), indent=2))
+        print_result(json.dumps(summary(dataset, faults, described), indent=2))
     elif dataset.splits:
-        click.echo("\n".join(report_lines(dataset, described)).encode(errors="replace").decode())
+        print_result("\n".join(report_lines(dataset, described)).encode(errors="replace").decode())
     if error:
         raise error
     if out:

@@ -1,18 +1,25 @@
 """What the commands share: error reporting, logging and the config options."""
 
+import errno
 import logging
+import os
 import signal
+import sys
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
 
-from unet.errors import UnetError
+from unet.errors import InputError, RunError, UnetError, brief_reason
 from unet.process import reuse_freed_memory
+
+logger = logging.getLogger(__name__)
 
 
 class Command(click.Command):
-    """Logs to standard error, and turns the product's own errors into one message and an exit status."""
+    """Logs to standard error, and turns our errors and the system's into one message and an exit status."""
 
     def invoke(self, ctx: click.Context) -> Any:
         from unet.logs import console_logging
@@ -20,13 +27,44 @@ class Command(click.Command):
         reuse_freed_memory()
         try:
             with console_logging(ctx.params.get("log_level", logging.INFO)):
-                return super().invoke(ctx)
+                try:
+                    return super().invoke(ctx)
+                except BrokenPipeError:
+                    raise  # click ends quietly
+                except OSError as error:
+                    logger.debug("The error in full:", exc_info=True)
+                    raise explained(error) from error
         except UnetError as error:
             click.echo(f"Error: {error}", err=True)
             ctx.exit(error.exit_status)
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             ctx.exit(128 + signal.SIGINT)
+
+
+def explained(error: OSError) -> UnetError:
+    """What the system refused, with the file and the cure."""
+    reason = error.strerror or brief_reason(error)
+    what = f"{error.filename}: {reason}" if error.filename else reason
+    # Python tells a full temporary folder by failing to write in it, and then says that there is none.
+    if error.errno in (errno.ENOSPC, errno.EDQUOT) or "temporary directory" in reason:
+        folder = tempfile.tempdir or "the temporary folder"
+        place = "there" if error.filename else f"where the results go and in {folder}"
+        return RunError(f"{what}. Free some space {place}. TMPDIR can name another folder for temporary files.")
+    if not error.filename:
+        return RunError(f"{what}. Cure that, and run the command again.")
+    if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+        return InputError(f"{what}. Fix its permissions, close any program that has it open, or use another path.")
+    return InputError(f"{what}. Check that path.")
+
+
+def print_result(text: str) -> None:
+    """To standard output. If its reader has gone, as `head` does, the command still writes its files."""
+    try:
+        click.echo(text)
+    except BrokenPipeError:
+        with Path(os.devnull).open("wb") as nowhere:  # or Python would fail again as it exits
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
 
 
 def config_options(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -8,10 +8,12 @@ from unet.errors import RunError
 def doctor() -> None:
     """Report versions and devices, and try a tiny training step at every opt level."""
     try:
-        from unet.devices import available_devices
+        from unet.devices import available_devices, driver_problem
         from unet.reporting.environment import environment_report
         from unet.workflows.doctor import run_checks
     except Exception as error:  # a torchvision built for another torch fails on import, with a RuntimeError
+        if isinstance(error, OSError) and error.errno:  # such as a full disk
+            raise
         raise RunError(
             f"The libraries do not load: {type(error).__name__}: {error}\n"
             "Reinstall torch and torchvision together, in one pip command and from one index."
@@ -24,6 +26,8 @@ def doctor() -> None:
         for name, passed, remark in run_checks(device):
             click.echo(f"  {name:<12} {remark}")
             failures += not passed
+    if problem := driver_problem():
+        raise RunError(problem)
     if failures:
         raise RunError(
             f"{failures} checks failed. Avoid those opt levels, or reinstall torch and torchvision together."

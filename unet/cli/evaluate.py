@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from unet.cli.common import Command, config_options, device_options
+from unet.cli.common import Command, config_options, device_options, print_result
 from unet.files import atomic_file
 from unet.files.guard import replacing_files
 
@@ -51,9 +51,9 @@ def evaluate(
 
         split = split and _SPLITS[split]
         result = assess(run, data, split, config_files, gin_params, device, batch_size, out is not None)
-        click.echo(_as_json(result) if as_json else _as_text(result))
         if draft:
             _write_report(result, f"Evaluation of {run}", draft)
+    print_result(_as_json(result) if as_json else _as_text(result))
     if out:
         click.echo(f"\nWrote {out / REPORT} and {out / TABLE}.", err=True)
 

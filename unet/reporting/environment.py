@@ -6,7 +6,7 @@ from importlib.metadata import PackageNotFoundError, version
 
 import torch
 
-from unet.devices import dtype_name, native_half_types
+from unet.devices import driver_problem, dtype_name, native_half_types, usable_gpus
 
 _PACKAGES = ("joint-unet", "torch", "torchvision", "timm", "albumentations", "gin-config", "numpy", "tensorboard")
 
@@ -17,13 +17,15 @@ def environment_report() -> list[str]:
         "  " + ", ".join(f"{name} {_version(name)}" for name in _PACKAGES),
         f"  cpu: {os.cpu_count()} cores, {torch.backends.cpu.get_cpu_capability()}, {_halves(torch.device('cpu'))}",
     ]
-    for index in range(torch.cuda.device_count()):
+    for index in range(usable_gpus()):
         card = torch.cuda.get_device_properties(index)
         lines.append(
             f"  cuda:{index}: {card.name}, {card.total_memory / 2**30:.0f} GiB, capability {card.major}.{card.minor}, "
             f"{_halves(torch.device('cuda', index))}, CUDA {torch.version.cuda}, cuDNN {torch.backends.cudnn.version()}"
         )
-    if not torch.cuda.device_count():
+    if driver_problem():
+        lines.append(f"  cuda: a GPU that CUDA {torch.version.cuda} cannot start")
+    elif not usable_gpus():
         lines.append(f"  cuda: {'no GPU or driver found' if torch.version.cuda else 'not in this build of torch'}")
     if torch.mps.device_count():
         lines.append("  mps: available")
