@@ -5,6 +5,7 @@ import logging
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,15 @@ class SampleCache:
         if record.mask is None:
             return sample_of(record, image, None)
         return sample_of(record, image, np.ndarray((height, width), np.uint8, self._memory, offset + image.nbytes))
+
+    def get_copy(self, record: Record) -> Sample:
+        """For a sample that is kept. A view would keep the file mapped."""
+        sample = self.get(record)
+        return replace(sample, image=sample.image.copy(), mask=None if sample.mask is None else sample.mask.copy())
+
+    def close(self) -> None:
+        """Unmaps the file, once no sample is a view of it. Windows cannot delete it before."""
+        self._offsets, self._memory = {}, None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_memory": None}

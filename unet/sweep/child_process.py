@@ -16,12 +16,14 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from importlib import import_module
 from multiprocessing import connection, resource_tracker
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from unet.sweep.trial_records import STORAGE_VARIABLE
 
 _WORK_MODULE = "unet.sweep.trial_process"
+_NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -32,7 +34,7 @@ def start_server() -> str:
     from multiprocessing import forkserver
 
     # Should an import ask whether there is a GPU, torch's usual answer would make CUDA unusable in every fork.
-    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+    os.environ.setdefault(_NVML_CHECK, "1")
     forkserver.set_forkserver_preload([_WORK_MODULE])
     resource_tracker.ensure_running()  # starting it would clear the mask
     # The server inherits the mask, so a signal to the whole group leaves it there to report on the trials.
@@ -60,9 +62,11 @@ class ChildProcess:
     def __init__(self, method: str, function: str, argument: object, output: Path | None = None) -> None:
         context: Any = multiprocessing.get_context(method)
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_enter, args=(function, argument, theirs, output))
+        stop_request, self._stop = context.Pipe(duplex=False)
+        self._process = context.Process(target=_enter, args=(function, argument, theirs, stop_request, output))
         self._process.start()
         theirs.close()
+        stop_request.close()
 
     @property
     def ended(self) -> bool:
@@ -87,8 +91,10 @@ class ChildProcess:
             self._pipe.send(message)
 
     def ask_to_stop(self) -> None:
+        """Through a pipe, because `terminate` on Windows leaves a process no time to save."""
+        with suppress(OSError):
+            self._stop.send(None)
         self._pipe.close()  # it may be waiting for an answer
-        self._process.terminate()
 
     def kill(self) -> None:
         """Kills the process and everything that it started. Also clears up after one that has ended."""
@@ -98,6 +104,7 @@ class ChildProcess:
         self._process.kill()
         self._process.join()
         self._pipe.close()
+        self._stop.close()
 
     @staticmethod
     def wait_for_any(children: Collection["ChildProcess"], seconds: float) -> None:
@@ -108,17 +115,18 @@ class ChildProcess:
             time.sleep(seconds)
 
 
-def _enter(function: str, argument: object, link: connection.Connection, output: Path | None) -> None:
+def _enter(function: str, argument: object, link: Connection, stop_request: Connection, output: Path | None) -> None:
     gc.freeze()  # collecting the server's objects would copy their pages
     if sys.platform == "win32":
         signal.signal(signal.SIGINT, signal.SIG_IGN)
     else:
         os.setsid()  # its own group: the sweep alone hears Ctrl-C, and can end the group whole
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    threading.Thread(target=_obey_parent, args=(stop_request,), daemon=True).start()
     if sys.platform == "linux":
         multiprocessing.set_start_method("fork", force=True)  # for loader workers, which would inherit ours
     os.environ.pop(STORAGE_VARIABLE, None)
+    os.environ.pop(_NVML_CHECK, None)  # that answer is yes even where the driver is too old
     if output:
         with output.open("ab") as file:
             for stream in (1, 2):
@@ -127,9 +135,14 @@ def _enter(function: str, argument: object, link: connection.Connection, output:
     getattr(import_module(_WORK_MODULE), function)(argument, link)
 
 
-def _exit_with_parent() -> None:
+def _obey_parent(stop_request: Connection) -> None:
+    """Turns a request to stop into SIGTERM, and ends this process when the sweep has gone."""
     parent = multiprocessing.parent_process()
     assert parent is not None
+    with suppress(EOFError, OSError):
+        if stop_request in connection.wait([stop_request, parent.sentinel]):
+            stop_request.recv()
+            signal.raise_signal(signal.SIGTERM)
     parent.join()
     if sys.platform != "win32":
         os.killpg(0, signal.SIGKILL)

@@ -16,11 +16,6 @@ MEASURES = ("precision", "images_per_second", "peak_memory_gib", "skipped_steps"
 _OUTCOME = TypeAdapter(Outcome)
 
 
-def read_metrics(folder: Path) -> dict[str, Any]:
-    path = folder / "metrics.json"
-    return json.loads(path.read_bytes()) if path.exists() else {}
-
-
 def metric_name(monitor: str) -> str:
     return "valid_loss" if monitor == "loss" else monitor
 

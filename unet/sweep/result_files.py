@@ -3,10 +3,13 @@
 import ast
 import csv
 import io
+import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from unet.errors import RunError
 from unet.files import atomic_file, write_text
 from unet.reporting.board import Board
 from unet.reporting.spreadsheet import as_text
@@ -15,6 +18,8 @@ from unet.sweep.ranking import NO_OUTCOME, ranked, winner
 from unet.sweep.sweep_folder import SweepFolder
 from unet.sweep.sweep_plan import SweepPlan
 from unet.sweep.trial_records import Trial
+
+logger = logging.getLogger(__name__)
 
 # TensorBoard takes a run's hparams from its first file, and this name sorts before the trial's own.
 _FIRST_EVENTS = "events.out.tfevents.0.sweep"
@@ -27,8 +32,7 @@ def write_results(plan: SweepPlan, folder: SweepFolder, trials: Sequence[Trial])
         if keep := plan.sweep.keep_checkpoints:  # first, as the disk may be full
             for trial in finished[keep:]:
                 drop_checkpoints(folder.trial(trial.number))
-        with atomic_file(folder.path / "trials.csv") as file:
-            file.write(_csv(plan, folder, trials))
+        _write_table(folder.path / "trials.csv", _csv(plan, folder, trials))
         if (best := winner(trials, plan.sign)) and best.outcome:
             heading = f"# Trial {best.number}, the best of this sweep: {plan.monitor} {best.outcome.value:.4f}\n"
             if best.state == "recovered":
@@ -38,6 +42,29 @@ def write_results(plan: SweepPlan, folder: SweepFolder, trials: Sequence[Trial])
             events = folder.trial(trial.number) / "tensorboard" / _FIRST_EVENTS
             if not events.exists():
                 _write_hparams(trial, plan.monitor, events)
+
+
+def _write_table(path: Path, content: bytes) -> None:
+    """Windows refuses to replace a file that a spreadsheet has open. The table then stays beside it."""
+    newer = path.with_suffix(".new.csv")
+    if _try_writing(path, content):
+        with suppress(PermissionError):
+            newer.unlink(missing_ok=True)
+    elif _try_writing(newer, content):
+        logger.warning("%s is open in another program, so the latest results are in %s.", path, newer.name)
+    else:
+        logger.warning("Close %s, or it cannot be brought up to date.", path)
+
+
+def _try_writing(path: Path, content: bytes) -> bool:
+    try:
+        with atomic_file(path) as file:
+            file.write(content)
+    except RunError as error:
+        if isinstance(error.__cause__, PermissionError):
+            return False
+        raise
+    return True
 
 
 def _settings(trial: Trial) -> dict[str, object]:

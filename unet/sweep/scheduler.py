@@ -12,13 +12,14 @@ from dataclasses import dataclass, field
 from unet.errors import InputError, RunError, StoppedError
 from unet.sweep.child_process import ChildProcess
 from unet.sweep.leases import Lease, Leases
-from unet.sweep.outcomes import read_metrics, read_outcome, summarise_trial, write_outcome
+from unet.sweep.outcomes import read_outcome, summarise_trial, write_outcome
 from unet.sweep.sampling import should_prune
 from unet.sweep.storage import StorageError
 from unet.sweep.sweep_folder import SweepFolder
 from unet.sweep.sweep_plan import SweepPlan
 from unet.sweep.sweep_progress import SweepProgress
 from unet.sweep.trial_records import DataChanged, Outcome, Slot, Trial, Validation
+from unet.training.run_folder import RunFolder
 from unet.training.signals import StopRequest
 
 logger = logging.getLogger(__name__)
@@ -149,7 +150,7 @@ class Scheduler:
         folder = self.folder.trial(number)
         cause = running.killed_because or running.child.cause_of_end()
         if (outcome := read_outcome(folder)) is None:
-            outcome = summarise_trial(read_metrics(folder), self.plan.monitor, "failed", cause)
+            outcome = summarise_trial(RunFolder(folder).read_metrics(), self.plan.monitor, "failed", cause)
             write_outcome(folder, outcome)
         self._record(running.lease, outcome)
         self._forget(number)

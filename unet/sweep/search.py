@@ -65,7 +65,7 @@ def run_sweep(
     stored = folder.config if folder and resume and folder.config.is_file() else None
     if resume and not (stored or files or any("Sweep.space" in param for param in params)):
         raise InputError(f"There is no sweep in {run_dir} to continue. Check --run-dir.")
-    plan = plan_sweep(files, params, data, stored)
+    plan = plan_sweep(files, params, data, stored, folder.directory() if folder and stored else None)
     if folder is None:
         path = new_run_path(plan.config.data.path)
         folder = SweepFolder(path.with_name(f"sweep-{path.name}"))
@@ -96,7 +96,7 @@ def _set_up(plan: SweepPlan, folder: SweepFolder, stack: ExitStack) -> _Setup:
             f"The study {plan.sweep.study!r} in {storage.name} lacks trials that {folder.path} holds. "
             "Name the storage and Sweep.study that this sweep began with, or choose another --run-dir."
         )
-    folder.save(plan.text, storage.name if storage.shared else None)
+    folder.save(plan.text, storage.name if storage.shared else None, plan.directory)
     slots = plan_slots(devices, plan.sweep.trials_per_device, plan.max_trials, usable_cpus())
     return _Setup(study, fingerprint, method, slots)
 
@@ -140,7 +140,8 @@ def _launch(plan: SweepPlan, folder: SweepFolder, setup: _Setup, trial: Trial, s
     shares_cache = all(plan.space[name].kind == "choice" for name in VIEW_SETTINGS & plan.space.keys())
     cache = str(folder.cache.resolve()) if shares_cache else None
     path = folder.trial(trial.number)
-    job = Job(plan.text, trial.values, path, slot, cache, folder.demo, setup.fingerprint, logger.getEffectiveLevel())
+    level = logger.getEffectiveLevel()
+    job = Job(plan.text, trial.values, plan.directory, path, slot, cache, folder.demo, setup.fingerprint, level)
     return ChildProcess(setup.start_method, "run", job, output=path.with_suffix(".log"))
 
 

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping
-from pathlib import Path
 
 from unet.errors import InputError, RunError
 from unet.settings import Config
@@ -54,8 +53,6 @@ def _encoder_weights(config: Config) -> bool | str:
     if config.experiment.init_from:
         return False
     bound = config.unet.pretrained
-    if isinstance(bound, str):
-        return str(Path(bound).expanduser())
     return config.data.path is not None if bound is None else bound
 
 

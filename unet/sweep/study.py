@@ -16,7 +16,7 @@ from unet.errors import InputError
 from unet.stored_settings import rename_settings
 from unet.sweep.space import Values
 from unet.sweep.storage import Storage
-from unet.sweep.sweep_plan import SweepPlan
+from unet.sweep.sweep_plan import SweepPlan, comparable_term
 from unet.sweep.trial_records import FORMAT_VERSION, Outcome, Owner, Trial
 
 _TRIAL = TypeAdapter(Trial)
@@ -50,9 +50,10 @@ class Study:
         if saved["format_version"] > FORMAT_VERSION:
             raise InputError(f"{study} is from a later release of joint-unet. Upgrade, or {cure}.")
         # A setting that only one of two releases knows is no disagreement.
-        changed = [name for name, value in saved["terms"].items() if terms.get(name, value) != value]
+        agreed = {name: comparable_term(name, value) for name, value in saved["terms"].items()}
+        changed = [name for name, value in agreed.items() if terms.get(name, value) != value]
         if changed:
-            changes = "; ".join(f"{name} was {saved['terms'][name]!r} and is now {terms[name]!r}" for name in changed)
+            changes = "; ".join(f"{name} was {agreed[name]!r} and is now {terms[name]!r}" for name in changed)
             raise InputError(f"{study} differs from this sweep: {changes}. Undo that, or {cure}.")
 
     def trials(self) -> list[Trial]:

@@ -64,9 +64,14 @@ class SweepFolder:
             )
         return url
 
-    def save(self, config_text: str, database: str | None) -> None:
+    def directory(self) -> Path | None:
+        """The working directory that the sweep was started in, if it is known and exists on this machine."""
+        saved = (self._description() or {}).get("directory")
+        return Path(saved) if saved and Path(saved).is_dir() else None
+
+    def save(self, config_text: str, database: str | None, directory: Path) -> None:
         with self.writing():
-            description = {"format_version": FORMAT_VERSION, "database": database}
+            description = {"format_version": FORMAT_VERSION, "database": database, "directory": str(directory)}
             write_text(self.path / "sweep.json", json.dumps(description, indent=1) + "\n")
             write_text(self.config, config_text)
             (self.path / "trials").mkdir(exist_ok=True)

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
+from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,11 @@ from typing import Any
 from unet.config import settings_of
 from unet.config.sweep_config import load_sweep_config, load_trial_config
 from unet.errors import InputError
-from unet.files import Paths, absolute_paths
+from unet.files import Paths
 from unet.settings import Config, Sweep
 from unet.sweep.comparability import refuse_incomparable
-from unet.sweep.space import Space, cell_count, parse_space, values_to_check
+from unet.sweep.space import Space, Values, cell_count, parse_space, values_to_check
+from unet.workflows.path_settings import with_absolute_paths
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +25,7 @@ _LOCAL_SETTINGS = {
     *(f"Data.{name}" for name in ("path", "valid_path", "test_path", "images_dir", "masks_dir", "class_file")),
     *("Data.workers", "Data.cache_dir", "Data.cache_gigabytes", "Experiment.device", "Trainer.save_every_seconds"),
 }
+_NAMED_FILES = ("UNet.pretrained", "UNet.text_encoder", "Experiment.init_from", "Data.ocr")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class SweepPlan:
     text: str  # every binding but the storage URL, as gin text
     space: Space
     variants: list[Config]  # one for each value of each swept setting
+    directory: Path  # where the sweep was started
 
     @property
     def config(self) -> Config:
@@ -58,34 +62,59 @@ class SweepPlan:
     def terms(self) -> dict[str, Any]:
         """The settings that every worker on one study must share, by the names that messages show."""
         settings = {name: value for name, value in settings_of(self.config).items() if name not in _LOCAL_SETTINGS}
-        for name in ("UNet.pretrained", "Experiment.init_from"):
-            if isinstance(settings[name], str):
-                settings[name] = Path(settings[name]).name
         return {
             "what Sweep.space searches": ", ".join(self.space),
             **{f"Sweep.space[{name!r}]": str(dimension) for name, dimension in self.space.items()},
             "Sweep.sampler": self.sweep.sampler,
-            **{name: value for name, value in settings.items() if name not in self.space},
+            **{name: comparable_term(name, value) for name, value in settings.items() if name not in self.space},
             "the @references": [line for line in self.config.references.splitlines() if line and line[0] != "#"],
         }
 
 
+def comparable_term(name: str, value: Any) -> Any:
+    """Workers may keep a file anywhere, so only its name must agree."""
+    return Path(value).name if name in _NAMED_FILES and isinstance(value, str) else value
+
+
 def plan_sweep(
-    files: Sequence[str | Path], params: Sequence[str], data: Paths, stored: Path | None = None
+    files: Sequence[str | Path],
+    params: Sequence[str],
+    data: Paths,
+    stored: Path | None = None,
+    directory: Path | None = None,
 ) -> SweepPlan:
-    """`stored` is the sweep.gin of a sweep to continue."""
+    """`stored` is the sweep.gin of a sweep to continue, and `directory` is where that was started."""
     sweep, text = load_sweep_config(files, params, data, stored)
     if pinned := _pinned(sweep, params):
         logger.info("Set by --gin-param, and so not searched: %s.", ", ".join(pinned))
         kept = {name: written for name, written in sweep.space.items() if name not in pinned}
         params = [*params, f"Sweep.space = {kept!r}"]
-    paths = absolute_paths(load_trial_config(text, {}).data.path)  # so that it resumes from any working directory
-    sweep, text = load_sweep_config(files, params, paths or (), stored)
+        sweep, text = load_sweep_config(files, params, data, stored)
     space = parse_space(sweep.space)
     _refuse_unsearchable(space, sweep, text)
     variants = [load_trial_config(text, values) for values in values_to_check(space)]
     refuse_incomparable(space, variants)
-    return SweepPlan(sweep, text, space, variants)
+    paths = _absolute_bindings(variants, space)
+    data = with_absolute_paths(variants[0]).data.path or ()
+    sweep, text = load_sweep_config(files, [*params, *paths], data, stored)
+    directory = directory or Path.cwd()
+    variants = [trial_config(text, values, directory) for values in values_to_check(space)]
+    return SweepPlan(sweep, text, space, variants, directory)
+
+
+def trial_config(text: str, values: Values, directory: Path) -> Config:
+    """Paths among the swept `values` stay as written in the study, which machines share. They start at `directory`."""
+    config = load_trial_config(text, values)
+    with chdir(directory):
+        return with_absolute_paths(config)
+
+
+def _absolute_bindings(variants: Sequence[Config], space: Space) -> list[str]:
+    """For the relative paths that all trials share."""
+    written, absolute = [settings_of(each) for each in variants], settings_of(with_absolute_paths(variants[0]))
+    relative = {name: value for name, value in written[0].items() if value != absolute[name] and name not in space}
+    shared = [name for name, value in relative.items() if all(each[name] == value for each in written)]
+    return [f"{name} = {absolute[name]!r}" for name in shared]
 
 
 def _refuse_unsearchable(space: Space, sweep: Sweep, text: str) -> None:

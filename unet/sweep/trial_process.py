@@ -12,7 +12,6 @@ import cv2
 import torch
 
 from unet.config import settings_of
-from unet.config.sweep_config import load_trial_config
 from unet.devices import available_devices, is_out_of_memory, pick_device
 from unet.errors import InputError, StoppedError, UnetError
 from unet.files import write_text
@@ -24,7 +23,8 @@ from unet.model.encoder import Encoder
 from unet.process import reuse_freed_memory
 from unet.settings import Config
 from unet.sweep.comparability import split_fingerprint
-from unet.sweep.outcomes import metric_name, read_metrics, summarise_trial, write_outcome
+from unet.sweep.outcomes import metric_name, summarise_trial, write_outcome
+from unet.sweep.sweep_plan import trial_config
 from unet.sweep.trial_records import DataChanged, Job, Outcome, Requirements, State, Validation
 from unet.training.history import Entry
 from unet.training.precision import plan_precision
@@ -88,10 +88,10 @@ class _TrialRunner:
         self._pruned_after = 0
 
     def run(self) -> Outcome:
-        earlier = read_metrics(self._job.folder)  # a run that is resumed at its very end measures no speed
+        earlier = self._folder.read_metrics()  # a run that is resumed at its very end measures no speed
         state, reason = self._train()
         config = self._save_portable_config()
-        metrics = earlier | read_metrics(self._job.folder)
+        metrics = earlier | self._folder.read_metrics()
         outcome = summarise_trial(metrics, self._asked.trainer.monitor, state, reason, self._epochs)
         measures = outcome.measures | {"side_by_side": self._job.slot.neighbours}
         if state != "complete":
@@ -104,7 +104,7 @@ class _TrialRunner:
 
     def _train(self) -> tuple[State, str]:
         try:
-            self._asked = load_trial_config(self._job.text, self._job.values)
+            self._asked = trial_config(self._job.text, self._job.values, self._job.directory)
             if self._asked.data.path is None:
                 self._job.folder.mkdir(exist_ok=True)
                 (self._job.folder / LOCK).touch()  # or the run would take the demo for a user's files
@@ -145,7 +145,7 @@ class _TrialRunner:
             if split_fingerprint(description["digests"]) != self._job.fingerprint:
                 raise _OtherDataError
             self._epochs = description["settings"]["Trainer.epochs"]
-        best = read_metrics(self._job.folder)["best"][metric_name(self._asked.trainer.monitor)]
+        best = self._folder.read_metrics()["best"][metric_name(self._asked.trainer.monitor)]
         with suppress(EOFError, OSError):  # the sweep is stopping
             self._link.send(Validation(int(entry["epoch"]), self._epochs, best))
             seconds = _ANSWER_SECONDS

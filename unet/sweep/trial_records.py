@@ -74,6 +74,7 @@ class Requirements:
 class Job:
     text: str  # the sweep's gin text
     values: Values
+    directory: Path  # where relative paths among the values start
     folder: Path
     slot: Slot
     cache: str | None

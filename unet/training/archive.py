@@ -1,6 +1,5 @@
 """Writes a run's checkpoints and metrics.json."""
 
-import json
 import time
 from dataclasses import asdict
 from typing import Any
@@ -24,8 +23,7 @@ class Archive:
         # After a kill, best.pt can be newer than last.pt. It gives way only to a better model.
         self.best = best
         # A resumed run that has no steps left measures no speed, and keeps the earlier figures.
-        earlier = folder.path / "metrics.json"
-        self._earlier_metrics = json.loads(earlier.read_bytes()) if earlier.exists() else {}
+        self._earlier_metrics = folder.read_metrics()
 
     def offer_best(self, guard: Guard, entry: Entry, score_threshold: float | None) -> None:
         if is_better(entry, self.best and self.best["metrics"], self.monitor):

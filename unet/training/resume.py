@@ -64,12 +64,19 @@ def resumed_config(
 
 def read_for_resuming(path: Path) -> Checkpoint:
     try:
-        return read_checkpoint(path)
+        checkpoint = read_checkpoint(path)
     except InputError as error:
         raise InputError(
             f"Cannot resume: {error} If it is damaged, restore it, or start anew with the other checkpoint as "
             "Experiment.init_from."
         ) from error
+    key, meaning = ("metrics", "validation scores") if path.name == "best.pt" else ("training", "optimizer state")
+    if key not in checkpoint:
+        raise InputError(
+            f"Cannot resume: {path} holds no {meaning}, so another checkpoint was copied over it. Restore it, or "
+            f"start a new run from it: another --run-dir, with Experiment.init_from = {path.as_posix()!r}."
+        )
+    return checkpoint
 
 
 def log_changes(saved: Checkpoint, current: Checkpoint) -> None:

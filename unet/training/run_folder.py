@@ -59,6 +59,14 @@ class RunFolder:
             start = file.read(1024)
         return not start or b" joint-unet " in start
 
+    def read_metrics(self) -> dict[str, Any]:
+        """Empty if metrics.json is missing or damaged. The checkpoints hold all of it but the speed."""
+        try:
+            metrics = json.loads((self.path / "metrics.json").read_bytes())
+        except (FileNotFoundError, ValueError):
+            return {}
+        return metrics if isinstance(metrics, dict) else {}
+
     def write_json(self, name: str, content: Any) -> None:
         write_text(self.path / name, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
 

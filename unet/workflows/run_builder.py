@@ -11,11 +11,6 @@ from unet import tasks
 from unet.config import settings_of
 from unet.data.dataset import load_dataset
 from unet.data.demo import write_demo
-from unet.data.readers.entry import OWN_WORDS
-from unet.data.readers.tree import root_of
-from unet.documents.tesseract import TESSERACT
-from unet.errors import InputError
-from unet.files import absolute_paths, path_list
 from unet.loading.batching import Collator
 from unet.loading.cache import SampleCache
 from unet.loading.data_plan import DataPlan, plan_data
@@ -34,6 +29,7 @@ from unet.training.resume import read_for_resuming
 from unet.training.run_folder import RunFolder
 from unet.training.run_plan import Schedule, plan_model, plan_schedule, resolve_settings
 from unet.training.step import StepParts
+from unet.workflows.path_settings import with_absolute_paths
 
 TRAINING_SPLITS = ("train", "valid")  # never the test split
 
@@ -60,7 +56,7 @@ class RunParts:
 
 
 def build_run(config: Config, folder: RunFolder, ranks: Ranks) -> RunParts:
-    config = _with_absolute_paths(config)
+    config = with_absolute_paths(config)
     data, device = config.data, ranks.device
     if data.path is None:
         write_demo(folder.demo)
@@ -133,27 +129,3 @@ def _text_encoder(name: str | None, folder: RunFolder) -> TextEncoder | None:
         return None
     saved = text_encoder_of(read_for_resuming(folder.last)) if folder.last.exists() else None
     return saved or TextEncoder.fetch(name)
-
-
-def _with_absolute_paths(config: Config) -> Config:
-    """So that the saved settings hold in any working directory."""
-    data, pretrained = config.data, config.unet.pretrained
-    paths = path_list(data.path)
-    if data.path is not None and not (paths and all(paths)):
-        raise InputError("Data.path is empty. Name a dataset, or set it to None for the demo.")
-    resolved = {name: absolute_paths(getattr(data, name)) for name in ("path", "valid_path", "test_path", "cache_dir")}
-    # These may be relative to the dataset instead, and then move with it.
-    for name in ("images_dir", "masks_dir", "class_file", "ocr"):
-        value = getattr(data, name)
-        is_path = value and not (name == "ocr" and value in (TESSERACT, OWN_WORDS))
-        if is_path and Path(value).exists() and not any((root_of(Path(path)) / value).exists() for path in paths):
-            resolved[name] = absolute_paths(value)
-    text_encoder = config.unet.text_encoder
-    if text_encoder and Path(text_encoder).expanduser().is_dir():
-        text_encoder = absolute_paths(text_encoder)
-    return replace(
-        config,
-        data=replace(data, **resolved),
-        unet=replace(config.unet, pretrained=absolute_paths(pretrained), text_encoder=text_encoder),
-        experiment=replace(config.experiment, init_from=absolute_paths(config.experiment.init_from)),
-    )

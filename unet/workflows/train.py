@@ -79,6 +79,7 @@ def run_experiment(
         if ranks.device.type == "cuda":
             torch.cuda.reset_peak_memory_stats()
         run = build_run(config, folder, ranks)
+        stack.callback(run.cache.close)
         stack.enter_context(run.loader)
         guard, history, archive = _start_or_resume(run, folder, ranks)
         ranks.gather([])  # every rank has read the folder before the leader writes to it
@@ -153,7 +154,7 @@ def _open_run(run: RunParts, guard: Guard, history: History, folder: RunFolder, 
 
 def _validation(run: RunParts, guard: Guard) -> Callable[[], Evaluation]:
     ranks = guard.parts.ranks
-    evaluator = Evaluator(run.valid, run.cache.get, run.spec, ranks.device, ranks.gather, ranks.rank, ranks.size)
+    evaluator = Evaluator(run.valid, run.cache.get_copy, run.spec, ranks.device, ranks.gather, ranks.rank, ranks.size)
 
     @kernel_search(False)  # each new shape would cost seconds
     def evaluate() -> Evaluation:

@@ -1,0 +1,36 @@
+"""Makes the settings that name files absolute, so that a saved run or sweep holds in any working directory."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from unet.data.readers.entry import OWN_WORDS
+from unet.data.readers.tree import root_of
+from unet.documents.tesseract import TESSERACT
+from unet.errors import InputError
+from unet.files import absolute_paths, path_list
+from unet.settings import Config
+
+
+def with_absolute_paths(config: Config) -> Config:
+    data, pretrained = config.data, config.unet.pretrained
+    paths = path_list(data.path)
+    if data.path is not None and not (paths and all(paths)):
+        raise InputError("Data.path is empty. Name a dataset, or set it to None for the demo.")
+    resolved = {name: absolute_paths(getattr(data, name)) for name in ("path", "valid_path", "test_path", "cache_dir")}
+    # These may be relative to the dataset instead, and then move with it.
+    for name in ("images_dir", "masks_dir", "class_file", "ocr"):
+        value = getattr(data, name)
+        is_path = value and not (name == "ocr" and value in (TESSERACT, OWN_WORDS))
+        if is_path and Path(value).exists() and not any((root_of(Path(path)) / value).exists() for path in paths):
+            resolved[name] = absolute_paths(value)
+    if isinstance(pretrained, str) and pretrained:  # a link keeps its name, whose suffix says how to read it
+        pretrained = Path(absolute_paths(str(Path(pretrained).parent)), Path(pretrained).name).as_posix()
+    text_encoder = config.unet.text_encoder
+    if text_encoder and Path(text_encoder).expanduser().is_dir():
+        text_encoder = absolute_paths(text_encoder)
+    return replace(
+        config,
+        data=replace(data, **resolved),
+        unet=replace(config.unet, pretrained=pretrained, text_encoder=text_encoder),
+        experiment=replace(config.experiment, init_from=absolute_paths(config.experiment.init_from)),
+    )
