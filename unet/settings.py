@@ -43,6 +43,7 @@ class Data:
     labels_follow_exif: bool | None = None
     crowds_are_objects: bool | None = None
     skip_bad_samples: bool = False
+    masks_hold: Literal["classes", "objects", "foreground"] | None = None
     zero_class: str | None = None
     valid_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.2
     ocr: Annotated[str, Field(min_length=1)] | None = None
@@ -86,6 +87,7 @@ class Criterion:
     box_weight: NonNegative = 1.0
     segmentation_weight: NonNegative = 1.0
     detection_weight: NonNegative = 1.0
+    instance_weight: NonNegative = 1.0
     box_class_constant: WeightConstant = 1.04
     mask_class_constant: WeightConstant = 1.04
     mask_sample_stride: Literal[1, 3, 5] | None = None
