@@ -48,3 +48,26 @@ def test_by_default_no_checkpoint_is_deleted_and_rows_follow_a_moved_folder(tmp_
         write_outcome(folder.trial(trial.number), trial.outcome)
     write_results(plan, folder, trials)
     assert [Path(row["folder"], "last.pt").exists() for row in read_rows(tmp_path)] == [True] * 30
+
+
+def test_a_table_that_is_open_in_a_spreadsheet_is_kept_beside_it(tmp_path, monkeypatch, log):
+    plan, folder = plan_of({"Trainer.epochs": [1, 2]}), SweepFolder(tmp_path)
+    trials = [trial_of(number, {"Trainer.epochs": str(number + 1)}, "complete", number / 2) for number in (0, 1)]
+    write_results(plan, folder, trials[:1])
+    replace, held = Path.replace, {"trials.csv"}
+
+    def as_on_windows(path, target):
+        if target.name in held:
+            raise PermissionError(13, "Access is denied")
+        return replace(path, target)
+
+    monkeypatch.setattr(Path, "replace", as_on_windows)
+    write_results(plan, folder, trials)
+    newer = (tmp_path / "trials.new.csv").read_bytes()
+    assert (len(read_rows(tmp_path)), "trials.new.csv" in log.text) == (1, True)
+    assert (tmp_path / "best.gin").read_text().startswith("# Trial 1")
+    held.add("trials.new.csv")
+    write_results(plan, folder, trials)
+    held.clear()
+    write_results(plan, folder, trials)
+    assert [path.read_bytes() for path in tmp_path.glob("trials*.csv*")] == [newer]

@@ -2,18 +2,23 @@
 
 import json
 import shutil
+import signal
+from multiprocessing.process import BaseProcess
 from types import SimpleNamespace
 
 import pytest
+import timm
+import torch
 from click.testing import CliRunner
 from PIL import Image
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
 import unet
-from tests.builders import as_options, tiny_params
+from tests.builders import TINY_ENCODER, as_options, tiny_params
 from tests.sweep_parts import FATEFUL, read_rows
 from unet.cli import main
+from unet.data.demo import write_demo
 from unet.errors import InputError
 from unet.settings import Data
 from unet.sweep import scheduler, search
@@ -145,7 +150,7 @@ def test_seeds_can_be_swept_only_on_a_fixed_split(invoices, tmp_path):
         ({"UNet.encoder": ["test_resnet", "resnet19"]}, "resnet19"),
         ({"UNet.encoder": ["test_vit"]}, "convolutional"),
         ({"UNet.pretrained": [False, "absent.pt"]}, "no such file"),
-        ({"Experiment.init_from": [None, "absent"]}, "no checkpoint at absent"),
+        ({"Experiment.init_from": [None, "absent"]}, "no checkpoint at .*absent"),
         ({"Precision.master_weights": [True]}, "cannot apply"),
     ],
 )
@@ -160,3 +165,20 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path):
     with pytest.raises(InputError, match="not a sweep's"):
         run_sweep([], grid({"Trainer.epochs": [1]}), run_dir=tmp_path, resume=True)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_a_stopped_trial_saves_without_a_signal_and_resumes_from_another_directory(invoices, tmp_path, monkeypatch):
+    monkeypatch.setattr(BaseProcess, "terminate", BaseProcess.kill)  # as on Windows
+    monkeypatch.setattr(scheduler, "should_prune", lambda *_: signal.raise_signal(signal.SIGINT))
+    monkeypatch.chdir(tmp_path)
+    write_demo(tmp_path / "valid", count=1, seed=5)
+    torch.save(timm.create_model(TINY_ENCODER).state_dict(), "weights.pth")
+    params = grid({"UNet.pretrained": ["weights.pth"]}, "Data.valid_path = 'valid'", "Trainer.validate_every = 1")
+    stopped = run_sweep([], [*params, "Data.batch_size = 1", "Trainer.save_every_seconds = 999"], [invoices], "sweep")
+    assert [trial.state for trial in stopped.trials] == ["interrupted"]
+    assert torch.load("sweep/trials/0000/last.pt")["history"]["step"] >= 4
+
+    monkeypatch.setattr(scheduler, "should_prune", lambda *_: False)
+    monkeypatch.chdir("sweep")
+    assert [trial.state for trial in run_sweep(run_dir=".", resume=True).trials] == ["complete"]
+    assert repr((tmp_path / "weights.pth").as_posix()) in (tmp_path / "sweep/best.gin").read_text()

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.sweep_parts import FATEFUL, plan_of
-from unet.config import load_config
+from unet.config import load_config, settings_of
 from unet.config.sweep_config import load_trial_config
 from unet.errors import InputError
 from unet.sweep.space import cell
@@ -118,3 +118,22 @@ def test_the_saved_text_lacks_the_url_even_through_a_macro():
     plan = plan_of(RATES, "url = 'postgresql://me:sesame@127.0.0.1/db'", "Sweep.storage = %url")
     assert "sesame" in plan.sweep.storage
     assert "sesame" not in repr(plan)
+
+
+def test_every_path_is_saved_as_absolute(tmp_path, monkeypatch):
+    names = [f"Data.{name}" for name in ("path", "valid_path", "test_path", "masks_dir", "ocr", "cache_dir")]
+    names += ["UNet.pretrained", "UNet.text_encoder", "Experiment.init_from"]
+    monkeypatch.chdir(tmp_path)
+    for name in names:
+        Path(name).mkdir()
+    plan = plan_of(RATES, *(f"{name} = {name!r}" for name in names), "Data.images_dir = 'inside'")
+    saved = settings_of(load_trial_config(plan.text, {}))
+    assert {name: saved[name] for name in names} == {name: (tmp_path / name).as_posix() for name in names}
+    assert saved["Data.images_dir"] == "inside"  # it moves with the dataset
+    assert str(tmp_path) not in str(plan.terms())  # other machines keep them elsewhere
+
+
+def test_a_path_that_a_swept_macro_sets_stays_swept(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    plan = plan_of({"weights": ["a.pth", "b.pth"]}, "weights = 'a.pth'", "UNet.pretrained = %weights")
+    assert [Path(each.unet.pretrained) for each in plan.variants] == [tmp_path / "a.pth", tmp_path / "b.pth"]

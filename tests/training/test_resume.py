@@ -3,6 +3,8 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,6 +15,7 @@ from unet.errors import InputError, StoppedError
 from unet.training.guard import Guard
 from unet.training.resume import resumed_config
 from unet.training.run_folder import RunFolder
+from unet.workflows.train import run_experiment
 
 PARAMS = tiny_params("Trainer.epochs = 3", "Precision.loss_scale = 'dynamic'", "Trainer.save_every_seconds = 0")
 
@@ -126,3 +129,36 @@ def test_a_closed_console_does_not_end_the_run(copy, monkeypatch):
 
     monkeypatch.setattr("tqdm.tqdm.write", write)
     assert unet.train([], "Trainer.epochs = 4", run_dir=copy, resume=True).metrics["steps"] == 8
+
+
+@pytest.mark.parametrize("content", ["", '{"best": ', "[]"])
+def test_a_damaged_metrics_file_is_written_again(copy, content):
+    before = json.loads((copy / "metrics.json").read_text())
+    (copy / "metrics.json").write_text(content)
+    unet.train(run_dir=copy, resume=True)
+    after = json.loads((copy / "metrics.json").read_text())
+    assert (after["history"], after["best"]) == (before["history"], before["best"])
+
+
+@pytest.mark.parametrize(("source", "target"), [("best.pt", "last.pt"), ("last.pt", "best.pt")])
+def test_one_checkpoint_copied_over_the_other_is_refused(copy, source, target):
+    shutil.copy(copy / source, copy / target)
+    with pytest.raises(InputError, match=rf"{target} holds no .*Experiment\.init_from"):
+        unet.train(run_dir=copy, resume=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("stopped", [False, True])
+def test_the_cache_is_unmapped_before_it_is_deleted(copy, monkeypatch, stopped):
+    unlink = Path.unlink
+
+    def as_on_windows(path, **options):
+        if str(path) in Path("/proc/self/maps").read_text():
+            raise PermissionError
+        unlink(path, **options)
+
+    monkeypatch.setattr(Path, "unlink", as_on_windows)
+    config = resumed_config(RunFolder(copy), [], [f"Trainer.epochs = {5 if stopped else 4}"], None)
+    with pytest.raises(StoppedError) if stopped else nullcontext():
+        run_experiment(config, copy, True, lambda entry: stopped and signal.raise_signal(signal.SIGINT))
+    assert not (copy / ".cache").exists()
