@@ -4,6 +4,7 @@ import pytest
 
 from tests.builders import as_options, tiny_params
 from tests.inference_datasets import unet_command
+from unet.errors import InputError
 from unet.training.run_folder import RunFolder, claim
 
 COMMANDS = {"train": tiny_params(), "sweep": tiny_params("Sweep.space = {'Trainer.epochs': [1]}")}
@@ -41,6 +42,13 @@ def test_a_users_files_are_not_taken_for_ours(tmp_path, command, options, names)
         False,
     )
     assert listing(tmp_path) == before
+
+
+def test_an_empty_log_does_not_make_a_folder_ours(tmp_path):
+    write(tmp_path, ["split.json", "config.gin"])
+    (tmp_path / "train.log").touch()
+    with pytest.raises(InputError, match="not a run's"), claim(RunFolder(tmp_path), resume=True):
+        pass
 
 
 def test_a_failed_start_leaves_an_empty_folder_empty(tmp_path):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from unet.files import write_text
-from unet.files.guard import claim_folder
+from unet.files.guard import LOCK, claim_folder
 from unet.loading.cache import delete_cache
 
 
@@ -57,7 +57,8 @@ class RunFolder:
             return False
         with log.open("rb") as file:
             start = file.read(1024)
-        return not start or b" joint-unet " in start
+        killed_at_once = not start and (self.path / LOCK).exists()
+        return killed_at_once or b" joint-unet " in start
 
     def read_metrics(self) -> dict[str, Any]:
         """Empty if metrics.json is missing or damaged. The checkpoints hold all of it but the speed."""
