@@ -23,6 +23,7 @@ from unet.training.step import StepParts, TrainingStep
 from unet.training.weight_gradients import weight_gradients_on
 
 TINY_ENCODER = "test_resnet"
+CLASSIFIER_ONLY = ["Criterion.segmentation_weight = 0", "Criterion.detection_weight = 0"]  # for quicker runs
 
 
 def tiny_spec(finds_boxes=True, **changes):

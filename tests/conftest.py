@@ -1,5 +1,7 @@
+import gc
 import logging
 import os
+import sys
 
 import pytest
 
@@ -7,8 +9,22 @@ import pytest
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Tests import these libraries themselves.
 os.environ |= dict.fromkeys(("HF_HUB_OFFLINE", "NO_ALBUMENTATIONS_UPDATE", "ORT_DISABLE_TELEMETRY"), "1")
+# Or each process that a test starts compiles the package again.
+sys.dont_write_bytecode = False
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
-from unet.data.demo import write_demo
+from unet.data.demo import write_demo  # noqa: E402
+from unet.process import reuse_freed_memory  # noqa: E402
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_process():
+    reuse_freed_memory()
+    gc.freeze()  # or each full collection walks all that has been imported
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)  # no test cuts the power
+        yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")

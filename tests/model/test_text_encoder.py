@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from transformers import AutoModel, AutoTokenizer, BertConfig, BertModel, BertTokenizer
 
 import unet
-from tests.builders import tiny_params, tiny_spec
+from tests.builders import CLASSIFIER_ONLY, tiny_params, tiny_spec
 from unet.cli import main
 from unet.errors import InputError
 from unet.model import text_encoder
@@ -78,7 +78,8 @@ def test_the_model_reads_meanings_as_signed_values():
 
 def test_a_run_resumes_predicts_and_exports_without_the_original(invoices, tmp_path):
     folder, run = write_language_model(tmp_path / "language"), tmp_path / "run"
-    unet.train([], tiny_params(f"UNet.text_encoder = {str(folder)!r}", "Data.workers = 1"), data=invoices, run_dir=run)
+    params = tiny_params(f"UNet.text_encoder = {str(folder)!r}", "Data.workers = 1", *CLASSIFIER_ONLY)
+    unet.train([], params, data=invoices, run_dir=run)
     shutil.rmtree(folder)
     best = unet.train([], ["Trainer.epochs = 3"], run_dir=run, resume=True).metrics["best"]
     scores = json.loads(CliRunner().invoke(main, ["evaluate", str(run), "--json", "--device", "cpu"]).stdout)

@@ -15,7 +15,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
 import unet
-from tests.builders import TINY_ENCODER, as_options, tiny_params
+from tests.builders import CLASSIFIER_ONLY, TINY_ENCODER, as_options, tiny_params
 from tests.sweep_parts import FATEFUL, read_rows
 from unet.cli import main
 from unet.data.demo import write_demo
@@ -31,7 +31,8 @@ FATES = ["crash", "bug", "diverge", "no memory", "little memory", "none"]
 
 
 def grid(space, *params):
-    return tiny_params("Sweep.sampler = 'grid'", "Sweep.trials_per_device = 1", f"Sweep.space = {space}", *params)
+    sweep = ["Sweep.sampler = 'grid'", "Sweep.trials_per_device = 1", f"Sweep.space = {space}"]
+    return tiny_params(*sweep, *CLASSIFIER_ONLY, *params)
 
 
 def test_trials_that_go_wrong_are_recorded_and_the_best_one_trains(invoices, tmp_path):

@@ -4,13 +4,17 @@ import os
 import signal
 import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from tests.builders import tiny_params
+import unet
+from tests.builders import CLASSIFIER_ONLY, as_options, tiny_params
+from tests.forked import forked, needs_fork, wait_for
 from tests.sweep_parts import FATEFUL, read_rows
 from unet.errors import InputError
+from unet.sweep import search
 from unet.sweep.search import run_sweep
 from unet.sweep.trial_records import STORAGE_VARIABLE
 
@@ -58,8 +62,8 @@ def stop_in_a_trial(process, gate, send, number):
 
 def test_a_stopped_and_a_killed_sweep_leave_no_process_and_resume(start_sweep, tmp_path):
     folder, gate = tmp_path / "sweep", tmp_path / "gate"
-    params = dawdling_grid(["none", "dawdle", "last"], gate, "Data.workers = 1", "Trainer.epochs = 6")
-    params.append("Trainer.validate_every = 6")
+    params = dawdling_grid(["none", "dawdle", "last"], gate, "Data.workers = 1", "Trainer.epochs = 4")
+    params += ["Trainer.validate_every = 4", *CLASSIFIER_ONLY]
     stopped = start_sweep(folder, params)
     output = stop_in_a_trial(stopped, gate, os.killpg, signal.SIGINT)
     assert stopped.returncode == 130 and "--resume" in output and "Traceback" not in output
@@ -84,25 +88,32 @@ def test_a_stopped_and_a_killed_sweep_leave_no_process_and_resume(start_sweep, t
     assert rows[1]["valid_loss"] == rows[0]["valid_loss"]  # the interruptions changed nothing
 
 
-def test_two_workers_share_a_study_in_postgresql(start_sweep, postgres, invoices, tmp_path, log):
-    here, there, gate = tmp_path / "here", tmp_path / "there", tmp_path / "gate"
+@needs_fork
+def test_two_workers_share_a_study_in_postgresql(postgres, invoices, tmp_path, log, monkeypatch):
+    here, there, gate, its_log = (tmp_path / name for name in ("here", "there", "gate", "log"))
     params = dawdling_grid(["none", "wait", "last"], gate, "Trainer.epochs = 1", "Sweep.study = 'two'")
-    other = start_sweep(there, params, **{STORAGE_VARIABLE: postgres})
-    wait_until(gate.read_text, other)
+    params += CLASSIFIER_ONLY
 
     def let_go_once_waited_for(record):
         if "Waiting for other workers" in record.getMessage():
             gate.unlink(missing_ok=True)
         return True
 
-    log.handler.addFilter(let_go_once_waited_for)
-    log.set_level("INFO", "unet")
-    try:
+    command = [Path(unet.__file__).with_name("__main__.py"), "sweep", "--data", invoices, "--run-dir", there]
+    with ExitStack() as stack:
+        with monkeypatch.context() as patch:
+            patch.setattr(search, "start_server", lambda: "fork")  # a fork cannot use this process's server
+            other = stack.enter_context(
+                forked(*command, *as_options(params), log=its_log, **{STORAGE_VARIABLE: postgres})
+            )
+        wait_for(gate.read_text, other, its_log)
+        log.handler.addFilter(let_go_once_waited_for)
+        stack.callback(log.handler.removeFilter, let_go_once_waited_for)
+        log.set_level("INFO", "unet")
         result = run_sweep([], [*params, f"Sweep.storage = {postgres!r}"], [invoices], here)
-    finally:
-        log.handler.removeFilter(let_go_once_waited_for)
-    output = other.communicate(timeout=120)[0]
-    assert result.error is None and other.returncode == 0, output
+        other.join(120)
+    output = its_log.read_text()
+    assert result.error is None and other.exitcode == 0, output
     assert [Path(trial.owner.folder).name for trial in result.trials] == ["there", "there", "here"]
     assert read_rows(here) == read_rows(there)
     assert [row["state"] for row in read_rows(here)] == ["complete"] * 3

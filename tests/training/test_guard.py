@@ -18,6 +18,8 @@ from unet.model.network import JointUNet
 from unet.training.step import TrainingStep
 from unet.training.weights import Weights
 
+pytestmark = pytest.mark.usefixtures("quick_halves")
+
 FP16 = ("Precision.opt_level = 'O2'", "Precision.dtype = 'float16'")
 
 

@@ -1,7 +1,6 @@
 import json
 import shutil
 import signal
-import subprocess
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -11,6 +10,7 @@ import torch
 
 import unet
 from tests.builders import as_options, tiny_params
+from tests.forked import forked, needs_fork, wait_for
 from unet.errors import InputError, StoppedError
 from unet.training.guard import Guard
 from unet.training.resume import resumed_config
@@ -56,17 +56,18 @@ def test_signals_stop_at_a_step_boundary_and_resume_exactly(unbroken, invoices, 
     assert_same_run(tmp_path, unbroken)
 
 
+@needs_fork
 def test_a_killed_run_resumes_exactly_with_other_workers(unbroken, invoices, tmp_path):
-    options = ["--data", invoices, "--run-dir", tmp_path, *as_options([*PARAMS, "Data.workers = 2"])]
-    with subprocess.Popen([sys.executable, "train.py", *options], stderr=subprocess.PIPE, text=True) as process:
-        next(line for line in process.stderr if line.startswith("Epoch 2/3"))
-        process.kill()
-    assert torch.load(tmp_path / "last.pt")["history"]["step"] < 6
-    unet.train([], "Data.workers = 0", run_dir=tmp_path, resume=True)
-    assert_same_run(tmp_path, unbroken)
+    run, log = tmp_path / "run", tmp_path / "log"
+    options = ["--data", invoices, "--run-dir", run, *as_options([*PARAMS, "Data.workers = 2"])]
+    with forked("train.py", *options, log=log) as process:
+        wait_for(lambda: "Epoch 2/3" in log.read_text(), process, log)
+    assert torch.load(run / "last.pt")["history"]["step"] < 6
+    unet.train([], "Data.workers = 0", run_dir=run, resume=True)
+    assert_same_run(run, unbroken)
 
 
-def test_more_epochs_at_another_opt_level(copy):
+def test_more_epochs_at_another_opt_level(copy, quick_halves):
     params = ["Trainer.epochs = 4", "Precision.opt_level = 'O2'", "Precision.dtype = 'bfloat16'"]
     result = unet.train("config/config.gin", params, run_dir=copy, resume=True)
     assert [entry["epoch"] for entry in result.metrics["history"]] == [1, 2, 3, 4]

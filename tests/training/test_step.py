@@ -15,6 +15,8 @@ from unet.training.diagnosis import precision_report
 from unet.training.optimizers import rate_factor
 from unet.training.precision import LossScale, plan_precision
 
+pytestmark = pytest.mark.usefixtures("quick_halves")
+
 CPU = torch.device("cpu")
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
 LEVELS = [("O0", None), *itertools.product(("O1", "O2", "O3"), ("bfloat16", "float16"))]
