@@ -35,6 +35,18 @@ def invoices(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def narrow_decoder():
+    """For tests of what surrounds the model. It holds in this process and its forks, until the module ends."""
+    from unet.model import decoder
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(decoder.Context.__init__, "__defaults__", (32,))
+        for stride, width in decoder.WIDTHS.items():
+            patch.setitem(decoder.WIDTHS, stride, min(width, 32))
+        yield
+
+
 @pytest.fixture
 def log(caplog):
     """The product's log, which does not reach the root logger while a command runs."""

@@ -15,12 +15,15 @@ from scripts.peers import models
 from scripts.peers.training import Peer
 from tests.builders import TINY_ENCODER, as_options, tiny_params, write_checkpoint
 from tests.document_builders import DigitModel, needs_tesseract
+from tests.forked import needs_fork
 from tests.inference_builders import random_model
 from unet.cli import main
 from unet.data.dataset import load_dataset
 from unet.data.demo import write_demo
 from unet.inference.predictor import Predictor
 from unet.settings import Data
+
+pytestmark = pytest.mark.usefixtures("narrow_decoder")
 
 TINY = Workload(2, (64, 64), 3, (30, 20), TINY_ENCODER)
 CPU = torch.device("cpu")
@@ -114,7 +117,9 @@ def test_pdf(monkeypatch):
     assert "Pages 1 to 1: at most" in output and "Tesseract" in output
 
 
-def test_sweep(invoices):
+@needs_fork
+def test_sweep(invoices, monkeypatch):
+    monkeypatch.setattr("unet.sweep.search.start_server", lambda: "fork")
     params = tiny_params("Trainer.epochs = 1")
     output = output_of(sweep.main, "--data", invoices, "--trials", 1, "--epochs", 1, *as_options(params))
     alone, swept = output.split("score ")[1].split(" in the sweep")[0].split(" (")

@@ -1,4 +1,3 @@
-import copy
 import itertools
 import math
 
@@ -15,7 +14,7 @@ from unet.training.diagnosis import precision_report
 from unet.training.optimizers import rate_factor
 from unet.training.precision import LossScale, plan_precision
 
-pytestmark = pytest.mark.usefixtures("quick_halves")
+pytestmark = pytest.mark.usefixtures("narrow_decoder", "quick_halves")
 
 CPU = torch.device("cpu")
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
@@ -24,9 +23,10 @@ OPTIMIZERS = ["adamw", "adam", "sgd"]
 
 
 def everything(step):
-    """All that a bad step must leave alone."""
-    tensors = [step.state_dict()["weights"], step.state_dict()["optimizer"]["state"], step.average_state()]
-    return copy.deepcopy(tree_leaves([tensors, dict(step.weights.model.state_dict()), step.updates]))
+    """All that a bad step must leave alone, as one vector."""
+    state = step.state_dict()
+    tensors = [state["weights"], state["optimizer"]["state"], step.average_state(), step.weights.model.state_dict()]
+    return torch.cat([tensor.cpu().flatten().float() for tensor in tree_leaves([tensors, step.updates])])
 
 
 def spoil_forward(step):
@@ -61,11 +61,11 @@ def test_a_bad_step_changes_nothing_even_the_first(level, dtype, name, device):
         report = take_step(step, batch)
         assert not report.applied
         assert not report.forward_finite
-        torch.testing.assert_close(everything(step), before, rtol=0, atol=0)
+        assert torch.equal(everything(step), before)
         assert step.scale.value == scale
         poison.zero_()
         assert take_step(step, batch).applied
-        assert all(tensor.isfinite().all() for tensor in everything(step))
+        assert everything(step).isfinite().all()
     assert step.updates == 2
 
 
@@ -75,7 +75,7 @@ def test_overflow_halves_the_scale_and_changes_nothing_else():
     before = everything(step)
     report = take_step(step, random_batch(1))
     assert (report.forward_finite, report.applied, step.scale.value.item()) == (True, False, 2**23)
-    torch.testing.assert_close(everything(step), before, rtol=0, atol=0)
+    assert torch.equal(everything(step), before)
 
 
 def test_the_scale_keeps_between_its_floor_and_ceiling(monkeypatch):
