@@ -1,6 +1,7 @@
 """What the commands share: error reporting, logging and the config options."""
 
 import errno
+import io
 import logging
 import math
 import os
@@ -26,6 +27,8 @@ class Command(click.Command):
         from unet.logs import console_logging
 
         reuse_freed_memory()
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # for a file name that is not UTF-8
         try:
             with console_logging(ctx.params.get("log_level", logging.INFO)):
                 try:
@@ -38,6 +41,9 @@ class Command(click.Command):
         except UnetError as error:
             click.echo(f"Error: {error}", err=True)
             ctx.exit(error.exit_status)
+        except PermissionError as error:
+            click.echo(f"Error: {error.filename or 'A file'}: {error.strerror}. Check its permissions.", err=True)
+            ctx.exit(InputError.exit_status)
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             ctx.exit(128 + signal.SIGINT)

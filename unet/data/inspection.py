@@ -1,24 +1,25 @@
 """Opening every image and mask once, on threads, and checking the labels against them."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from unet.data.cleaning import clean_shapes
+from unet.data.exif import EXIF_QUESTION, ExifEvidence, settle_exif
 from unet.data.label_masks import MaskContents, inspect_mask, read_keys
-from unet.data.object_masks import objects_in
+from unet.data.mask_shapes import gives_shapes, shapes_of
 from unet.data.problems import READING_ERRORS, Report, describe
 from unet.data.readers import Entry, Shape
-from unet.data.readers.entry import OWN_WORDS, UNNAMED
+from unet.data.readers.entry import OWN_WORDS, MaskDetails
 from unet.documents.words import PageImage, WordSource
-from unet.errors import InputError
-from unet.imaging.images import load_with_orientation
-from unet.imaging.raster import UPRIGHT
+from unet.errors import InputError, counted
+from unet.imaging.fingerprint import fingerprint, pixels_digest
+from unet.imaging.images import ALPHA_DOUBT, load_with_orientation
+from unet.imaging.raster import UPRIGHT, turn_back, turn_upright
 from unet.parallel import map_all
 from unet.settings import Data
-from unet.structures.boxes import Boxes
+from unet.structures.boxes import MAX_BOXES_PER_IMAGE, Boxes
 
 PDF_REFUSAL = "is a PDF, which cannot be trained on. Save each page as an image, and label that."
 
@@ -32,15 +33,18 @@ class Inspected:
     channels: int
     bits: int
     pixels_digest: bytes
+    fingerprint: bytes
     shapes: list[Shape] | None = None
     shapes_orientation: int = UPRIGHT  # not upright: they were drawn on the stored pixels
     mask_contents: MaskContents | None = None
     mask_orientation: int = UPRIGHT
     mask_names: dict[int, str] | None = None  # the class of each key in the mask file
+    regions: list[Shape] | None = None  # all of the mask, where files give it in parts. They lie as the shapes do
     blank_mask: bool = False  # an image without shapes is all background
     repairs: Counter[str] = field(default_factory=Counter)
     ocr_words: Boxes | None = None  # upright, without classes
     own_words: list[Shape] | None = None  # as the shapes are
+    exif: ExifEvidence = field(default_factory=ExifEvidence)
 
 
 @dataclass(frozen=True)
@@ -53,28 +57,52 @@ def inspect_entries(
     entries: Sequence[Entry], settings: Data, report: Report, read_words: WordSource | None = None
 ) -> list[Inspected]:
     sound, results = [], map_all(lambda entry: _inspect(entry, settings, read_words), entries)
+    _ask_once([failure for result in results if isinstance(result, list) for failure in result])
+    results = _with_exif_settled(results, settings, report, read_words)
     for entry, result in zip(entries, results, strict=True):
         if isinstance(result, Inspected):
             sound.append(result)
             for kind, number in result.repairs.items():
-                report.count(entry.file or entry.image, kind, number)
+                report.count(entry.own_file, kind, number)
         else:
             for failure in result:
                 report.fault(failure.file, failure.message, entry.split)
     return sound
 
 
+def _with_exif_settled(
+    results: list[Inspected | list[_Failure]], settings: Data, report: Report, read_words: WordSource | None
+) -> list[Inspected | list[_Failure]]:
+    items = [(place, result) for place, result in enumerate(results) if isinstance(result, Inspected)]
+    unturned = []
+    for index, is_upright in settle_exif([(item.entry, item.exif) for _, item in items]).items():
+        place, item = items[index]
+        if is_upright is None:
+            report.fault(item.entry.image, EXIF_QUESTION, item.entry.split, skippable=False)
+        elif not is_upright:
+            unturned.append((place, item.entry))
+    as_stored = replace(settings, labels_follow_exif=False)
+    again = dict(map_all(lambda pair: (pair[0], _inspect(pair[1], as_stored, read_words)), unturned))
+    return [again.get(place, result) for place, result in enumerate(results)]
+
+
+def _ask_once(failures: Sequence[_Failure]) -> None:
+    """A fourth band is a question about the dataset, and no fault of a sample that could be skipped."""
+    if files := [failure.file for failure in failures if failure.message.endswith(ALPHA_DOUBT)]:
+        others = f" (like {counted(len(files) - 1, 'other image')})" if len(files) > 1 else ""
+        raise InputError(f"{files[0]}{others}: {ALPHA_DOUBT}")
+
+
 def _inspect(entry: Entry, settings: Data, read_words: WordSource | None) -> Inspected | list[_Failure]:
     if entry.image.suffix.lower() == ".pdf":
         return [_Failure(entry.image, PDF_REFUSAL)]
     try:
-        pixels, orientation = load_with_orientation(entry.image)
+        pixels, orientation = load_with_orientation(entry.image, alpha=settings.alpha)
     except InputError as error:
         return [_Failure(entry.image, str(error))]
     height, width, channels = pixels.shape
-    digest = hashlib.sha256(b"%d %d" % (height, width))
-    digest.update(pixels.data)
-    item = Inspected(entry, (height, width), channels, 8 * pixels.itemsize, digest.digest())
+    digest = pixels_digest(pixels)
+    item = Inspected(entry, (height, width), channels, 8 * pixels.itemsize, digest, fingerprint(pixels, digest))
     failures = []
     try:
         _inspect_shapes(item, orientation, settings)
@@ -87,25 +115,39 @@ def _inspect(entry: Entry, settings: Data, read_words: WordSource | None) -> Ins
         except InputError as error:
             failures.append(_Failure(entry.image, str(error)))
     if entry.mask:
-        try:
-            _inspect_mask(item, entry.mask, orientation, settings)
-        except InputError as error:
-            failures.append(_Failure(entry.mask, str(error)))
+        failures += _inspect_masks(
+            item, entry.mask_details or MaskDetails(((entry.mask, None),)), orientation, settings
+        )
     elif entry.blank_mask and settings.masks_hold == "objects":
         item.shapes = []
     return failures or item
 
 
-def _inspect_mask(item: Inspected, file: Path, orientation: int, settings: Data) -> None:
-    if settings.masks_hold != "objects":
-        item.mask_contents = inspect_mask(file)
-        item.mask_orientation = _label_orientation(item, item.mask_contents.size, orientation, settings, "its image")
-        return
-    if item.shapes:
-        raise InputError(f"holds objects, and so does {item.entry.file}. To use the masks, set Data.format = 'masks'.")
-    keys = read_keys(file)[0]
-    item.shapes_orientation = _label_orientation(item, keys.shape, orientation, settings, "its image")
-    item.shapes = objects_in(keys, UNNAMED, settings.ignore_value)
+def _inspect_masks(item: Inspected, details: MaskDetails, orientation: int, settings: Data) -> list[_Failure]:
+    file, *others = (file for file, _ in details.files)
+    foreground, has_own_objects = settings.masks_hold == "foreground", bool(item.shapes)
+    try:
+        if not gives_shapes(details, settings):
+            item.mask_contents = contents = inspect_mask(file, others, foreground)
+            item.mask_orientation = _label_orientation(item, contents.size, orientation, settings, "its image")
+            return []
+        for file, label in details.files:
+            keys = read_keys(file, foreground and details.segments is None)[0]
+            keys = turn_upright(keys, _label_orientation(item, keys.shape, orientation, settings, "its image"))
+            objects, regions = shapes_of(turn_back(keys, item.shapes_orientation), label, details, settings)
+            if objects is not None:
+                if has_own_objects:
+                    raise InputError(
+                        f"holds objects, and so does {item.entry.file}. For these, set Data.format = 'masks'."
+                    )
+                item.shapes = [*(item.shapes or ()), *objects]
+            if regions is not None:
+                item.regions = [*(item.regions or ()), *regions]
+        if len(item.shapes or ()) > MAX_BOXES_PER_IMAGE:
+            raise InputError(f"is one of over {MAX_BOXES_PER_IMAGE:,} objects, the limit for an image. Cut it up.")
+    except InputError as error:
+        return [_Failure(file, str(error))]
+    return []
 
 
 def _inspect_shapes(item: Inspected, orientation: int, settings: Data) -> None:
@@ -132,9 +174,11 @@ def _label_orientation(
     if orientation == UPRIGHT or (settings.labels_follow_exif is False and can_turn):
         return orientation
     is_proven = stated is not None and stored != upright
+    if is_proven:
+        item.exif.is_upright = stated == upright
     if is_proven and stated == stored and not (settings.labels_follow_exif and other == "its labels"):
         item.repairs["Labels of photos with an EXIF rotation turned upright with them"] += 1
         return orientation
-    if not is_proven and settings.labels_follow_exif is None:
-        item.repairs["Photos with an EXIF rotation taken as labelled upright (see Data.labels_follow_exif)"] += 1
+    if not is_proven and settings.labels_follow_exif is None and (item.entry.shapes or other == "its image"):
+        item.exif.is_assumed = True
     return UPRIGHT

@@ -27,6 +27,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from unet.reporting.captions import Picture
 from unet.reporting.comparison import draw_comparison
 from unet.reporting.plots import confusion_plot
+from unet.reporting.tables import printable
 from unet.structures.prediction import Prediction
 from unet.structures.records import Sample
 from unet.structures.scores import Scores
@@ -98,7 +99,7 @@ class Board:
     def hparams(self, settings: Mapping[str, object], metrics: Mapping[str, float]) -> None:
         """The metrics are logged under `best/`, which sorts them into the HParams tab's first columns."""
         # With no list of columns in any run, TensorBoard shows the union of all runs' keys
-        values = {name: _hparam(value) for name, value in settings.items()}
+        values = {name: _hparam(printable(each) if isinstance(each, str) else each) for name, each in settings.items()}
         self._add(hparams_pb(values, trial_id="").value, 0)  # no id: the row is named after the run
         self.scalars({f"best/{name}": value for name, value in metrics.items()}, 0)
 

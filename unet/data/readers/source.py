@@ -12,6 +12,8 @@ from unet.data.problems import READING_ERRORS, Report, describe
 from unet.data.readers import layout, results, tree
 from unet.data.readers.entry import Entry, class_name
 from unet.data.readers.image_index import ImageIndex, image_stem, suffix_of
+from unet.data.readers.pairs import Pairs, find_pairs, stated_splits
+from unet.data.readers.proposal import refuse_pairs
 from unet.data.readers.split_names import Named, SplitNames, given_paths
 from unet.errors import InputError
 from unet.files.parsing import MAX_JSON_BYTES, read_text
@@ -38,6 +40,9 @@ class Source:
         self.image_of: Callable[[Path], Path | None] = cache(self._image_of)
         self.json_keys: Callable[[Path], set[str]] = cache(self._json_keys)
         self.images = ImageIndex(self.split_of_folder)
+        self.mask_classes: Path | Mapping[int, str] | None = None  # the class of each mask value, if the layout says
+        self._stated_masks: dict[Path, None] = {}
+        self._paired_splits: dict[Path, str | None] = {}
         self._named_like_masks = ImageIndex(self.split_of_folder)  # wine_label.png, which labels may yet name
         self.not_masks: set[Path] = set()  # pictures that the labels have given another job
         self.results: dict[Path, set[Path]] = {}  # the files of `unet predict` that are passed over, by folder
@@ -87,6 +92,12 @@ class Source:
             return self.seek_image(unquote(name), near, split)
         return found
 
+    def has_image(self, name: str, near: Path, split: str | None = None) -> bool:
+        try:
+            return bool(name) and self.seek_image(name, near, split) is not None
+        except InputError:  # several have that name
+            return True
+
     def is_name_of_mask(self, name: str) -> bool:
         *folders, file = name.replace("\\", "/").split("/")
         is_among_masks = suffix_of(file) in IMAGE_SUFFIXES and any(map(layout.may_hold_masks, folders[-2:]))
@@ -106,6 +117,8 @@ class Source:
         """A stated test folder decides first, then lists, then the label file's path, then the image's."""
         if image and self.split_names.is_stated_test(image):
             return ["test"]
+        if self._paired_splits and (stated := self._paired_splits.get(image or file or self.root)):
+            return [stated]
         if image in self.listed:
             return list(self.listed[image])
         split = self.named_split(image, file).split
@@ -114,8 +127,10 @@ class Source:
     def named_split(self, image: Path | None, file: Path | None) -> Named:
         named = Named()
         if file and file != self.path:
-            is_collection = self.labels_many(file)
-            named = self.split_names.of_file(file) if is_collection else self.split_names.of_folder(file.parent)
+            named = self.split_names.of_folder(file.parent)
+            if suffix_of(file.name) in (".json", ".xml") and self.image_of(file) is None:
+                own = self.split_names.of_file(file)
+                named = own if own != named and self.labels_many(file) else named
         return self.split_names.of_folder(image.parent) if image and not named.split else named
 
     def labels_many(self, file: Path) -> bool:
@@ -136,7 +151,7 @@ class Source:
         return self.report.catching(file, self.splits_of(self.image_of(file), file)[0], skippable)
 
     @contextmanager
-    def reading_image(self, file: Path, name: str) -> Iterator[None]:
+    def reading_image(self, file: Path, name: str, split: str | None = None) -> Iterator[None]:
         """The same for one image of a file that labels many."""
         try:
             yield
@@ -145,7 +160,7 @@ class Source:
             with suppress(InputError):
                 image = self.entry_of(file, name).image
             message = f"{describe(error)} Its labels are in {file}."
-            self.report.fault(image or file.parent / name, message, self.splits_of(image, file)[0])
+            self.report.fault(image or file.parent / name, message, split or self.splits_of(image, file)[0])
 
     def reading_list(self, file: Path, split: str, skippable: bool = False) -> AbstractContextManager[None]:
         """The same for a file that says which images a split has. Training needs those of the test split too."""
@@ -157,6 +172,12 @@ class Source:
             return False
         self._scan()
         return True
+
+    def add_masks(self, folders: Iterable[Path]) -> None:
+        """For folders that the dataset names as those of its masks. No other picture is then a mask."""
+        masks = {mask: None for folder in folders for mask in tree.images_under(folder)}
+        self.masks, self._stated_masks = list(self._stated_masks | masks), self._stated_masks | masks
+        self.images.remove(masks)
 
     def read_each(self, files: Iterable[Path], read: Callable[[Path], Entry]) -> Iterator[Entry]:
         """For formats with one label file an image."""
@@ -187,9 +208,13 @@ class Source:
             self._others[suffix_of(self.path.name)].append(self.path)
         self.masks = list(tree.images_under(masks_dir)) if masks_dir else found.masks
         images = tree.images_under(self._images_dir) if self._images_dir else found.images
+        self.pairs = self._find_pairs(self.settings.pairs) if self.settings.pairs else None
+        if self.pairs:
+            self._paired_splits = stated_splits(self.pairs, self.settings)
+            images, self.masks = [*self.pairs.images, *images], list(self.pairs.masks)
         masks = set(self.masks)
         self.images.add(image for image in images if image not in masks)
-        folders = {image.parent for image in self.images.all()} if masks else ()
+        folders = {image.parent for image in self.images.all()} if masks and not self.pairs else ()
         self._named_like_masks.add(mask for mask in self.masks if mask.parent in folders)
         # Searched only when an image is not found, as they may be large and hold something else.
         further = [self.root.parent / name for name in ("images", "Images", "JPEGImages")]
@@ -200,6 +225,13 @@ class Source:
         self._further_folders = [] if self._images_dir else [folder for folder in further if folder.is_dir()]
         if self._further_folders and not self.images.all() and self._further_folders[0] != self.root:
             self.images.add(tree.images_under(self._further_folders.pop(0)))
+
+    def _find_pairs(self, patterns: tuple[str, str]) -> Pairs | None:
+        """Among several paths, those in which the patterns match nothing are read as usual."""
+        pairs = find_pairs(self.root, patterns, set(self.paths_apart()) - {self.path})
+        if not pairs.masks and len(given_paths(self.settings)) == 1:
+            raise refuse_pairs(self.root, self.settings)
+        return pairs if pairs.masks else None
 
     def _seek_image(self, name: str, near: Path) -> Path | None:
         found = self.images.at(self._images_dir or near, name) or self.images.closest(name, near)

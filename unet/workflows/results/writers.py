@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -16,6 +16,7 @@ from unet.documents.fields import Field, fields_of, is_field
 from unet.documents.pages import Page
 from unet.files import atomic_file, write_text
 from unet.imaging.canvas import preview
+from unet.imaging.images import alpha_of
 from unet.inference.objects import cleaned, objects_of
 from unet.inference.predictor import Options
 from unet.reporting.drawing import class_colours, draw_overlay
@@ -45,6 +46,7 @@ class ImageWriter:
 
     def __init__(self, folder: Path, spec: ModelSpec, subfolders: Collection[str]) -> None:
         self._folder, self._spec, self._overlays = folder, spec, OVERLAYS in subfolders
+        self.alpha = alpha_of(spec.preprocessing.channels, "transparency")
         # All 256 entries, or PNG would store too few bits for the classes.
         self._palette = bytes(3) + class_colours(256)[1:].tobytes()
         for name in subfolders:
@@ -170,7 +172,8 @@ class PageWriter:
 
     def __call__(self, result: tuple[tuple[Page, Size], Prediction]) -> Written:
         (page, size), prediction = result[0], cleaned(result[1], self.options.min_confidence, self.options.min_area)
-        load = cache(page.load)  # decoded again, so that no full-size image waits in memory for the model
+        # Decoded again, so that no full-size image waits in memory for the model.
+        load = cache(partial(page.load, self.images.alpha))
         self.images.write(page, prediction, load)
         given = objects = prediction.given
         if objects is None:
