@@ -85,7 +85,6 @@ def test_the_compiled_step_gives_the_plain_losses_and_gradients_even_if_the_side
     (terms, gradients), (plain_terms, plain) = results
     torch.testing.assert_close(terms, plain_terms, rtol=1e-5, atol=0)
     errors = {name: float((gradients[name] - each).norm() / (each.norm() + 1e-4)) for name, each in plain.items()}
-    print(sorted(errors.items(), key=lambda pair: -pair[1])[:8])
     assert {name: error for name, error in errors.items() if error > 1e-3} == {}
 
 

@@ -1,18 +1,23 @@
 import json
 import shutil
 import signal
-import subprocess
 import sys
+from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 import torch
 
 import unet
 from tests.builders import as_options, tiny_params
+from tests.forked import forked, needs_fork, wait_for
 from unet.errors import InputError, StoppedError
 from unet.training.guard import Guard
 from unet.training.resume import resumed_config
 from unet.training.run_folder import RunFolder
+from unet.workflows.train import run_experiment
+
+pytestmark = pytest.mark.usefixtures("narrow_decoder")
 
 PARAMS = tiny_params("Trainer.epochs = 3", "Precision.loss_scale = 'dynamic'", "Trainer.save_every_seconds = 0")
 
@@ -53,17 +58,18 @@ def test_signals_stop_at_a_step_boundary_and_resume_exactly(unbroken, invoices, 
     assert_same_run(tmp_path, unbroken)
 
 
+@needs_fork
 def test_a_killed_run_resumes_exactly_with_other_workers(unbroken, invoices, tmp_path):
-    options = ["--data", invoices, "--run-dir", tmp_path, *as_options([*PARAMS, "Data.workers = 2"])]
-    with subprocess.Popen([sys.executable, "train.py", *options], stderr=subprocess.PIPE, text=True) as process:
-        next(line for line in process.stderr if line.startswith("Epoch 2/3"))
-        process.kill()
-    assert torch.load(tmp_path / "last.pt")["history"]["step"] < 6
-    unet.train([], "Data.workers = 0", run_dir=tmp_path, resume=True)
-    assert_same_run(tmp_path, unbroken)
+    run, log = tmp_path / "run", tmp_path / "log"
+    options = ["--data", invoices, "--run-dir", run, *as_options([*PARAMS, "Data.workers = 2"])]
+    with forked("train.py", *options, log=log) as process:
+        wait_for(lambda: "Epoch 2/3" in log.read_text(), process, log)
+    assert torch.load(run / "last.pt")["history"]["step"] < 6
+    unet.train([], "Data.workers = 0", run_dir=run, resume=True)
+    assert_same_run(run, unbroken)
 
 
-def test_more_epochs_at_another_opt_level(copy):
+def test_more_epochs_at_another_opt_level(copy, quick_halves):
     params = ["Trainer.epochs = 4", "Precision.opt_level = 'O2'", "Precision.dtype = 'bfloat16'"]
     result = unet.train("config/config.gin", params, run_dir=copy, resume=True)
     assert [entry["epoch"] for entry in result.metrics["history"]] == [1, 2, 3, 4]
@@ -126,3 +132,36 @@ def test_a_closed_console_does_not_end_the_run(copy, monkeypatch):
 
     monkeypatch.setattr("tqdm.tqdm.write", write)
     assert unet.train([], "Trainer.epochs = 4", run_dir=copy, resume=True).metrics["steps"] == 8
+
+
+@pytest.mark.parametrize("content", ["", '{"best": ', "[]"])
+def test_a_damaged_metrics_file_is_written_again(copy, content):
+    before = json.loads((copy / "metrics.json").read_text())
+    (copy / "metrics.json").write_text(content)
+    unet.train(run_dir=copy, resume=True)
+    after = json.loads((copy / "metrics.json").read_text())
+    assert (after["history"], after["best"]) == (before["history"], before["best"])
+
+
+@pytest.mark.parametrize(("source", "target"), [("best.pt", "last.pt"), ("last.pt", "best.pt")])
+def test_one_checkpoint_copied_over_the_other_is_refused(copy, source, target):
+    shutil.copy(copy / source, copy / target)
+    with pytest.raises(InputError, match=rf"{target} holds no .*Experiment\.init_from"):
+        unet.train(run_dir=copy, resume=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("stopped", [False, True])
+def test_the_cache_is_unmapped_before_it_is_deleted(copy, monkeypatch, stopped):
+    unlink = Path.unlink
+
+    def as_on_windows(path, **options):
+        if str(path) in Path("/proc/self/maps").read_text():
+            raise PermissionError
+        unlink(path, **options)
+
+    monkeypatch.setattr(Path, "unlink", as_on_windows)
+    config = resumed_config(RunFolder(copy), [], [f"Trainer.epochs = {5 if stopped else 4}"], None)
+    with pytest.raises(StoppedError) if stopped else nullcontext():
+        run_experiment(config, copy, True, lambda entry: stopped and signal.raise_signal(signal.SIGINT))
+    assert not (copy / ".cache").exists()

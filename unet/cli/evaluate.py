@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
-from unet.cli.common import Command, Probability, config_options, device_options, object_options
+from unet.cli.common import Command, Probability, config_options, device_options, object_options, print_result
 from unet.errors import InputError
 from unet.files import atomic_file
 from unet.files.guard import replacing_files
@@ -69,9 +69,9 @@ def evaluate(
         options = Options(threshold, min_confidence=min_confidence, min_area=min_area)
         target = RecallTarget(target_recall, recall_of or "objects") if target_recall else None
         result = assess(run, data, split, config_files, gin_params, device, batch_size, bool(out), options, target)
-        click.echo(_as_json(result) if as_json else _as_text(result))
         if draft:
             _write_report(result, f"Evaluation of {run}", draft)
+    print_result(_as_json(result) if as_json else _as_text(result))
     if out:
         click.echo(f"\nWrote {out / REPORT} and {out / TABLE}.", err=True)
 
