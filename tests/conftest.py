@@ -7,6 +7,7 @@ import pytest
 
 # The tests run two at a time, and many start processes of their own.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["OPENCV_FOR_THREADS_NUM"] = "1"  # a forked process would wait for the threads of OpenCV's pool
 # Tests import these libraries themselves.
 os.environ |= dict.fromkeys(("HF_HUB_OFFLINE", "NO_ALBUMENTATIONS_UPDATE", "ORT_DISABLE_TELEMETRY"), "1")
 # Or each process that a test starts compiles the package again.

@@ -151,7 +151,8 @@ def test_overwriting_removes_all_earlier_results_and_nothing_else(run, photos, t
         (out / name).parent.mkdir(exist_ok=True)
         (out / name).write_bytes(b"mine")
     predict(run, photos / "a.png", "--no-overlays", "--overwrite", out=out)
-    assert contents(out).keys() - own == {"predictions.json", "masks/a.png", "masks/classes.txt", ".unet-predict.json"}
+    tables = {"predictions.json", "objects.csv", "counts.csv", ".unet-predict.json"}
+    assert contents(out).keys() - own == {"masks/a.png", "masks/classes.txt", *tables}
 
     shutil.copy(photos / "a.png", photos / "mine.png")
     assert "mine.png was not written" in predict(run, photos / "mine.png", "--overwrite", out=out, status=2)[1]
@@ -236,7 +237,7 @@ def test_funsd_files_give_boxes_by_their_names(run, photos, tmp_path):
 )
 def test_any_head_may_be_absent(photos, tmp_path, changes, written, categories):
     coco, _ = predict(write_run(tmp_path / "run", category_ids=(), **changes), photos, out=tmp_path / "out")
-    assert {path.name for path in (tmp_path / "out").glob("[!.]*")} == written
+    assert {path.name for path in (tmp_path / "out").glob("[!.]*")} == {"objects.csv", "counts.csv", *written}
     assert [category["name"] for category in coco["categories"]] == categories
 
 
