@@ -98,11 +98,9 @@ def test_classes_are_matched_by_name_and_unknown_ones_are_misses(run, tmp_path):
     other = write_coco(tmp_path / "other", 2, 10, categories=((3, "stamp"), (8, "plain")), labels=(1, 0))
     (other / "masks/classes.txt").write_text("paper\nright\nlogo\n")
     scores, log = evaluate(run, "--data", other)
-    assert scores["per_class"] == {
-        "iou": {"background": 1, "right": 0, "logo": 0},
-        "f1": {"plain": 1, "stamp": 0},
-        "ap": {"plain": 1, "stamp": 0},
-    }
+    assert scores["per_class"]["iou"] == {"background": 1, "right": 0, "logo": 0}
+    for metric in ("f1", "ap", "object_recall"):
+        assert scores["per_class"][metric] == {"plain": 1, "stamp": 0}
     assert (scores["unknown_classes"], "stamp" in log) == ({"masks": ["logo"], "boxes": ["stamp"]}, True)
 
 

@@ -145,7 +145,8 @@ def test_overwriting_removes_all_earlier_results_and_nothing_else(run, photos, t
     Image.open(photos / "c.png").save(photos / "long.tif", save_all=True, append_images=[Image.open(photos / "d.png")])
     predict(first, photos, "--probabilities", out=out)
     if earlier != "listed":  # as release 0.1 left it
-        (out / ".unet-predict.json").unlink()
+        for name in (".unet-predict.json", "objects.csv", "counts.csv"):
+            (out / name).unlink()
     own = dict.fromkeys(["masks/mine.png", "overlays/a-2.jpg", "probabilities/mine.npy", "fields.csv"], b"mine")
     for name in own:
         (out / name).parent.mkdir(exist_ok=True)

@@ -74,7 +74,7 @@ class BoxAttention(nn.Module):
 
 def _by_blocks(function: Callable[[slice], Tensor], layout: Layout) -> Tensor:
     """`function` of all rows. The backward pass computes each block again, so no pair outlives its block."""
-    size = max(_PAIRS_AT_ONCE // 2 // layout.visible.numel(), 1)
+    size = max(_PAIRS_AT_ONCE // 8 // layout.visible.numel(), 1)
     blocks = (slice(start, start + size) for start in range(0, layout.visible.shape[1], size))
     return torch.cat([checkpoint(function, rows, use_reentrant=False, preserve_rng_state=False) for rows in blocks], 1)
 
