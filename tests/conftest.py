@@ -28,6 +28,14 @@ def quick_process():
     gc.unfreeze()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def few_objects_to_collect():
+    """Modules import more libraries, and fill their caches."""
+    yield
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(scope="session")
 def invoices(tmp_path_factory):
     """Five generated pages. Read only."""

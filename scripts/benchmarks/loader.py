@@ -46,7 +46,7 @@ def measure(name: str, folder: Path, device: torch.device, workers: int, gigabyt
             pass
         for _ in range(ROUNDS):
             start, cpu_start, samples = time.perf_counter(), time.process_time(), 0
-            while time.perf_counter() - start < seconds / ROUNDS:
+            while not samples or time.perf_counter() - start < seconds / ROUNDS:
                 samples += sum(len(ids) for ids, _ in islice(stream, 16))
             click.echo(
                 f"{name:7} {samples / (time.perf_counter() - start):7.0f} images/s  "
