@@ -22,9 +22,12 @@ def usable_cpus() -> int:
 
 
 def worker_context() -> Any:
-    """The start method that the program chose. Else Linux forks, which saves each worker seconds of imports."""
-    usual = "fork" if sys.platform == "linux" else "spawn"
-    return multiprocessing.get_context(multiprocessing.get_start_method(allow_none=True) or usual)
+    """Linux forks, which saves each worker seconds of imports, unless the program chose to spawn.
+
+    'forkserver' is no sign of a choice: from Python 3.14 on, any library that makes a lock sets it.
+    """
+    forks = sys.platform == "linux" and multiprocessing.get_start_method(allow_none=True) != "spawn"
+    return multiprocessing.get_context("fork" if forks else "spawn")
 
 
 def map_ahead[Item, Result](

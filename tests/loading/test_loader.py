@@ -22,6 +22,7 @@ from unet.loading.augmentation import A
 from unet.loading.batching import Collator
 from unet.loading.cache import SampleCache
 from unet.loading.loader import TrainingLoader, plan_workers
+from unet.parallel import worker_context
 from unet.settings import Augmentation
 from unet.tasks import TASKS
 
@@ -277,3 +278,10 @@ def test_batches_reach_the_gpu_unchanged(records, with_masks):
 def test_workers_are_planned_from_the_usable_cores(monkeypatch, device, cpus, processes, expected):
     monkeypatch.setattr(loader_module, "usable_cpus", lambda: cpus)
     assert plan_workers(torch.device(device), processes) == expected
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+@pytest.mark.parametrize(("chosen", "used"), [(None, "fork"), ("forkserver", "fork"), ("spawn", "spawn")])
+def test_workers_are_forked_unless_the_program_spawns(monkeypatch, chosen, used):
+    monkeypatch.setattr(multiprocessing, "get_start_method", lambda allow_none: chosen)
+    assert worker_context().get_start_method() == used

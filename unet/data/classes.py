@@ -242,4 +242,6 @@ def _warn_of_lookalikes(source: Source, names: Sequence[str]) -> None:
         alike[name.casefold().replace("_", " ").replace("-", " ")].append(f"'{name}'")
     for group in alike.values():
         if len(group) > 1:
-            source.report.warn(source.path, f"{some(group)} are separate classes. If they are one, merge them with Data.class_map.")
+            source.report.warn(
+                source.path, f"{some(group)} are separate classes. If they are one, merge them with Data.class_map."
+            )

@@ -123,8 +123,7 @@ def _enter(function: str, argument: object, link: Connection, stop_request: Conn
         os.setsid()  # its own group: the sweep alone hears Ctrl-C, and can end the group whole
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
     threading.Thread(target=_obey_parent, args=(stop_request,), daemon=True).start()
-    if sys.platform == "linux":
-        multiprocessing.set_start_method("fork", force=True)  # for loader workers, which would inherit ours
+    multiprocessing.set_start_method(None, force=True)  # or loader workers would inherit ours
     os.environ.pop(STORAGE_VARIABLE, None)
     os.environ.pop(_NVML_CHECK, None)  # that answer is yes even where the driver is too old
     if output:
