@@ -77,19 +77,20 @@ def test_out_draws_the_samples_and_the_plots(tmp_path):
     w.write_coco(tmp_path / "set", "abc")
     result = check(tmp_path / "set", "--out", tmp_path / "out", "--gin-param", "Data.masks_from_boxes = True")
     assert result.exit_code == 0
-    pictures = {file.stem: np.array(Image.open(file)) for file in (tmp_path / "out").iterdir()}
+    pictures = {file.stem: np.array(Image.open(file)) for file in (tmp_path / "out").glob("*.png")}
     assert pictures.keys() == {"contact_sheet", "box_classes", "box_sizes", "mask_classes"}
     assert all(picture.std() > 5 for picture in pictures.values())
 
 
 def test_out_replaces_earlier_pictures_only_when_asked(tmp_path):
     w.write_coco(tmp_path / "set", "abc")
-    (tmp_path / "out").mkdir()
-    for name in ("contact_sheet.png", "mask_classes.png", "mine.png"):
-        (tmp_path / "out" / name).write_text("earlier")
-    refused = check(tmp_path / "set", "--out", tmp_path / "out")
+    out, overwrite = tmp_path / "out", ("--out", tmp_path / "out", "--overwrite")
+    mine = w.write(out / "contact_sheet.png", "mine")
+    assert (check(tmp_path / "set", *overwrite).exit_code, mine.read_text()) == (2, "mine")
+    mine.rename(out / "mine.png")
+    assert check(tmp_path / "set", "--out", out, "--gin-param", "Data.masks_from_boxes = True").exit_code == 0
+    refused = check(tmp_path / "set", "--out", out)
     assert (refused.exit_code, "--overwrite" in refused.stderr) == (2, True)
-    assert [path.read_text() for path in (tmp_path / "out").iterdir()] == ["earlier"] * 3
-    assert check(tmp_path / "set", "--out", tmp_path / "out", "--overwrite").exit_code == 0
-    kept = {path.stem: path.read_bytes() == b"earlier" for path in (tmp_path / "out").iterdir()}
+    assert check(tmp_path / "set", *overwrite).exit_code == 0
+    kept = {path.stem: path.read_bytes() == b"mine" for path in out.glob("*.png")}
     assert kept == {"contact_sheet": False, "box_classes": False, "box_sizes": False, "mine": True}

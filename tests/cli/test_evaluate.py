@@ -163,3 +163,10 @@ def test_a_report_replaces_neither_a_users_table_nor_one_being_written(run, tmp_
     (out / "images.csv").write_text("mine")
     assert unet_command("evaluate", run, "--out", out, "--overwrite").exit_code == 2
     assert [path.read_text() for path in out.iterdir()] == ["mine"]
+
+
+def test_overwriting_leaves_a_users_own_report(run, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/report.html").write_text("mine")
+    result = unet_command("evaluate", run, "--out", tmp_path / "out", "--overwrite")
+    assert (result.exit_code, (tmp_path / "out/report.html").read_text()) == (2, "mine")

@@ -117,6 +117,7 @@ def test_results_replace_nothing_unasked_and_are_never_inputs(run, photos):
     for inputs in [photos / "masks"], [photos, "--boxes", photos / "predictions.json"]:
         assert "is an input" in predict(run, *inputs, "--overwrite", out=photos, status=2)[1]
     assert (photos / "masks/a.png").read_text() == "corrected by hand"
+    (photos / "masks/a.png").unlink()
     assert predict(run, photos, "--overwrite", out=photos)[0] == first
 
 
@@ -158,6 +159,16 @@ def test_overwriting_removes_all_earlier_results_and_nothing_else(run, photos, t
     shutil.copy(photos / "a.png", photos / "mine.png")
     assert "mine.png was not written" in predict(run, photos / "mine.png", "--overwrite", out=out, status=2)[1]
     assert contents(out).items() >= own.items()
+
+
+@pytest.mark.parametrize("name", ["predictions.json", "masks/b.png"])
+def test_overwriting_keeps_corrections(run, photos, tmp_path, name):
+    out = tmp_path / "out"
+    predict(run, photos, out=out)
+    (out / name).write_bytes((out / name).read_bytes() + b" ")
+    before = contents(out)
+    assert f"{name} was edited" in predict(run, photos / "a.png", "--overwrite", out=out, status=2)[1]
+    assert contents(out) == before
 
 
 def test_a_folder_in_which_release_0_1_was_stopped_can_be_overwritten(run, photos, tmp_path):

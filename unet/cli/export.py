@@ -18,7 +18,9 @@ def export(run: str, out: str, overwrite: bool) -> None:
     path = Path(out).expanduser()
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise InputError(f"--out {out} must name a file that ends in .onnx.")
-    with replacing_files(path.parent, path.name, [path.name], overwrite) as draft:
+    with replacing_files(
+        path.parent, path.name, [path.name], overwrite, lambda _: {path.name}, keeps_list=False
+    ) as draft:
         from unet.workflows.export import export_onnx
         from unet.workflows.load import open_run
 

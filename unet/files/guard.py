@@ -4,6 +4,8 @@ One rule serves them all: lock the folder, know which files are ours, write the 
 nothing else. The system frees a lock when its process dies, so none goes stale.
 """
 
+import hashlib
+import json
 import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +15,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from unet.errors import InputError
+from unet.files.parsing import read_json
 
 LOCK = ".lock"  # of a run's or a sweep's folder
 # What a start can write beside the lock before the folder is a run or a sweep.
@@ -58,23 +61,39 @@ def claim_folder(
                     _remove(path)
 
 
+def list_name(job: str) -> str:
+    """Of the hidden file that names what `job` wrote in a folder, with a checksum of each."""
+    return f".unet-{job}.json"
+
+
 @contextmanager
 def replacing_files(
-    folder: Path, job: str, names: Sequence[str], overwrite: bool, find_earlier: Callable[[], set[str]] | None = None
+    folder: Path,
+    job: str,
+    names: Sequence[str],
+    overwrite: bool,
+    find_earlier: Callable[[set[str]], set[str]] | None = None,
+    keeps_list: bool = True,
 ) -> Iterator[Path]:
     """Gives a draft folder. If the block ends well, the files in it replace those of the same `job` in `folder`.
 
-    `names` are the files that the block may write, and `find_earlier` gives those that the job wrote last time. By
-    default they are the same `names`, provided that the first of them exists.
+    `names` are the files that the block may write. `find_earlier` gives those that the job wrote last time, from the
+    names in its list; by default they are the listed ones among `names`.
     """
-    draft = folder / f".unet-{job}.partial"
+    draft, own_list = folder / f".unet-{job}.partial", folder / list_name(job)
     with _locked(draft.with_suffix(".lock"), "--out"):
         with _as_input_error(folder, "--out"):
-            listed = find_earlier() if find_earlier else set(names if (folder / names[0]).exists() else ())
+            checksums = _read_list(own_list)
+            listed = find_earlier(set(checksums)) if find_earlier else checksums.keys() & names
             earlier = {name for name in listed if (folder / name).is_file()}
             if earlier and not overwrite:
                 path = folder / (names[0] if names[0] in earlier else max(earlier))
                 raise InputError(f"{path} already exists. Choose another --out, or pass --overwrite to replace it.")
+            for name in sorted(earlier & checksums.keys()):
+                if _checksum(folder / name) != checksums[name]:
+                    raise InputError(
+                        f"{folder / name} was edited since it was written. Move it, or choose another --out."
+                    )
             _refuse_foreign(folder, set(names) - earlier)
             _remove(draft)  # left by a killed process
             draft.mkdir()
@@ -82,6 +101,10 @@ def replacing_files(
             yield draft
             written = sorted(path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file())
             _refuse_foreign(folder, set(written) - earlier)  # such a file may have appeared meanwhile
+            if keeps_list and written:
+                listing = json.dumps({name: _checksum(draft / name) for name in written})
+                (draft / own_list.name).write_text(listing, encoding="ascii")
+                written.append(own_list.name)
             for name in written:
                 (folder / name).parent.mkdir(exist_ok=True)
                 shutil.move(draft / name, folder / name)
@@ -89,6 +112,18 @@ def replacing_files(
                 (folder / name).unlink(missing_ok=True)
         finally:
             _remove(draft)
+
+
+def _read_list(path: Path) -> dict[str, str]:
+    listed = read_json(path) if path.exists() else {}
+    if not isinstance(listed, dict):
+        raise InputError(f"{path} is damaged, so the earlier results are not known. Choose another --out.")
+    return listed
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 def _refuse_foreign(folder: Path, names: set[str]) -> None:

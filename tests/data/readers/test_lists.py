@@ -27,6 +27,8 @@ def trained_on(path, **settings):
         ("test.tsv", "7\ta.png\n8\tb.png\n"),
         ("test.json", '["a.png", "b.png"]'),
         ("splits.json", '{"train": ["c", "d", "e"], "test": ["a", "b"]}'),
+        ("splits.yaml", "train: [c, d, e]\ntest:\n  - a\n  - b\n"),
+        ("split.json", '{"a": "test", "b": "test", "c": "train", "d": "train", "e": "train"}'),
         ("metadata.csv", "file,Split\na.png,test\nb.png,test\nc.png,train\nd.png,train\ne.png,train\n"),
     ],
 )
@@ -108,3 +110,24 @@ def test_training_stops_at_a_test_file_in_another_format(tmp_path, content):
     for splits in (None, TRAINING):
         with pytest.raises(InputError, match=r"several formats|test\.json: is not valid JSON"):
             w.load(tmp_path, splits)
+
+
+@pytest.mark.parametrize("name", ["test.jsonl", "test_ids.xlsx", "splits.pkl"])
+def test_a_list_in_a_format_that_is_not_read_is_asked_about(tmp_path, name):
+    w.write_yolo(tmp_path, "abcde")
+    w.write(tmp_path / name, "a")
+    with pytest.raises(InputError, match=f"{{'{name}': None}}"):
+        trained_on(tmp_path)
+    assert trained_on(tmp_path, split_names={name: None}) == "abcde"
+    w.write(
+        (tmp_path / name).with_suffix(".csv"),
+        "image,split\na.png,test\n" + "".join(f"{n}.png,train\n" for n in "bcde") if "splits" in name else "a.png\n",
+    )
+    assert trained_on(tmp_path) == "bcde"
+
+
+def test_the_end_of_a_list_that_is_cut_off_cannot_be_skipped(tmp_path):
+    w.write_yolo(tmp_path, "abcde")
+    w.write(tmp_path / "test.txt", "images/a.png\nimag")
+    with pytest.raises(InputError, match="may be cut off"):
+        trained_on(tmp_path, skip_bad_samples=True)

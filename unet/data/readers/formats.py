@@ -118,7 +118,7 @@ def _nothing_found(source: Source) -> InputError:
     formats = source.settings.format or "COCO, Pascal VOC, YOLO, LabelMe, CVAT, Label Studio, FUNSD or mask"
     outside = "" if source.with_test else " outside a test split"
     return InputError(
-        f"{source.path}: holds no {formats} labels{outside}. Point --data at the folder that holds both the images "
-        "and their labels, or at the annotation file. docs/data.md shows the layouts. "
+        f"{source.path}: holds no {formats} labels{outside}. Name the folder that holds both the images "
+        "and their labels, or the annotation file. docs/data.md shows the layouts. "
         + show_files(source.root, source.settings)
     )

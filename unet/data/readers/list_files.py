@@ -11,10 +11,10 @@ from typing import NamedTuple
 from unet.data.readers import layout
 from unet.data.readers.image_index import suffix_of
 from unet.data.readers.source import Source
-from unet.data.readers.split_names import LIST_SUFFIXES, Named, ask_about_doubts
+from unet.data.readers.split_names import LIST_SUFFIXES, UNREAD_SUFFIXES, YAML_SUFFIXES, Named, ask_about_doubts
 from unet.data.readers.stand_ins import Match, refusal, stand_ins
 from unet.errors import InputError
-from unet.files.parsing import read_json, read_lines
+from unet.files.parsing import read_json, read_lines, read_yaml
 from unet.imaging.images import IMAGE_SUFFIXES
 
 Row = list[str]  # a whole line, then its cells
@@ -34,6 +34,7 @@ class ImageList(NamedTuple):
 
 def read_lists(source: Source, splits: Sequence[str]) -> list[ImageList]:
     """The dataset's lists of these splits. A name that may mean something else is asked about."""
+    _refuse_unread(source)
     files = [file for file in source.files(*LIST_SUFFIXES, ".json") if _may_be_list(source, file)]
     named = source.split_names.of_lists(files)
     plain = {(file.parent, each.split) for file, each in named.items() if each.split and not each.doubt}
@@ -49,6 +50,9 @@ def read_lists(source: Source, splits: Sequence[str]) -> list[ImageList]:
                 doubts.append(named[file])
             else:
                 lists.append(ImageList(file, split, listed_images(source, file, split)))
+    for file in source.files(*YAML_SUFFIXES):
+        if "split" in file.stem.lower() and _may_be_list(source, file):
+            lists += _lists_within(source, file)
     ask_about_doubts(_first_fold(doubts), source.settings)
     return [each for each in lists if each.split in splits]
 
@@ -57,6 +61,23 @@ def listed_images(source: Source, file: Path, split: str) -> list[Path]:
     with source.reading_list(file, split):
         return _images(source, file, split, _rows(file))
     return []
+
+
+def _refuse_unread(source: Source) -> None:
+    """A file that is named like a split, unless a folder or a list of that name beside it gives the split."""
+    for file in source.files(*UNREAD_SUFFIXES):
+        if not _may_be_list(source, file) or source.split_of_folder(file.parent) == "test":
+            continue
+        holds_out = layout.split_named(file.stem) in ("valid", "test") or "split" in file.stem.lower()
+        if holds_out and not any(file.with_suffix(each).exists() for each in ("", ".json", *LIST_SUFFIXES)):
+            raise InputError(
+                f"{file}: may hold images out, but such a file cannot be read as a list. Save it as {file.stem}.csv "
+                f"too. If it is no list of a split, set {_passing_over(source, file)}."
+            )
+
+
+def _passing_over(source: Source, file: Path) -> str:
+    return f"Data.split_names = {(source.settings.split_names or {}) | {file.name: None}}"
 
 
 def _may_be_list(source: Source, file: Path) -> bool:
@@ -95,7 +116,7 @@ def _first_fold(doubts: list[Named]) -> Iterator[Named]:
 
 
 def _lists_within(source: Source, file: Path) -> list[ImageList]:
-    """Of a file that gives all the splits: a table with a `split` column, or JSON with a list for each."""
+    """Of a file that gives all the splits: a table with a `split` column, or JSON or YAML."""
     groups: dict[str, list[Row]] = defaultdict(list)
     is_meant = "split" in file.stem.lower()
     with source.reading_list(file, "test") if is_meant else suppress(InputError):
@@ -111,10 +132,13 @@ def _lists_within(source: Source, file: Path) -> list[ImageList]:
 
 
 def _rows_with_splits(file: Path) -> Iterator[tuple[str, Row]]:
-    if suffix_of(file.name) == ".json":
-        document = read_json(file)
-        for key, names in document.items() if isinstance(document, dict) else ():
-            yield from ((key, row) for row in _json_rows(names))
+    if (suffix := suffix_of(file.name)) in (".json", *YAML_SUFFIXES):
+        document = read_yaml(file) if suffix in YAML_SUFFIXES else read_json(file)
+        is_listing = isinstance(document, dict) and not (suffix in YAML_SUFFIXES and {"names", "nc"} & document.keys())
+        for key, value in document.items() if is_listing else ():
+            if isinstance(value, str) and not layout.is_split_name(key):  # each image with its split
+                yield from [(value, [key])] if layout.is_split_name(value) else ()
+            yield from ((key, row) for row in _json_rows(value))
         return
     rows = _rows(file)
     titles = next((row for row in rows[:_SAMPLE] if _SPLIT_TITLES & {cell.lower() for cell in row[1:]}), None)
@@ -157,7 +181,11 @@ def _images(source: Source, file: Path, split: str, rows: list[Row]) -> list[Pat
     if not matches and (missing or len(rows) > 1):
         raise InputError(
             f"has lines such as '{rows[-1][0][:80]}', which name no image. Write one name a line. If it is no list "
-            f"of a split, set Data.split_names = {(source.settings.split_names or {}) | {file.name: None}}."
+            f"of a split, set {_passing_over(source, file)}."
+        )
+    if missing and split != "train" and file.read_bytes().endswith(missing[-1].encode(errors="surrogateescape")):
+        raise InputError(
+            f"ends in '{missing[-1]}', which names no image, so it may be cut off. Mend the list, or remove that line."
         )
     for name in missing:
         with source.reading_list(file, split, skippable=True):

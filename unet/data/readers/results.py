@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 
 from unet.data.readers.entry import Entry, class_name
 from unet.errors import InputError
+from unet.files.guard import list_name
 from unet.files.parsing import read_json, read_lines
 from unet.imaging.images import decoding, open_image
 
 COCO_FILE, MASKS = "predictions.json", "masks"
 CLASS_FILE = f"{MASKS}/classes.txt"
 DESCRIPTION = "Predicted by joint-unet"
-FILE_LIST = ".unet-predict.json"  # the names of the files that are ours
+FILE_LIST = list_name("predict")
 UNFINISHED = "predictions.unfinished"  # what release 0.1 left when it was stopped
 AS_PREDICTED = "as_predicted"  # the key of an image's digests
 

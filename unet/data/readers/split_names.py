@@ -18,8 +18,11 @@ from unet.files.walking import walk
 from unet.settings import Data
 
 LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
+YAML_SUFFIXES = (".yaml", ".yml")
+UNREAD_SUFFIXES = (".jsonl", ".ndjson", ".xlsx", ".xls", ".ods", ".parquet", ".pkl", ".pickle", ".npy", ".mat")
 
 _MANY = (".json", ".xml")  # of files that may label many images
+_NAMEABLE = (*_MANY, *LIST_SUFFIXES, *YAML_SUFFIXES, *UNREAD_SUFFIXES)
 _LIST_WORDS = {"list", "lists", "id", "ids", "idx", "index", "name", "names", "filenames", "file", "filelist", "paths"}
 _SPLIT_HINT = re.compile(r"train|val|test|dev|split|h[oe]ld[ _-]?out", re.IGNORECASE)
 _HOLDOUT = re.compile(r"h[oe]ld[ _-]?out", re.IGNORECASE)
@@ -184,7 +187,7 @@ def _refuse_unused_names(given: GivenPaths, settings: Data) -> None:
     for path in (Path(path).expanduser() for path, _ in given) if unused else ():
         unused.pop(_key(path.name), None)
         for folder, files in walk(root_of(path)) if path.exists() else ():
-            for name in (folder.name, *(name for name in files if suffix_of(name) in (*_MANY, *LIST_SUFFIXES))):
+            for name in (folder.name, *(name for name in files if suffix_of(name) in _NAMEABLE)):
                 unused.pop(_key(name), None)
                 unused.pop(fold(_list_stem(name)) if suffix_of(name) in LIST_SUFFIXES else "", None)
     if unused:

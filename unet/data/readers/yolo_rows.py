@@ -1,6 +1,7 @@
 """The rows of YOLO files. Many tools add numbers to a box, and only all rows together show what those are."""
 
 import math
+import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -81,8 +82,10 @@ def meaning_of(rows: Sequence[Row]) -> str | None:
     all_end_in_tracks = all(_ends_in_track(row.values) for row in long)
     if all_end_in_tracks and any(row.values[-1] > 1 for row in long):
         return "tracks"
-    if len({len(row.values) for row in long}) == 1:  # polygons differ in length, and keypoints do not
-        sample = long[:: 1 + len(long) // _SAMPLE]
+    usual = statistics.mode(len(row.values) for row in long) if long else 0
+    alike = [row for row in long if len(row.values) == usual]
+    if 2 * len(alike) > len(long):  # polygons differ in length, and keypoints seldom do
+        sample = alike[:: 1 + len(alike) // _SAMPLE]
         doubted = [row for row in sample if _may_start_with_box(np.array(row.values))]
         if 2 * len(doubted) > len(sample):
             raise InputError(

@@ -1,16 +1,15 @@
 """The files in a folder of results, and which of them an earlier `unet predict` wrote."""
 
-import json
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from unet.data.readers.results import CLASS_FILE, COCO_FILE, DESCRIPTION, FILE_LIST, MASKS, UNFINISHED, mentions
+from unet.data.readers.results import CLASS_FILE, COCO_FILE, DESCRIPTION, MASKS, UNFINISHED, mentions
 from unet.errors import InputError
-from unet.files import write_text
 from unet.files.guard import replacing_files
 from unet.files.parsing import read_json
 
@@ -40,34 +39,27 @@ def refuse_inputs(folder: Path, inputs: Iterable[Path]) -> None:
 
 def result_names(pages: Iterable[str], subfolders: Collection[str], with_fields: bool) -> list[str]:
     """The files that hold the results of the pages of those names."""
-    names = [COCO_FILE, FILE_LIST, *_OBJECT_FILES, *(_FIELD_FILES if with_fields else ())]
+    names = [COCO_FILE, *_OBJECT_FILES, *(_FIELD_FILES if with_fields else ())]
     if MASKS in subfolders:
         names.append(CLASS_FILE)
     return names + [f"{subfolder}/{page}{_SUFFIX_IN[subfolder]}" for page in pages for subfolder in subfolders]
 
 
-@contextmanager
-def replacing_results(folder: Path, names: Sequence[str], overwrite: bool) -> Iterator[Path]:
+def replacing_results(folder: Path, names: Sequence[str], overwrite: bool) -> AbstractContextManager[Path]:
     """Gives a draft folder, whose files replace all earlier results. Those of other images would pass for new ones."""
-    with replacing_files(folder, "predict", names, overwrite, lambda: _earlier_results(folder, names)) as draft:
-        yield draft
-        written = [name for name in names if (draft / name).exists()]
-        write_text(draft / FILE_LIST, json.dumps([FILE_LIST, *written]))
+    return replacing_files(folder, "predict", names, overwrite, partial(_earlier_results, folder, names))
 
 
-def _earlier_results(folder: Path, planned: Sequence[str]) -> set[str]:
+def _earlier_results(folder: Path, planned: Sequence[str], listed: set[str]) -> set[str]:
     in_subfolders = {f"{name}/{path.name}" for name in _SUFFIX_IN for path in (folder / name).glob("*")}
     try:
-        if (folder / FILE_LIST).exists():
-            listed = set(read_json(folder / FILE_LIST))
-        else:
-            listed = set(_unlisted(folder, planned)).difference(_OBJECT_FILES)
+        listed = listed or set(_unlisted(folder, planned)).difference(_OBJECT_FILES)
     except (KeyError, TypeError) as error:
         raise InputError(f"Cannot tell which files in {folder} are earlier results. Choose another --out.") from error
     if in_subfolders and not listed:  # a dataset's true masks lie in masks/ too, and none may be mixed with ours
         path = (folder / min(in_subfolders)).parent
         raise InputError(f"{path} does not hold the results of `unet predict`. Choose another --out, or move it.")
-    return listed & {*in_subfolders, COCO_FILE, *_OBJECT_FILES, *_FIELD_FILES, FILE_LIST, UNFINISHED}
+    return listed & {*in_subfolders, COCO_FILE, *_OBJECT_FILES, *_FIELD_FILES, UNFINISHED}
 
 
 def _unlisted(folder: Path, planned: Sequence[str]) -> list[str]:
