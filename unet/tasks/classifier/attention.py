@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from unet.model.layers import mlp
 
@@ -37,7 +36,7 @@ class BoxAttention(nn.Module):
         if torch.compiler.is_exporting() or count * boxes**2 <= _PAIRS_AT_ONCE:
             bias, offsets = self._bias_and_offsets(layout, _ALL)
             return Layout(*layout[:3], bias), self.describe(offsets)  # torch 2.11 cannot compile _replace
-        return layout, self.describe(_by_blocks(lambda rows: self._bias_and_offsets(layout, rows)[1], layout))
+        return layout, self.describe(self._by_blocks(lambda rows: self._bias_and_offsets(layout, rows)[1], layout))
 
     def forward(self, tokens: Tensor, layout: Layout) -> Tensor:
         for layer in self.layers:
@@ -47,12 +46,20 @@ class BoxAttention(nn.Module):
     def _attend(self, layout: Layout, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         """B x heads x N x head width, three times, to B x N x width."""
 
-        def attend(rows: slice) -> Tensor:
+        def attend(rows: slice, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
             bias = self._bias(layout, rows)[0] if layout.bias is None else layout.bias
             attention = (queries[:, :, rows] @ keys.transpose(-1, -2) + bias).softmax(-1)
             return (attention @ values).transpose(1, 2).flatten(2)
 
-        return _by_blocks(attend, layout) if layout.bias is None else attend(_ALL)
+        if layout.bias is None:
+            return self._by_blocks(attend, layout, queries, keys, values)
+        return attend(_ALL, queries, keys, values)
+
+    @torch.compiler.disable
+    def _by_blocks(self, function: Callable[..., Tensor], layout: Layout, *inputs: Tensor) -> Tensor:
+        size, boxes = max(_PAIRS_AT_ONCE // 8 // layout.visible.numel(), 1), layout.visible.shape[1]
+        blocks = [slice(start, min(start + size, boxes)) for start in range(0, boxes, size)]
+        return _Blockwise.apply(function, blocks, len(inputs), *inputs, *self.affinity.parameters())
 
     def _bias(self, layout: Layout, rows: slice) -> tuple[Tensor, Tensor, Tensor]:
         """The B x heads x rows x N bias, the B x rows x N x 8 relations, and which pairs are a box and itself."""
@@ -72,11 +79,36 @@ class BoxAttention(nn.Module):
         return bias, (neighbours @ relations).flatten(2)
 
 
-def _by_blocks(function: Callable[[slice], Tensor], layout: Layout) -> Tensor:
-    """`function` of all rows. The backward pass computes each block again, so no pair outlives its block."""
-    size = max(_PAIRS_AT_ONCE // 8 // layout.visible.numel(), 1)
-    blocks = (slice(start, start + size) for start in range(0, layout.visible.shape[1], size))
-    return torch.cat([checkpoint(function, rows, use_reentrant=False, preserve_rng_state=False) for rows in blocks], 1)
+class _Blockwise(torch.autograd.Function):
+    """`function(rows, *inputs)` of all rows, which the backward pass computes again block by block.
+
+    Unlike a checkpoint for each block, it leaves nothing behind between blocks, which would fragment the heap.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, function: Callable[..., Tensor], blocks: list[slice], count: int, *tensors: Tensor) -> Tensor:
+        """The first `count` tensors are the inputs, and the rest the parameters that `function` uses."""
+        device = tensors[0].device.type
+        ctx.function, ctx.blocks, ctx.parameters = function, blocks, tensors[count:]
+        ctx.autocast = device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device)
+        ctx.save_for_backward(*tensors[:count])
+        first = function(blocks[0], *tensors[:count])
+        output = first.new_empty(len(first), blocks[-1].stop, first.shape[2])
+        output[:, blocks[0]] = first
+        for rows in blocks[1:]:
+            output[:, rows] = function(rows, *tensors[:count])
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        inputs = [each.detach().requires_grad_() for each in ctx.saved_tensors]
+        leaves = [*inputs, *ctx.parameters]
+        totals = [torch.zeros_like(each, dtype=torch.float32) for each in leaves]
+        for rows in ctx.blocks:
+            with torch.enable_grad(), torch.autocast(*ctx.autocast, cache_enabled=False):
+                block = ctx.function(rows, *inputs)
+            torch._foreach_add_(totals, torch.autograd.grad(block, leaves, gradient[:, rows]))
+        return None, None, None, *totals
 
 
 def _relations(boxes: Tensor, others: Tensor) -> Tensor:
