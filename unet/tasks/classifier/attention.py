@@ -90,7 +90,9 @@ class _Blockwise(torch.autograd.Function):
         """The first `count` tensors are the inputs, and the rest the parameters that `function` uses."""
         device = tensors[0].device.type
         ctx.function, ctx.blocks, ctx.parameters = function, blocks, tensors[count:]
-        ctx.autocast = device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device)
+        ctx.autocast = torch.autocast(
+            device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device), cache_enabled=False
+        )
         ctx.save_for_backward(*tensors[:count])
         first = function(blocks[0], *tensors[:count])
         output = first.new_empty(len(first), blocks[-1].stop, first.shape[2])
@@ -105,7 +107,7 @@ class _Blockwise(torch.autograd.Function):
         leaves = [*inputs, *ctx.parameters]
         totals = [torch.zeros_like(each, dtype=torch.float32) for each in leaves]
         for rows in ctx.blocks:
-            with torch.enable_grad(), torch.autocast(*ctx.autocast, cache_enabled=False):
+            with torch.enable_grad(), ctx.autocast:
                 block = ctx.function(rows, *inputs)
             torch._foreach_add_(totals, torch.autograd.grad(block, leaves, gradient[:, rows]))
         return None, None, None, *totals
