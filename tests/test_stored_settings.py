@@ -59,7 +59,7 @@ def test_a_stored_grid_goes_on_with_the_cells_that_it_lacks(tmp_path, monkeypatc
     with monkeypatch.context() as patch:  # the former name sorts last, and today's first
         patch.setattr("unet.sweep.space.original_name", lambda name: name.replace(NEW, OLD))
         before = plan_of(space, "Sweep.sampler = 'grid'", "Data.ocr = 'dataset'")
-    folder.save(before.text, None)
+    folder.save(before.text, None, tmp_path)
     work(before, 2)
     for path in (folder.config, folder.journal):
         path.write_text(re.sub(r"Data.ocr\b", "Data.words", path.read_text().replace(NEW, OLD)))
