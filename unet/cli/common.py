@@ -41,9 +41,6 @@ class Command(click.Command):
         except UnetError as error:
             click.echo(f"Error: {error}", err=True)
             ctx.exit(error.exit_status)
-        except PermissionError as error:
-            click.echo(f"Error: {error.filename or 'A file'}: {error.strerror}. Check its permissions.", err=True)
-            ctx.exit(InputError.exit_status)
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             ctx.exit(128 + signal.SIGINT)
