@@ -38,7 +38,7 @@ class Data:
     pairs: tuple[str, str] | None = None
     class_map: dict[str, str | None] | None = None
     alpha: Literal["transparency", "channel"] | None = None
-    format: Literal["coco", "voc", "yolo", "labelme", "cvat", "label-studio", "funsd", "masks"] | None = None
+    format: Literal["coco", "voc", "yolo", "labelme", "cvat", "label-studio", "funsd", "masks", "values"] | None = None
     reader: Callable[..., Any] | None = None
     split_names: dict[str, Literal["train", "valid", "test"] | None] | None = None
     group_by: str | None = None
@@ -95,11 +95,18 @@ class Criterion:
     segmentation_weight: NonNegative = 1.0
     detection_weight: NonNegative = 1.0
     instance_weight: NonNegative = 1.0
+    link_weight: NonNegative = 1.0
     box_class_constant: WeightConstant = 1.04
     mask_class_constant: WeightConstant = 1.04
     mask_sample_stride: Literal[1, 3, 5] | None = None
     box_loss: Callable[..., Any] | None = None
     segmentation_loss: Callable[..., Any] | None = None
+
+
+@dataclass(frozen=True)
+class Fields:
+    types: dict[str, str] | None = None
+    rows: dict[str, list[str]] | None = None
 
 
 @dataclass(frozen=True)
@@ -169,6 +176,7 @@ class Config:
     augmentation: Augmentation = field(default_factory=Augmentation)
     unet: UNet = field(default_factory=UNet)
     criterion: Criterion = field(default_factory=Criterion)
+    fields: Fields = field(default_factory=Fields)
     optimizer: Optimizer = field(default_factory=Optimizer)
     precision: Precision = field(default_factory=Precision)
     trainer: Trainer = field(default_factory=Trainer)

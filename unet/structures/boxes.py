@@ -13,6 +13,9 @@ from unet.structures.preprocessing import Size
 MAX_BOXES_PER_IMAGE = 5000
 # A field that boxes have if others are tied to the original image: N x 3 x 3 matrices that lead back there.
 TO_ORIGINAL = "to_original"
+# Fields that words may have.
+OCR_CONFIDENCE = "ocr_confidence"  # N float32, from 0 to 1
+UPRIGHT = "upright"  # N x 4 float32: the corners on the page once it is turned and straightened
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unet.structures.boxes import Boxes
+from unet.structures.links import Links
 from unet.structures.object_masks import MASKS, ObjectMask
 from unet.structures.records import Mask
 
@@ -61,6 +62,7 @@ class Prediction:
     mask: Mask | None = None
     found: ScoredBoxes | None = None  # best first
     given: ScoredBoxes | None = None  # in the caller's order
+    links: Links | None = None  # between the given boxes
     # Only when asked for:
     mask_confidence: NDArray[np.float16] | None = None  # height x width, the probability of each pixel's class
     mask_probabilities: NDArray[np.float16] | None = None  # classes x height x width

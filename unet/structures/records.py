@@ -25,6 +25,22 @@ class TrueFields:
     borrowed: int  # how many had no text, and took that of their words
 
 
+@dataclass(frozen=True, slots=True)
+class TrueValues:
+    """What the user's records say of one document, spelt as they are there. A class that is absent is not known."""
+
+    values: dict[str, str]  # by class; '' where the document has none
+    rows: dict[str, list[dict[str, str]]]  # line items, by their table's name
+
+
+class PageOf(NamedTuple):
+    """A page's place in its document."""
+
+    document: str  # an id, like a record's
+    number: int  # from 1
+    pages: int
+
+
 class MaskSource(Protocol):
     """Whatever can give an image's mask on demand. It must pickle."""
 
@@ -48,6 +64,8 @@ class Record:
     mask_pixels: NDArray[np.int64] | None = None  # per mask class
     fields: TrueFields | None = None
     fingerprint: bytes = b""  # of the pixels alone, as unet.imaging.fingerprint makes it
+    page: PageOf | None = None  # None: the image is a document by itself
+    values: TrueValues | None = None  # of its whole document
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +127,8 @@ class Truth:
     boxes: Boxes | None = None
     crowd: Boxes = NO_BOXES
     fields: TrueFields | None = None
+    page: PageOf | None = None
+    values: TrueValues | None = None
 
     @classmethod
     def of(cls, record: Record, mask: Mask | None = None) -> "Truth":
@@ -116,4 +136,4 @@ class Truth:
         size = record.height, record.width
         if record.mask is not None and (mask is None or mask.shape != size):
             mask = record.mask.render(*size)
-        return cls(record.id, mask, record.boxes, record.crowd, record.fields)
+        return cls(record.id, mask, record.boxes, record.crowd, record.fields, record.page, record.values)
