@@ -61,7 +61,7 @@ class CoverageMetric(Metric):
 
 
 class CoverageTask(Task):
-    name, title, loss_name, headline = "coverage", "coverage", "coverage", "coverage_fit"
+    name, title, loss_name, headlines = "coverage", "coverage", "coverage", ("coverage_fit",)
     metrics: ClassVar = {"coverage_fit": "1 minus the mean error in the covered share"}
 
     def has_labels(self, dataset, split):

@@ -73,7 +73,8 @@ class Peer(ABC):
 
     def validate(self) -> dict[str, float]:
         scores = self._score(self.run.dataset.splits["valid"])
-        if (score := sum(scores.metrics.get(task.headline, 0) for task in self.tasks)) > self._best_score:
+        score = sum(scores.metrics.get(name, 0) for task in self.tasks for name in task.headlines)
+        if score > self._best_score:
             self._best_score, self._best_state = score, copy.deepcopy(self.model.state_dict())
         return scores.metrics
 

@@ -50,7 +50,7 @@ class Review:
 
     def _score(self, scores: Scores, outcomes: Boxes | None) -> float | None:
         """The mean of the headline metrics. A clean image has none, but can still be got wrong."""
-        headlines = [scores.metrics[task.headline] for task in self.tasks if task.headline in scores.metrics]
+        headlines = [scores.metrics[name] for task in self.tasks for name in task.headlines if name in scores.metrics]
         if headlines:
             return fmean(headlines)
         if has_false_alarm(outcomes):

@@ -87,7 +87,7 @@ class Task(ABC):
     title: ClassVar[str]  # in the log
     loss_name: ClassVar[str]
     metrics: ClassVar[dict[str, str]]  # with what each means
-    headline: ClassVar[str]  # the metric that joins `score`
+    headlines: ClassVar[tuple[str, ...]]  # the metrics that join `score`
     reads_boxes: ClassVar[bool] = False  # given boxes and their text reach only such heads
     side_stream: ClassVar[bool] = False  # its kernels are small, so a GPU should run them beside the other heads'
 

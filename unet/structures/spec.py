@@ -1,6 +1,6 @@
 """All that is needed, besides weights, to rebuild a model and use it. Stored in checkpoints as plain data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from unet.structures.preprocessing import Preprocessing
 from unet.structures.records import TextUnit
@@ -19,3 +19,8 @@ class ModelSpec:
     text_unit: TextUnit = "entities"
     max_detections: int = 100
     text_encoder_width: int = 0  # 0 without a text encoder
+    tokens_per_box: int = 0  # on average, for a text encoder that reads whole pages; else 0
+    partial_labels: bool = False  # some training boxes had more than one possible class
+    link_kinds: tuple[str, ...] = ()  # which of 'fields', 'pairs' and 'rows' it has learnt
+    field_types: dict[str, str] = field(default_factory=dict)  # these two are the settings of `Fields`
+    field_rows: dict[str, list[str]] = field(default_factory=dict)

@@ -57,6 +57,8 @@ def plan_model(config: Config, dataset: Dataset, plan: DataPlan) -> ModelSpec:
         heads=tuple(task.name for task in chosen),
         text_unit=dataset.text_unit,
         max_detections=plan.max_detections,
+        field_types=config.fields.types or {},
+        field_rows=config.fields.rows or {},
     )
     for task in chosen:
         spec = task.specify(spec, dataset)
@@ -65,9 +67,11 @@ def plan_model(config: Config, dataset: Dataset, plan: DataPlan) -> ModelSpec:
 
 
 def score_parts(spec: ModelSpec, dataset: Dataset) -> tuple[str, ...]:
-    """The metrics whose mean is `score`: each head's headline, if the validation labels can measure it."""
+    """The metrics whose mean is `score`: the heads' headlines that the validation labels can measure."""
     measurable = _measurable(spec, dataset)
-    return tuple(task.headline for task in tasks.TASKS if task.headline in measurable)
+    return tuple(
+        name for task in tasks.TASKS if task.name in spec.heads for name in task.headlines if name in measurable
+    )
 
 
 def check_monitor(monitor: str) -> None:

@@ -25,7 +25,7 @@ FOUND_TEMPERATURE = 1.5
 
 
 class ClassifierTask(Task):
-    name, title, loss_name, headline = "classifier", "box classifier", "box", "box_macro_f1"
+    name, title, loss_name, headlines = "classifier", "box classifier", "box", ("box_macro_f1",)
     metrics: ClassVar = {
         "box_accuracy": "share of the given boxes that get their true class",
         "box_macro_f1": "mean F1 of the classes of given boxes",

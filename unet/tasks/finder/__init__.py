@@ -23,7 +23,7 @@ from unet.tasks.finder.merging import FoundMerger
 
 
 class FinderTask(Task):
-    name, title, loss_name, headline = "finder", "box finder", "detection", "ap"
+    name, title, loss_name, headlines = "finder", "box finder", "detection", ("ap",)
     metrics: ClassVar = {
         "ap": "COCO average precision of found boxes, at IoU 0.5 to 0.95",
         "ap50": "average precision of found boxes, at IoU 0.5",

@@ -23,7 +23,7 @@ _LEAST_OUTLINES, _LEAST_SHARE = 50, 0.2
 
 
 class InstanceTask(Task):
-    name, title, loss_name, headline = "instances", "objects' masks", "instance", "mask_ap"
+    name, title, loss_name, headlines = "instances", "objects' masks", "instance", ("mask_ap",)
     metrics: ClassVar = {
         "mask_ap": "COCO average precision of the masks of found objects, at IoU 0.5 to 0.95",
         "mask_ap50": "average precision of the masks of found objects, at IoU 0.5",

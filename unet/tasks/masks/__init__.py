@@ -24,7 +24,7 @@ from unet.tasks.masks.metrics import MaskMetric, mask_disputes
 
 
 class MaskTask(Task):
-    name, title, loss_name, headline = "masks", "masks", "segmentation", "foreground_miou"
+    name, title, loss_name, headlines = "masks", "masks", "segmentation", ("foreground_miou",)
     metrics: ClassVar = {
         "miou": "mean IoU of the mask classes, background included",
         "foreground_miou": "mean IoU of the mask classes, without the background",
