@@ -17,6 +17,7 @@ from unet.data.readers import Source
 from unet.data.readers.entry import BACKGROUND, ERASED, IGNORED
 from unet.data.splits import natural_order
 from unet.data.training_masks import inspect_training_masks
+from unet.documents.fields import is_field
 from unet.errors import InputError, some
 from unet.settings import Data
 from unet.structures.records import IGNORE
@@ -49,6 +50,11 @@ class Classes:
     @cached_property
     def box_index(self) -> dict[str, int]:
         return {name: index for index, name in enumerate(self.boxes)}
+
+    @cached_property
+    def other(self) -> str | None:
+        """The class of text in no field, if there is one."""
+        return next((name for name in self.boxes if not is_field(name)), None)
 
     @cached_property
     def _mask_index(self) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 from array import array
 from collections import Counter
+from dataclasses import replace
 from math import isfinite
 
 import numpy as np
@@ -52,7 +53,7 @@ def _scaled(shape: Shape, size: tuple[int, int]) -> Shape:
     polygons = [(np.reshape(polygon, (-1, 2)) * (width, height)).ravel().tolist() for polygon in shape.polygons]
     box = shape.box and (shape.box[0] * width, shape.box[1] * height, shape.box[2] * width, shape.box[3] * height)
     box = rotated(box, shape.degrees) if box and shape.degrees else box
-    return Shape(shape.label, box, polygons, shape.bitmaps, shape.text, shape.crowd, shape.id)
+    return replace(shape, box=box, polygons=polygons, degrees=0.0)
 
 
 def _clean(shape: Shape, size: tuple[int, int], repairs: Counter[str]) -> Shape | None:
@@ -72,11 +73,7 @@ def _clean(shape: Shape, size: tuple[int, int], repairs: Counter[str]) -> Shape 
         left, top, right, bottom = box = _repaired(box, size, repairs)
     if min(right - left, bottom - top) < _ROUNDING:
         return None
-    return (
-        shape
-        if box is shape.box
-        else Shape(shape.label, box, shape.polygons, shape.bitmaps, shape.text, shape.crowd, shape.id)
-    )
+    return shape if box is shape.box else replace(shape, box=box)
 
 
 def _clean_outline(shape: Shape, size: tuple[int, int], repairs: Counter[str]) -> Shape:
@@ -99,7 +96,7 @@ def _clean_outline(shape: Shape, size: tuple[int, int], repairs: Counter[str]) -
             raise InputError(
                 f"has an RLE of {width} x {height} in an image of {size[1]} x {size[0]}. Use the labelled one."
             )
-    return Shape(shape.label, shape.box, polygons, bitmaps, shape.text, shape.crowd, shape.id)
+    return replace(shape, polygons=polygons, bitmaps=bitmaps)
 
 
 def _repaired(box: Corners, size: tuple[int, int], repairs: Counter[str]) -> Corners:

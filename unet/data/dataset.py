@@ -12,11 +12,12 @@ from unet.data.classes import Part, build_classes, name_classes
 from unet.data.held_out import fingerprints_of, tested_at, tested_within
 from unet.data.inspection import PDF_REFUSAL, inspect_entries
 from unet.data.leaks import leave_out_copies
+from unet.data.link_labels import link_kinds
 from unet.data.ocr_words import warn_of_uncovered, with_other_class, word_source
 from unet.data.partition import partition
 from unet.data.problems import DatasetError, Fault, Report, by_cause
 from unet.data.readers import Entry, Source
-from unet.data.readers.entry import OWN_WORDS
+from unet.data.readers.entry import ERASED, OWN_WORDS
 from unet.data.readers.gather import gather
 from unet.data.readers.layout import SPLITS
 from unet.data.readers.source import absolute
@@ -84,8 +85,9 @@ def inspect_dataset(
         left_out, crossing = leave_out_copies(parts, tests, stored, report)
         for part in parts:
             name_classes(part)
+            _settle_links(part)
         classes = build_classes(parts, settings, to_train)
-        classes = with_other_class(classes) if settings.ocr else classes
+        classes = with_other_class(classes) if settings.ocr or _has_background_text(parts) else classes
         record_of = partial(make_record, classes=classes, masks_from_boxes=settings.masks_from_boxes)
         placed, known = partition(parts, record_of, settings, seed, stored, seen, report)
         records = {split: placed[split] for split in placed if split in asked}
@@ -100,6 +102,23 @@ def inspect_dataset(
     skipped = [fault.problem for fault in faults if fault.skippable and settings.skip_bad_samples]
     dataset.problems.extend([*report.notes(), *(Problem(each.file, f"Skipped: {each.message}") for each in skipped)])
     return dataset, [fault for fault in faults if not (fault.skippable and settings.skip_bad_samples)]
+
+
+def _settle_links(part: Part) -> None:
+    """The test split has no say in what the others label."""
+    for is_test in (False, True):
+        images = (item.shapes or () for item in part.items if is_test or item.entry.split != "test")
+        kinds = link_kinds(images, has_words=bool(part.source.settings.ocr))
+        for item in part.items:
+            if (item.entry.split == "test") == is_test:
+                item.links = kinds
+
+
+def _has_background_text(parts: Sequence[Part]) -> bool:
+    """Text that Data.class_map makes background stays, as the context of the fields."""
+    items = [item for part in parts for item in part.items]
+    deciding = [item for item in items if item.entry.split != "test"] or items
+    return any(shape.label == ERASED and shape.text for item in deciding for shape in item.shapes or ())
 
 
 def lack_for_training(dataset: Dataset) -> str | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from unet.data.cleaning import clean_shapes
 from unet.data.exif import EXIF_QUESTION, ExifEvidence, settle_exif
 from unet.data.label_masks import MaskContents, inspect_mask, read_keys
+from unet.data.link_labels import LinkKinds
 from unet.data.mask_shapes import gives_shapes, shapes_of
 from unet.data.problems import READING_ERRORS, Report, describe
 from unet.data.readers import Entry, Shape
@@ -47,6 +48,7 @@ class Inspected:
     repairs: Counter[str] = field(default_factory=Counter)
     ocr_words: Boxes | None = None  # upright, without classes
     own_words: list[Shape] | None = None  # as the shapes are
+    links: LinkKinds = field(default_factory=LinkKinds)  # that its dataset labels
     exif: ExifEvidence = field(default_factory=ExifEvidence)
 
 

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from unet.data.classes import Classes
 from unet.data.inspection import Inspected
 from unet.data.label_masks import LabelMask, MaskFile, count_values
+from unet.data.link_labels import link_labels
 from unet.data.outlines import has_outline, is_object
 from unet.data.readers import Shape
 from unet.data.readers.entry import ERASED, IGNORED
 from unet.data.shape_masks import ShapeMask, upright_corners
 from unet.data.shapes import area, rectangle
-from unet.documents.fields import is_field
-from unet.documents.labelling import label_words, true_fields
+from unet.documents.labelling import label_words, link_own_words, true_fields
 from unet.documents.words import plain_text
 from unet.errors import InputError
 from unet.structures.boxes import NO_BOXES, Boxes
@@ -55,13 +55,15 @@ def _as_words(
             raise InputError(
                 f"{item.entry.image}: has words of the class '{min(unknown)}', which no shape has. Use 'other'."
             )
-        other = next(name for name in classes.boxes if not is_field(name))
+        other = classes.other or ERASED
         known = [
             replace(word, label=other if word.label == ERASED else word.label, text=plain_text(word.text))
             for word in item.own_words
             if word.label != IGNORED
         ]
-        words = _upright_boxes(known, item, classes)
+        numbers = {shape.id: place for place, shape in enumerate(_objects(item, classes)) if shape.id is not None}
+        stated = [numbers.get(word.part_of) for word in known]
+        words = link_own_words(_upright_boxes(known, item, classes), stated, boxes)
     else:
         return boxes, None
     return words, true_fields(words, boxes, classes.boxes)
@@ -71,11 +73,23 @@ def _boxes(item: Inspected, classes: Classes) -> tuple[Boxes | None, Boxes]:
     """The one place where shapes become a record's boxes and crowd regions."""
     if item.shapes is None or not classes.boxes:
         return None, NO_BOXES
-    objects = [shape for shape in item.shapes if shape.label in classes.box_index and not shape.crowd]
+    objects = _objects(item, classes)
     crowds = [shape for shape in item.shapes if shape.label in classes.box_index and shape.crowd]
     # A crowd region excuses detections of its own class only, and an ignored region those of every class.
     crowds += [replace(each, label=name) for each in item.shapes if each.label == IGNORED for name in classes.boxes]
-    return _upright_boxes(objects, item, classes), _upright_boxes(crowds, item, classes) if crowds else NO_BOXES
+    boxes = _upright_boxes(objects, item, classes)
+    if any(item.links) or item.ocr_words is not None or item.own_words is not None:
+        boxes = replace(boxes, extras={**boxes.extras, **link_labels(objects, item.links)})
+    return boxes, _upright_boxes(crowds, item, classes) if crowds else NO_BOXES
+
+
+def _objects(item: Inspected, classes: Classes) -> list[Shape]:
+    """The shapes that become boxes. Text that was made background is among them, as the class 'other'."""
+    shapes = (
+        replace(shape, label=classes.other) if shape.label == ERASED and shape.text and classes.other else shape
+        for shape in item.shapes or ()
+    )
+    return [shape for shape in shapes if shape.label in classes.box_index and not shape.crowd]
 
 
 def _upright_boxes(shapes: Sequence[Shape], item: Inspected, classes: Classes) -> Boxes:

@@ -12,6 +12,7 @@ from unet.documents.fields import is_field
 from unet.documents.rows import row_text, runs, shared_height
 from unet.documents.words import plain_text
 from unet.structures.boxes import Boxes
+from unet.structures.links import FIELD, KEYS, NONE, ROW
 from unet.structures.records import Dataset, TrueFields
 
 _UNASSIGNED = -1
@@ -45,11 +46,27 @@ def _assign_words(words: Boxes, rectangles: Boxes) -> NDArray[np.intp]:
 
 
 def label_words(words: Boxes, rectangles: Boxes, ignored: Boxes, classes: Sequence[str]) -> Boxes:
-    """Gives each word its rectangle's class. Words that lie only in an ignored region are left out."""
+    """Gives each word its rectangle's class and links. Words that lie only in an ignored region are left out."""
     assigned = _assign_words(words, rectangles)
     other = next(index for index, name in enumerate(classes) if not is_field(name))
-    labelled = replace(words, labels=np.append(rectangles.labels, other)[assigned])
+    labelled = _with_links(replace(words, labels=np.append(rectangles.labels, other)[assigned]), assigned, rectangles)
     return labelled.select((assigned != _UNASSIGNED) | (_assign_words(words, ignored) == _UNASSIGNED))
+
+
+def link_own_words(words: Boxes, stated: Sequence[int | None], rectangles: Boxes) -> Boxes:
+    """For words that bring their class. One whose rectangle is not `stated` joins that of its class which holds it."""
+    assigned = _assign_words(words, rectangles)
+    assigned[np.append(rectangles.labels, -1)[assigned] != words.labels] = _UNASSIGNED
+    places = [found if place is None else place for place, found in zip(stated, assigned, strict=True)]
+    return _with_links(words, np.array(places, np.intp), rectangles)
+
+
+def _with_links(words: Boxes, assigned: NDArray[np.intp], rectangles: Boxes) -> Boxes:
+    extras = dict(words.extras)
+    for name in (FIELD, KEYS, ROW):
+        if (ids := rectangles.extras.get(name)) is not None:
+            extras[name] = np.concatenate([ids, np.full((1, *ids.shape[1:]), NONE)])[assigned]
+    return replace(words, extras=extras)
 
 
 def true_fields(words: Boxes, rectangles: Boxes, classes: Sequence[str]) -> TrueFields:

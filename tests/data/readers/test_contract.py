@@ -93,9 +93,10 @@ def test_masks_beside_the_labels_have_their_own_classes(tmp_path, writer):
 
 def test_classes_are_merged_or_dropped(tmp_path, writer):
     writer(tmp_path, NAMES)
-    for class_map, names in (({"cat": "pet", "dög": "pet"}, ["pet", "pet"]), ({"cat": None}, ["dög"])):
+    kept = ["other", "dög"] if writer is w.write_funsd else ["dög"]  # text stays, as context
+    for class_map, names in (({"cat": "pet", "dög": "pet"}, ["pet", "pet"]), ({"cat": None}, kept)):
         dataset = w.load(tmp_path, class_map=class_map)
-        assert dataset.box_classes == (names[0],)
+        assert dataset.box_classes == tuple(dict.fromkeys(names))
         assert [name for name, _ in w.named_boxes(dataset, w.records(dataset)[0])] == names
 
 

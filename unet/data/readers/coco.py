@@ -17,6 +17,7 @@ from unet.files.parsing import read_json
 
 Json = dict[str, Any]
 _YES = (1, "1", "true", "True")
+KEY_IDS, ROW_ID = "key_ids", "row_id"  # of an annotation: the annotations that caption it, and its line item
 _OTHER_TASKS = {"captions", "keypoints", "panoptic", "stuff", "info"}
 
 
@@ -94,7 +95,7 @@ def _read_file(source: Source, file: Path) -> Iterator[Entry]:
         with source.reading_image(file, name):
             entry = source.entry_of(file, name)
             entry.size = stated_size(image.get("height"), image.get("width"))
-            entry.shapes = [_labelled_shape(each, names) for each in annotations] if has_boxes else None
+            entry.shapes = _linked_shapes(annotations, names) if has_boxes else None
             entry.mask = file.parent / image["mask_file"].replace("\\", "/") if image.get("mask_file") else None
             if is_results or results.AS_PREDICTED in image:
                 _settle_prediction(source, entry, file, image, annotations, names)
@@ -109,6 +110,19 @@ def _settle_prediction(
     source.not_masks.update([entry.mask] if entry.mask else ())
     entry.is_upright = True
     results.keep_corrections(entry, image, annotations, names.values(), source.settings.corrections)
+
+
+def _linked_shapes(annotations: list[Json], names: dict[str, str]) -> list[Shape]:
+    """A key that is not in the image is passed over: whoever corrects results deletes boxes, and not their ids."""
+    shapes = [_labelled_shape(each, names) for each in annotations]
+    if any(each.keys() & {KEY_IDS, ROW_ID} for each in annotations):
+        ids = {_id(shape.id): shape.id for shape in shapes}
+        for shape, annotation in zip(shapes, annotations, strict=True):
+            keys, row = annotation.get(KEY_IDS), annotation.get(ROW_ID)
+            keys = keys if isinstance(keys, list) else [] if keys is None else [keys]
+            shape.keys = [ids[key] for key in map(_id, keys) if key in ids]
+            shape.row = None if row in (None, "") else _id(row)
+    return shapes
 
 
 def _labelled_shape(annotation: Json, names: dict[str, str]) -> Shape:

@@ -84,6 +84,7 @@ def _shapes(source: Source, image: Path, items: list[Item]) -> list[Shape]:
             source.report.count(image, "Shapes without a class, which are not scored")
         label, group = class_name(owner.get("label") or IGNORED), owner.get("group_id", "0")
         shape = shapes.setdefault(place if item.tag == "box" or group == "0" else (label, group), Shape(label))
+        shape.row = None if group == "0" else group
         texts = (each.text for each in item.iterfind("attribute") if each.get("name", "").lower() in _TEXT_ATTRIBUTES)
         shape.text = " ".join(filter(None, [shape.text, *texts]))
         _add_geometry(shape, item)

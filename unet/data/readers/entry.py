@@ -32,8 +32,11 @@ class Shape:
     bitmaps: Sequence[Bitmap] = ()
     text: str = ""
     crowd: bool = False
-    id: object = None  # its number in the label file, for messages
+    id: object = None  # its number in the label file, for messages and for links
     degrees: float = 0.0  # by which a box in coordinates from 0 to 1 is turned about its centre
+    keys: Sequence[object] = ()  # the ids of the shapes that caption it
+    row: object = None  # the shapes of one line item share this
+    part_of: object = None  # of a word: the id of its shape. None: the shape that it lies in
 
 
 class Segment(NamedTuple):

@@ -1,6 +1,7 @@
-"""FUNSD: one JSON file a page, with a box, a class and a text per entity."""
+"""FUNSD: one JSON file a page, with a box, a class, a text and links per entity."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +18,27 @@ def read(source: Source) -> Iterator[Entry]:
     def read_page(file: Path) -> Entry:
         form = read_json(file)["form"]
         shapes = [shape_of(entity, class_name(entity["label"])) for entity in form]
+        _link(form, shapes)
         entry = Entry(source.find_image(file.stem, file.parent), shapes, file=file)
         if source.settings.ocr == OWN_WORDS:
             entry.words = [
-                word for each, shape in zip(form, shapes, strict=True) for word in words_of(each, shape.label)
+                replace(word, part_of=shape.id)
+                for entity, shape in zip(form, shapes, strict=True)
+                for word in words_of(entity, shape.label)
             ]
         return entry
 
     return source.read_each(recognise(source), read_page)
+
+
+def _link(form: list[dict[str, Any]], shapes: list[Shape]) -> None:
+    """A link is the id of a key and the id of its value, and is listed at both."""
+    for place, shape in enumerate(shapes, 1):
+        shape.id = place
+    by_id = {entity.get("id"): shape for entity, shape in zip(form, shapes, strict=True)}
+    for key, value in (link for entity in form for link in entity.get("linking") or ()):
+        if key in by_id and value in by_id:
+            by_id[value].keys = [*by_id[value].keys, by_id[key].id]
 
 
 def words_of(entity: dict[str, Any], label: str) -> list[Shape]:

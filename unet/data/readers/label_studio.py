@@ -58,14 +58,27 @@ def _read_file(source: Source, file: Path) -> Iterator[Entry]:
             source.report.count(file, "Tasks without a submitted annotation left out")
             continue
         with source.reading_image(file, name):
-            regions = _regions(_chosen(_submitted(task), source.settings.annotation))
+            chosen = _chosen(_submitted(task), source.settings.annotation)
+            regions = _regions(chosen)
             entry = source.entry_of(file, name)
             sizes = (stated_size(each[0].get("original_height"), each[0].get("original_width")) for each in regions)
             entry.size, entry.is_upright = next(filter(None, sizes), None), True
             entry.normalised = entry.size is None
             shapes = [_shape(source, entry, region, has_classes) for region in regions]
             entry.shapes = [shape for shape in shapes if shape]
+            _link(entry.shapes, chosen)
             yield entry
+
+
+def _link(shapes: list[Shape], results: list[Json]) -> None:
+    """A relation's arrow points from the key to its value. One with two heads counts as it was drawn."""
+    by_id = {shape.id: shape for shape in shapes}
+    for relation in (result for result in results if result.get("type") == "relation"):
+        key, value = relation["from_id"], relation["to_id"]
+        if relation.get("direction") == "left":
+            key, value = value, key
+        if value in by_id:
+            by_id[value].keys = [*by_id[value].keys, key]
 
 
 def _submitted(task: Json) -> list[Json]:

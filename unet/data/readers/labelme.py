@@ -73,7 +73,7 @@ def _shapes(items: list[dict[str, Any]]) -> list[Shape]:
     shapes: dict[object, Shape] = {}
     for place, item in enumerate(items):
         label, group = class_name(item["label"]), item.get("group_id")
-        shape = shapes.setdefault(place if group is None else (label, group), Shape(label))
+        shape = shapes.setdefault(place if group is None else (label, group), Shape(label, row=group))
         shape.text = " ".join(filter(None, [shape.text, _text(item)]))
         points = [(float(x), float(y)) for x, y in item["points"]]
         if _kind(item) == "mask":
