@@ -6,6 +6,7 @@ from PIL import Image
 
 from scripts.generators.invoice_pdfs import picture_sheet, stream, write_pdf
 from tests.document_builders import needs_tesseract, text_pdf, text_sheet
+from unet.documents.ocr import Ocr
 from unet.documents.pages import find_pages
 from unet.documents.tesseract import Tesseract
 from unet.documents.text_layer import NoTextLayerError, read_text_layer
@@ -23,7 +24,7 @@ def test_a_words_box_is_where_its_ink_is_drawn(tmp_path, rotation, crop):
     lines = [(60, 150, "Total"), *([(40, 10, "cropped")] if crop else [])]
     page = opened(write_pdf(tmp_path / "a.pdf", [text_sheet(*lines, entries=f"/Rotate {rotation}{crop}")]))
     rows, columns = np.nonzero(page.pixels[..., 0] < 200)
-    words = read_text_layer(page)
+    words = read_text_layer(page).boxes
     assert words.texts == ("Total",)
     np.testing.assert_allclose(words.corners[0], (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1), atol=2)
 
@@ -32,7 +33,7 @@ def test_a_words_box_is_where_its_ink_is_drawn(tmp_path, rotation, crop):
 def test_tesseract_and_the_text_layer_give_the_same_record(tmp_path):
     sheet = text_sheet((20, 150, "Total due"), (200, 150, "1,234.00"))
     page = opened(write_pdf(tmp_path / "a.pdf", [sheet]), 200)
-    seen, stored = Tesseract(Data())(page), read_text_layer(page)
+    seen, stored = Ocr(Tesseract(Data()))(page).boxes, read_text_layer(page).boxes
     assert seen.texts == stored.texts == ("Total", "due", "1,234.00")
     np.testing.assert_allclose(seen.corners, stored.corners, atol=3)
 
@@ -48,7 +49,7 @@ def test_a_filled_form_and_text_typed_over_a_page_are_words(tmp_path, kind, is_s
         size, data = b"/MediaBox[0 0 300 200]", path.read_bytes().partition(b"startxref")[0]
         path.write_bytes(data.replace(size, b"").replace(b"/Type/Pages", b"/Type/Pages" + size))
     before, page = path.read_bytes(), opened(path, dpi=72)
-    words = read_text_layer(page)
+    words = read_text_layer(page).boxes
     assert (page.size, words.texts) == ((200, 300), ("Total", "42.50"))
     np.testing.assert_allclose(words.corners[1], (102, 41, 132, 50), atol=1)
     assert page.pixels[41:50, 102:132].min() < 100 and (page.pixels[37, 170] == 255).all()  # and not tinted
@@ -63,7 +64,7 @@ def test_a_scan_is_not_taken_for_a_page_without_words(tmp_path, stamp):
 
 
 def test_a_blank_page_has_no_words(tmp_path):
-    assert len(read_text_layer(opened(write_pdf(tmp_path / "a.pdf", [text_sheet()])))) == 0
+    assert len(read_text_layer(opened(write_pdf(tmp_path / "a.pdf", [text_sheet()]))).boxes) == 0
 
 
 def test_every_page_of_a_pdf_and_of_a_tiff_is_found_and_pickles(tmp_path):

@@ -135,7 +135,7 @@ def _inspect(entry: Entry, settings: Data, read_words: WordSource | None) -> Ins
         failures.append(_Failure(entry.image, f"{message} Its labels are in {entry.file}." if entry.file else message))
     if read_words and item.shapes is not None:
         try:
-            item.ocr_words = read_words(PageImage(entry.image, pixels))
+            item.ocr_words = read_words(PageImage(entry.image, pixels)).boxes
         except InputError as error:
             failures.append(_Failure(entry.image, str(error)))
     if entry.mask:

@@ -9,7 +9,8 @@ from unet.data.readers import Source
 from unet.data.readers.entry import OWN_WORDS
 from unet.documents.fields import OTHER, is_field
 from unet.documents.labelling import Uncovered, uncovered_fields
-from unet.documents.tesseract import TESSERACT, Tesseract, cache_folder
+from unet.documents.ocr import cache_folder
+from unet.documents.sources import NAMED_SOURCES, TEXT_LAYER, named_source
 from unet.documents.tsv_files import TsvFiles
 from unet.documents.words import WordSource
 from unet.errors import InputError, counted, some
@@ -23,14 +24,15 @@ def word_source(source: Source) -> WordSource | None:
     settings = source.settings
     if settings.ocr in (None, OWN_WORDS):
         return None
-    if settings.ocr == TESSERACT:
-        logger.info("Reading words with Tesseract, except those that %s already holds.", cache_folder())
-        return Tesseract(settings, cache_folder())
+    if settings.ocr in NAMED_SOURCES:
+        if settings.ocr != TEXT_LAYER:
+            logger.info("Reading words with '%s', except those that %s already holds.", settings.ocr, cache_folder())
+        return named_source(settings.ocr, settings, cache_folder())
     try:
         path = source.named_path("ocr")
     except InputError as error:
         raise InputError(
-            f"{error} Name a TSV file or a folder of them, or use '{TESSERACT}' or '{OWN_WORDS}'."
+            f"{error} Name a file of words or a folder of them, or one of {', '.join(NAMED_SOURCES)} and {OWN_WORDS}."
         ) from error
     return TsvFiles(path, set(source.images.all())) if path else None
 

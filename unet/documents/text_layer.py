@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unet.documents.pdf import open_page
-from unet.documents.words import PageImage, words_on
+from unet.documents.turn import quads_of
+from unet.documents.words import PageImage, PageWords, Reading, words_on
 from unet.errors import InputError
-from unet.structures.boxes import MAX_BOXES_PER_IMAGE, Boxes
+from unet.structures.boxes import MAX_BOXES_PER_IMAGE
 
 MAX_CHARACTERS = 40 * MAX_BOXES_PER_IMAGE
 _FEW_WORDS = 20  # on a picture that fills the page, so few are a scanner's stamp and not the page's text
@@ -31,7 +32,7 @@ class _Letter(NamedTuple):
     cell: tuple[float, ...]  # the room that the font gives it
 
 
-def read_text_layer(page: PageImage) -> Boxes:
+def read_text_layer(page: PageImage) -> PageWords:
     if not page.is_pdf:
         raise NoTextLayerError(f"{page}: is an image, so it has no text layer. Pass --ocr tesseract, or its TSV file.")
     with open_page(page.path, page.number, flattened=True) as opened, closing(opened.get_textpage()) as layer:
@@ -39,9 +40,9 @@ def read_text_layer(page: PageImage) -> Boxes:
             raise InputError(f"{page}: has more than the limit of {MAX_CHARACTERS:,} characters. Cut it into parts.")
         spelt = list(_words(_letters(layer)))
         corners = _to_pixels(opened, np.reshape([_bounds(word) for word in spelt], (-1, 4)), page.size)
-        words = words_on(page, corners, [_text(word) for word in spelt])
-        is_scan = len(words) < _FEW_WORDS and _is_mostly_picture(opened)
-    text = "".join(words.texts)
+        words = words_on(page, Reading(quads_of(corners), [_text(word) for word in spelt], [1.0] * len(spelt)))
+        is_scan = len(words.boxes) < _FEW_WORDS and _is_mostly_picture(opened)
+    text = "".join(words.boxes.texts)
     if is_scan or (not text and page.pixels.min() < page.pixels.max()):
         raise NoTextLayerError(
             f"{page}: is a scan or a drawing, with no text layer. Pass --ocr auto or --ocr tesseract."

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from unet.documents.words import PageImage, words_on
+from unet.documents.turn import quads_of
+from unet.documents.words import PageImage, PageWords, Reading, words_on
 from unet.errors import InputError
-from unet.structures.boxes import Boxes
 
 FILE_COLUMN = "file_name"  # not Tesseract's own: it lets one table hold the words of many files
 
@@ -23,6 +23,7 @@ class TsvPage:
     size: tuple[float, float] | None = None  # height, width
     corners: list[tuple[float, float, float, float]] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
+    confidences: list[float] = field(default_factory=list)
 
 
 TsvPages = dict[int, TsvPage]  # by page number
@@ -41,7 +42,13 @@ def parse_tsv(text: str, name: str) -> dict[str, TsvPages]:
         try:
             row = _cells(line, header)
             level, page, *box = (_number(row, column) for column in _NUMBERS)
-            _add(files[row.get(FILE_COLUMN, "").strip()][int(page)], level, box, row["text"])
+            _add(
+                files[row.get(FILE_COLUMN, "").strip()][int(page)],
+                level,
+                box,
+                row["text"],
+                float(row.get("conf") or 100),
+            )
         except ValueError as error:
             raise InputError(f"{name}: line {number} {error}. {_CURE}") from error
     return {file: dict(pages) for file, pages in files.items()}
@@ -65,7 +72,7 @@ def _number(row: dict[str, str], column: str) -> float:
     return value
 
 
-def _add(page: TsvPage, level: float, box: list[float], text: str) -> None:
+def _add(page: TsvPage, level: float, box: list[float], text: str, confidence: float) -> None:
     left, top, width, height = box
     if level == _PAGE_LEVEL:
         if page.size or not width * height:
@@ -74,11 +81,12 @@ def _add(page: TsvPage, level: float, box: list[float], text: str) -> None:
     elif level == _WORD_LEVEL:
         page.corners.append((left, top, left + width, top + height))
         page.texts.append(text)
+        page.confidences.append(confidence / 100)
     elif level not in (2, 3, 4):
         raise ValueError(f"has the level {level:g}, which is not from 1 to 5")
 
 
-def fit_to_page(pages: TsvPages, page: PageImage, name: str) -> Boxes:
+def fit_to_page(pages: TsvPages, page: PageImage, name: str) -> PageWords:
     """The words of `page`, which the OCR may have seen at another resolution."""
     if page.number not in pages or max(pages) > page.count:
         held = f"pages {min(pages)} to {max(pages)}" if len(pages) > 1 else f"page {max(pages)}" if pages else "no page"
@@ -88,11 +96,11 @@ def fit_to_page(pages: TsvPages, page: PageImage, name: str) -> Boxes:
     if found.size is None:
         if page.is_pdf or (corners > (width + 1, height + 1) * 2).any():
             raise InputError(f"{page}: {name} lacks the row of level 1, so its words cannot be scaled to it. {_CURE}")
-        return words_on(page, corners, found.texts)
+        return words_on(page, Reading(quads_of(corners), found.texts, found.confidences))
     across, down = width / found.size[1], height / found.size[0]
     if abs(across / down - 1) > _SHAPE_TOLERANCE:
         raise InputError(
             f"{page}: is {width} x {height} pixels, but {name} is of a page of another shape, "
             f"{found.size[1]:g} x {found.size[0]:g}. Run the OCR on this page, upright and uncropped."
         )
-    return words_on(page, corners * (across, down, across, down), found.texts)
+    return words_on(page, Reading(quads_of(corners) * (across, down), found.texts, found.confidences))

@@ -7,12 +7,11 @@ from pathlib import Path, PurePath, PureWindowsPath
 from typing import NamedTuple
 
 from unet.documents.tsv import FILE_COLUMN, fit_to_page, parse_tsv
-from unet.documents.words import PageImage
+from unet.documents.words import PageImage, PageWords
 from unet.errors import InputError
 from unet.files.names import Likeness, NameMatcher, fold
 from unet.files.parsing import read_text
 from unet.files.walking import walk
-from unet.structures.boxes import Boxes
 
 _FILES_KEPT = 16  # parsed, as each page of a long document asks for the same file
 
@@ -37,7 +36,7 @@ class TsvFiles:
             tables = [_Table(path, "", next(iter(images)) if len(images) == 1 else path.with_suffix(""))]
         self._matcher = NameMatcher([(table.image.name, table) for table in tables], images, _likeness)
 
-    def __call__(self, page: PageImage) -> Boxes:
+    def __call__(self, page: PageImage) -> PageWords:
         with self._lock:
             table = self._table_of(page.path)
             parsed = self._read(table.file)

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 from unicodedata import normalize
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from unet.documents.turn import Quads, Turn, bounds, main_direction
 from unet.errors import InputError
-from unet.structures.boxes import MAX_BOXES_PER_IMAGE, Boxes
+from unet.structures.boxes import MAX_BOXES_PER_IMAGE, OCR_CONFIDENCE, Boxes
 from unet.structures.records import Pixels
 
 
@@ -29,7 +30,20 @@ class PageImage:
         return page_title(self.path, self.number, self.count)
 
 
-WordSource = Callable[[PageImage], Boxes]
+class Reading(NamedTuple):
+    """Words as a source sees them, on the page as it lies."""
+
+    quads: Quads
+    texts: Sequence[str]
+    confidences: Sequence[float]  # from 0 to 1
+
+
+class PageWords(NamedTuple):
+    boxes: Boxes  # on the upright page, with OCR_CONFIDENCE
+    turn: Turn  # from the page as it lies to the upright one
+
+
+WordSource = Callable[[PageImage], PageWords]
 
 
 def page_title(path: Path, number: int, count: int) -> str:
@@ -41,14 +55,18 @@ def plain_text(text: str) -> str:
     return " ".join(normalize("NFC", text).split())
 
 
-def words_on(page: PageImage, corners: ArrayLike, texts: Sequence[str]) -> Boxes:
-    """The words as boxes clipped to the page, without those that are blank or lie outside it."""
-    clipped = np.clip(np.reshape(corners, (-1, 4)), 0, page.size[::-1] * 2)
-    words = Boxes.of(clipped, texts=[plain_text(text) for text in texts])
-    has_text = np.array([bool(text) for text in words.texts], bool)
-    words = words.select(has_text & (words.corners[:, 2:] > words.corners[:, :2]).all(1))
-    if len(words) > MAX_BOXES_PER_IMAGE:
+def words_on(page: PageImage, reading: Reading) -> PageWords:
+    """Turns the words as most of them ask, and leaves out those that are blank or lie outside the page."""
+    texts = [plain_text(text) for text in reading.texts]
+    inside = bounds(reading.quads).clip(0, page.size[::-1] * 2)
+    kept = np.array([bool(text) for text in texts], bool) & (inside[:, 2:] > inside[:, :2]).all(1)
+    quads = reading.quads[kept]
+    if len(quads) > MAX_BOXES_PER_IMAGE:
         raise InputError(
-            f"{page}: has {len(words):,} words, over the limit of {MAX_BOXES_PER_IMAGE:,} a page. Cut it into parts."
+            f"{page}: has {len(quads):,} words, over the limit of {MAX_BOXES_PER_IMAGE:,} a page. Cut it into parts."
         )
-    return words
+    turn = Turn.of(page.size, main_direction(quads[:, 1] - quads[:, 0]), quads.clip(0, page.size[::-1]))
+    corners = bounds(turn.points(reading.quads)).clip(0, turn.upright_size[::-1] * 2)
+    confidences = np.asarray(reading.confidences, np.float32).clip(0, 1)
+    words = Boxes.of(corners, None, texts, **{OCR_CONFIDENCE: confidences})
+    return PageWords(words.select(kept & (words.corners[:, 2:] > words.corners[:, :2]).all(1)), turn)
