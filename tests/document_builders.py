@@ -8,6 +8,7 @@ import torch
 from scripts.generators.invoice_pdfs import write_pdf
 from tests.inference_builders import ColourModel
 from unet.model.task import Head
+from unet.tasks.classifier.head import Classified
 
 HEADER = "level\tpage_num\tblock_num\tpar_num\tline_num\tword_num\tleft\ttop\twidth\theight\tconf\ttext"
 
@@ -41,7 +42,7 @@ class _DigitClassifier(Head):
         return torch.zeros(boxes.shape[:2])
 
     def forward(self, features, digits):
-        return torch.stack([torch.full_like(digits, 0.5), digits], -1)
+        return Classified(torch.stack([torch.full_like(digits, 0.5), digits], -1), digits)
 
 
 class DigitModel(ColourModel):

@@ -15,6 +15,7 @@ from unet.model.task import Head
 from unet.structures.boxes import Boxes
 from unet.structures.records import Record
 from unet.tasks import TASKS
+from unet.tasks.classifier.head import Classified
 
 
 def random_model(**changes):
@@ -72,7 +73,7 @@ class _ColourClassifier(Head):
 
     def forward(self, features, boxes):
         x, y = ((boxes[..., :2] + boxes[..., 2:]) / 2).long().unbind(-1)
-        return features[1][torch.arange(len(boxes))[:, None], :, y, x] / 25
+        return Classified(features[1][torch.arange(len(boxes))[:, None], :, y, x] / 25, boxes)
 
 
 class ColourModel(JointUNet):

@@ -67,7 +67,7 @@ class CoverageTask(Task):
     def has_labels(self, dataset, split):
         return bool(dataset.pixel_counts(split).any())
 
-    def build_head(self, spec, dropout):
+    def build_head(self, spec, options):
         return CoverageHead()
 
     def targets(self, sample, canvas):

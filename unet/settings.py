@@ -84,6 +84,7 @@ class UNet:
     encoder: str = "resnet18"
     pretrained: bool | str | None = None
     text_encoder: Annotated[str, Field(min_length=1)] | None = None
+    fine_tune_text: bool = False
     output_stride: Literal[1, 2, 4] = 4
     dropout: Annotated[float, Field(ge=0, lt=0.5)] | None = None
     max_detections: Annotated[int, Field(ge=1, le=5000)] | None = None
@@ -115,6 +116,7 @@ class Optimizer:
     factory: Callable[..., Any] | None = None
     learning_rate: Positive | None = None
     encoder_learning_rate: Positive | None = None
+    text_learning_rate: Positive = 1e-4
     freeze_encoder: bool | Whole = False
     weight_decay: NonNegative | None = None
     momentum: Fraction = 0.9

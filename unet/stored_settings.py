@@ -15,6 +15,7 @@ FORMER_VALUES: dict[str, Any] = {
     "Data.alpha": "transparency",
     "Data.masks_hold": "classes",
     "Data.voc_origin": 0,
+    "UNet.fine_tune_text": False,
 }
 
 _NAME = re.compile(r"(?<![\w./])(?:unet\.)?(\w+\.\w+)(?![\w./])")  # not a part of a path or of a longer name

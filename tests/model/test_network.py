@@ -44,7 +44,7 @@ def test_zero_boxes_and_deep_many_channel_images():
     model = JointUNet(tiny_spec(preprocessing=preprocessing), TASKS).eval()
     images = torch.randint(0, 65535, (1, 96, 64, 5)).to(torch.uint16)
     outputs = model(replace(random_batch(1), images=images, boxes=torch.zeros(1, 0, 4), labels=torch.zeros(1, 0)))
-    assert outputs.heads["classifier"].shape == (1, 0, 2)
+    assert outputs.heads["classifier"].logits.shape == (1, 0, 2)
     assert outputs.heads["masks"].isfinite().all()
 
 
@@ -55,7 +55,7 @@ def test_given_boxes_and_text_reach_the_classifier_only():
         after = model(changed)
         assert torch.equal(after.heads["masks"], before.heads["masks"])
         assert torch.equal(after.heads["finder"].score_logits, before.heads["finder"].score_logits)
-        assert not torch.allclose(after.heads["classifier"][:, :3], before.heads["classifier"][:, :3])
+        assert not torch.allclose(after.heads["classifier"].logits[:, :3], before.heads["classifier"].logits[:, :3])
 
 
 def test_padding_changes_no_box_but_a_neighbour_does():
@@ -63,7 +63,7 @@ def test_padding_changes_no_box_but_a_neighbour_does():
 
     def first(count):
         cut = replace(batch, boxes=batch.boxes[:, :count], labels=batch.labels[:, :count], text=batch.text[:, :count])
-        return model(cut).heads["classifier"][:, :2]
+        return model(cut).heads["classifier"].logits[:, :2]
 
     torch.testing.assert_close(first(8), first(3))
     assert not torch.allclose(first(2), first(3), atol=1e-4)
@@ -82,7 +82,7 @@ def test_very_many_boxes_go_by_blocks_with_the_same_logits_and_gradients(monkeyp
     for pairs in (10**6, 200):
         monkeypatch.setattr("unet.tasks.classifier.attention._PAIRS_AT_ONCE", pairs)
         torch.manual_seed(0)
-        logits = model(batch).heads["classifier"]
+        logits = model(batch).heads["classifier"].logits
         results.append((logits, torch.autograd.grad(logits.square().sum(), list(model.heads.classifier.parameters()))))
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)
 

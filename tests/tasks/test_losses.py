@@ -72,7 +72,7 @@ def test_the_criterion_supplies_half_of_the_class_weights_push():
 
 def test_box_loss_is_torchs_weighted_cross_entropy(model):
     batch = random_batch()
-    logits = model(batch).heads["classifier"]
+    logits = model(batch).heads["classifier"].logits
     expected = F.cross_entropy(
         logits.flatten(0, 1), batch.labels.flatten(), class_weights(np.array([3, 1]), 1.04), ignore_index=-1
     )

@@ -30,5 +30,6 @@ def export(run: str, out: str, overwrite: bool) -> None:
     click.echo(
         f"Wrote {path} ({size:.0f} MiB). In ONNX Runtime, its probabilities are within {difference:.1g} of torch's."
     )
-    if trained.model.spec.text_encoder_width:
-        click.echo("The text encoder is not in it. Get the `text` input from unet.load(RUN).model.encode_texts(texts).")
+    if (spec := trained.model.spec).text_encoder_width:
+        part = "tokenizer" if spec.tokens_per_box else "text encoder"
+        click.echo(f"The {part} is not in it. Get the `text` input from unet.load(RUN).model.encode_texts(texts).")

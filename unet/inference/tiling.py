@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from unet.loading.batching import Collator
 from unet.model.network import JointUNet
+from unet.model.task import collator_for
 from unet.structures.batch import Batch
 from unet.structures.boxes import NO_BOXES, box_areas, clip_boxes
 from unet.structures.preprocessing import Preprocessing, Size
@@ -28,8 +28,7 @@ def batch_tiles(
 ) -> Iterator[TileBatch]:
     """Only tiles of one padded size share a batch, so no image's result depends on its company."""
     waiting: defaultdict[Size, list[Tile]] = defaultdict(list)
-    targets = [task.targets for task in model.tasks] if with_targets else []
-    collate = Collator(model.spec.preprocessing, targets, model.encode_texts)
+    collate = collator_for(model.spec, model.tasks if with_targets else (), model.encode_texts)
 
     def stack(size: Size) -> TileBatch:
         tiles = waiting.pop(size)

@@ -8,7 +8,7 @@ import torch
 
 from unet.imaging.canvas import pad, padding_value
 from unet.structures.batch import PADDING, Batch
-from unet.structures.boxes import Boxes
+from unet.structures.boxes import NO_BOXES, Boxes
 from unet.structures.preprocessing import Preprocessing, Size, round_up
 from unet.structures.records import Sample
 from unet.structures.text_rows import TextCoder, encode_texts
@@ -32,6 +32,7 @@ class Collator:
     preprocessing: Preprocessing
     targets: Sequence[Callable[[Sample, Size], Arrays]] = ()  # each task's, where a loss is wanted
     encode: TextCoder = encode_texts
+    box_targets: Sequence[Callable[[Boxes], Arrays]] = ()  # likewise
 
     def __call__(self, samples: Sequence[Sample], canvas: Size, bucket: int = 1) -> Batch:
         """A batch on the CPU. The bucket grows if a sample has more boxes."""
@@ -53,10 +54,19 @@ class Collator:
         rows = len(images), bucket
         corners, labels = np.zeros((*rows, 4), np.float32), np.full(rows, PADDING, np.int64)
         text = np.zeros((*rows, self.encode(()).shape[1]), np.uint8)
+        targets = {
+            name: np.zeros((*rows, *empty.shape[1:]), empty.dtype)
+            for name, empty in self._box_targets(NO_BOXES).items()
+        }
         for index, boxes in enumerate(images):
             if boxes:
                 used = index, slice(len(boxes))
                 corners[used], labels[used] = boxes.corners, boxes.labels
                 if any(boxes.texts):
                     text[used] = self.encode(boxes.texts)
-        return {"boxes": corners, "labels": labels, "text": text}
+                for name, values in self._box_targets(boxes).items():
+                    targets[name][used] = values
+        return {"boxes": corners, "labels": labels, "text": text, **targets}
+
+    def _box_targets(self, boxes: Boxes) -> Arrays:
+        return {name: values for make in self.box_targets for name, values in make(boxes).items()}

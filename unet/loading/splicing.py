@@ -4,6 +4,7 @@ import numpy as np
 
 from unet.imaging.canvas import paste
 from unet.structures.boxes import NO_BOXES, Boxes
+from unet.structures.links import apart_from
 from unet.structures.records import IGNORE, Sample
 
 _CUTS_TRIED = 12
@@ -51,6 +52,7 @@ def stack_bands(top: Sample, bottom: Sample, fill: int) -> Sample:
         crowd = Boxes.of([0, 0, width, len(band.image)]) if band.boxes is None else band.crowd
         for joined, own in ((boxes, band.boxes or NO_BOXES), (crowds, crowd)):
             joined.append(own.shifted(0, start))
+    boxes[1] = apart_from(boxes[1], boxes[0])
     has_boxes = top.boxes is not None or bottom.boxes is not None
     return Sample(top.id, image, mask, Boxes.concatenate(boxes) if has_boxes else None, Boxes.concatenate(crowds))
 

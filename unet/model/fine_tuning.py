@@ -1,5 +1,6 @@
 """Starting from an earlier run's weights, whose classes may differ."""
 
+import json
 import logging
 from dataclasses import replace
 
@@ -45,8 +46,17 @@ def start_from(model: JointUNet, run: str) -> None:
 
 
 def _same_text_encoder(checkpoint: Checkpoint, model: JointUNet) -> bool:
-    old, new = checkpoint["text_encoder"]["weights"], model.text_encoder.stored["weights"] if model.text_encoder else {}
-    return old.keys() == new.keys() and all(torch.equal(old[name], new[name]) for name in old)
+    old, new = dict(checkpoint["text_encoder"]), dict(model.text_encoder.stored if model.text_encoder else {})
+    before, now = old["weights"], new.get("weights", {})
+    if old.get("fine_tuned"):
+        return bool(new.get("fine_tuned")) and _shapes(old) == _shapes(new)
+    return before.keys() == now.keys() and all(torch.equal(before[key], now[key]) for key in before)
+
+
+def _shapes(text_encoder: Checkpoint) -> tuple[object, ...]:
+    """What a fine-tuned encoder's weights must agree on to take another's place."""
+    config = json.loads(text_encoder["config"])
+    return text_encoder["tokenizer"], *(config.get(key) for key in ("model_type", "hidden_size", "num_hidden_layers"))
 
 
 def _within(saved: Tensors, prefix: str) -> Tensors:

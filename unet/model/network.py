@@ -1,4 +1,4 @@
-"""One encoder and one decoder, feeding heads that know nothing of each other."""
+"""One encoder and one decoder, feeding the heads."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from unet.imaging.canvas import DETAIL_WINDOW
 from unet.imaging.colour import jitter_colours
 from unet.model.decoder import Decoder
 from unet.model.encoder import Encoder
-from unet.model.task import Axes, Decoding, Features, Task
+from unet.model.task import Axes, Decoding, Features, HeadOptions, Task
 from unet.model.text_encoder import TextEncoder
 from unet.structures.batch import Batch, Tensors
 from unet.structures.spec import ModelSpec
@@ -47,11 +47,12 @@ class JointUNet(nn.Module):
         super().__init__()
         self.spec, self.tasks = spec, tuple(task for task in tasks if task.name in spec.heads)
         self.colour_jitter = colour_jitter
-        self.text_encoder = text_encoder  # frozen, and no part of the state dict
+        self.text_encoder = text_encoder  # no part of the state dict: a head that fine-tunes it has a copy
         finest_stride = min(task.finest_stride(spec) for task in self.tasks)
         self.encoder = Encoder(spec.encoder, spec.preprocessing.channels, pretrained, finest_stride, dropout)
         self.decoder = Decoder(self.encoder.channels, finest_stride)
-        self.heads: Any = nn.ModuleDict({task.name: task.build_head(spec, dropout) for task in self.tasks})
+        options = HeadOptions(dropout, text_encoder)
+        self.heads: Any = nn.ModuleDict({task.name: task.build_head(spec, options) for task in self.tasks})
         self.to(memory_format=torch.channels_last)
 
     @property
@@ -63,7 +64,10 @@ class JointUNet(nn.Module):
         stages = stages or self.stages()
         prompts = {name: prompt(batch) for name, prompt in stages.prompts.items()}
         features = stages.features(batch.images)
-        return Outputs(features, {name: head(features, prompts.get(name)) for name, head in stages.heads.items()})
+        bases, outputs = {task.name: task.builds_on for task in self.tasks}, dict[str, Any]()
+        for name, head in stages.heads.items():
+            outputs[name] = head(outputs[base].tokens if (base := bases[name]) else features, prompts.get(name))
+        return Outputs(features, outputs)
 
     def stages(self) -> Stages:
         prompts = {task.name: self.heads[task.name].prompt for task in self.tasks if task.reads_boxes}

@@ -1,25 +1,35 @@
 """The contract between a head and everything else. docs/extending.md walks through it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from torch import Tensor, nn
 
+from unet.loading.batching import Collator
+from unet.model.text_encoder import TextEncoder
 from unet.settings import Criterion
 from unet.structures.batch import Batch, Tensors
+from unet.structures.boxes import Boxes
 from unet.structures.prediction import MaskDetail, Prediction
 from unet.structures.preprocessing import Size
 from unet.structures.records import ClassCounts, Dataset, Sample, Truth
 from unet.structures.scores import Dispute, Scores
 from unet.structures.spec import ModelSpec
+from unet.structures.text_rows import TextCoder, encode_texts
 from unet.structures.tiles import PreparedImage, Tile
 
 Features = dict[int, Tensor]  # the decoder's B x C x H x W maps, by stride
 # What each axis of an output runs over, after the batch's: 'height', 'width', 'found', 'given', or None if it is fixed.
 Axes = tuple[str | None, ...]
+
+
+class HeadOptions(NamedTuple):
+    dropout: float = 0.0
+    text_encoder: TextEncoder | None = None
 
 
 class Head(nn.Module):
@@ -89,6 +99,7 @@ class Task(ABC):
     metrics: ClassVar[dict[str, str]]  # with what each means
     headlines: ClassVar[tuple[str, ...]]  # the metrics that join `score`
     reads_boxes: ClassVar[bool] = False  # given boxes and their text reach only such heads
+    builds_on: ClassVar[str | None] = None  # a task before it, whose output's `tokens` its head gets for features
     side_stream: ClassVar[bool] = False  # its kernels are small, so a GPU should run them beside the other heads'
 
     @property
@@ -114,10 +125,14 @@ class Task(ABC):
         return 4
 
     @abstractmethod
-    def build_head(self, spec: ModelSpec, dropout: float) -> Head: ...
+    def build_head(self, spec: ModelSpec, options: HeadOptions) -> Head: ...
 
     def targets(self, sample: Sample, canvas: Size) -> dict[str, np.ndarray]:
         """The sample's row of `Batch.targets`. Shapes depend on the canvas alone, with or without labels."""
+        return {}
+
+    def box_targets(self, spec: ModelSpec, boxes: Boxes) -> dict[str, np.ndarray]:
+        """More of `Batch.targets`, with a row for each box. They are padded with zeros."""
         return {}
 
     @abstractmethod
@@ -139,3 +154,10 @@ class Task(ABC):
 
     def disputes(self, spec: ModelSpec, truth: Truth, prediction: Prediction) -> Iterable[Dispute]:
         return ()
+
+
+def collator_for(spec: ModelSpec, tasks: Sequence[Task], encode: TextCoder = encode_texts) -> Collator:
+    """Its batches hold the targets of those `tasks` that the model has."""
+    own = [task for task in tasks if task.name in spec.heads]
+    box_targets = [partial(task.box_targets, spec) for task in own]
+    return Collator(spec.preprocessing, [task.targets for task in own], encode, box_targets)

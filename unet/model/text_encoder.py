@@ -1,4 +1,4 @@
-"""A frozen, pretrained language model that embeds a box's text. It needs the `text` extra."""
+"""A pretrained language model. Frozen, it embeds each box's text. For fine-tuning, it gives tokens and its network."""
 
 import json
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from unet.errors import InputError, brief_reason
 from unet.process import without_telemetry
-from unet.structures.text_rows import EMBEDDING_SCALE, encode_texts
+from unet.structures.text_rows import EMBEDDING_SCALE, encode_texts, encode_tokens
 
 MOST_TOKENS = 48
 _MOST_CHARACTERS = 1000  # more than those tokens can hold
@@ -22,7 +22,10 @@ _TEXTS_AT_ONCE = 256
 
 
 class TextEncoder:
-    """`stored` is plain data that checkpoints carry, so using a model needs no download and runs no foreign code."""
+    """`stored` is plain data that checkpoints carry, so using a model needs no download and runs no foreign code.
+
+    Fine-tuned weights are not in it, but among the model's.
+    """
 
     @without_telemetry()
     def __init__(self, stored: dict[str, Any]) -> None:
@@ -30,14 +33,16 @@ class TextEncoder:
         from tokenizers import Tokenizer
         from transformers import AutoConfig, AutoModel
 
-        self.stored = stored
+        self.fine_tuned: bool = stored.get("fine_tuned", False)
+        self.stored = stored | {"weights": {}} if self.fine_tuned else stored
         config = AutoConfig.for_model(**json.loads(stored["config"]))
         with torch.random.fork_rng(devices=[]):
-            self._network = AutoModel.from_config(
-                config, dtype=torch.float32, attn_implementation="eager", trust_remote_code=False
+            attention = "sdpa" if self.fine_tuned else "eager"
+            self.network = AutoModel.from_config(
+                config, dtype=torch.float32, attn_implementation=attention, trust_remote_code=False
             )
-        self._network.load_state_dict(stored["weights"])
-        self._network.eval().requires_grad_(False)
+        self.network.load_state_dict(stored["weights"], strict=not self.fine_tuned)
+        self.network.eval().requires_grad_(False)
         self._tokenizer = Tokenizer.from_str(stored["tokenizer"])
         self._tokenizer.enable_truncation(MOST_TOKENS)
         self._tokenizer.no_padding()
@@ -46,7 +51,7 @@ class TextEncoder:
 
     @classmethod
     @without_telemetry()
-    def fetch(cls, name: str) -> Self:
+    def fetch(cls, name: str, fine_tuned: bool = False) -> Self:
         """From the Hugging Face hub, or from a folder."""
         _require_extra()
         from transformers import AutoModel, AutoTokenizer, logging
@@ -62,9 +67,10 @@ class TextEncoder:
                     "config": network.config.to_json_string(),
                     "tokenizer": tokenizer.backend_tokenizer.to_str(),
                     "weights": dict(network.state_dict()),
+                    "fine_tuned": fine_tuned,
                 }
             )
-            encoder.encode(["Total"], torch.device("cpu"))
+            encoder._try()
         except Exception as error:  # the hub, safetensors and transformers each raise their own types
             reason = brief_reason(error)
             raise InputError(
@@ -74,17 +80,27 @@ class TextEncoder:
         return encoder
 
     def __deepcopy__(self, memo: object) -> Self:
-        return self  # frozen, so the copies of a model share it
+        return self  # it never changes, so the copies of a model share it
 
     def encode(self, texts: Sequence[str], device: torch.device) -> NDArray[np.uint8]:
-        """Each text's bytes, then its embedding as `width` signed bytes. An empty text is all zeros."""
+        """Each text's bytes, then its tokens, or its embedding as `width` signed bytes. An empty text is all zeros."""
         cleaned = [text.strip()[:_MOST_CHARACTERS].encode(errors="replace").decode() for text in texts]
+        if self.fine_tuned:
+            tokens = [self._tokenizer.encode(text, add_special_tokens=False).ids for text in cleaned]
+            return np.hstack([encode_texts(texts), encode_tokens(tokens)])
         embeddings = np.zeros((len(texts), self.width), np.int8)
         rows = sorted((row for row, text in enumerate(cleaned) if text), key=lambda row: len(cleaned[row]))
         for start in range(0, len(rows), _TEXTS_AT_ONCE):
             part = rows[start : start + _TEXTS_AT_ONCE]
             embeddings[part] = self._embeddings([cleaned[row] for row in part], device)
         return np.hstack([encode_texts(texts), embeddings.view(np.uint8)])
+
+    def _try(self) -> None:
+        """Raises unless the network takes what it will be given."""
+        self.encode(["Total"], torch.device("cpu"))
+        if self.fine_tuned:
+            tokens, heads = torch.ones(1, 2, dtype=torch.long), self.network.config.num_attention_heads
+            self.network(input_ids=tokens, position_ids=tokens, attention_mask=torch.zeros(1, heads, 2, 2))
 
     @torch.inference_mode()
     def _embeddings(self, texts: list[str], device: torch.device) -> NDArray[np.int8]:
@@ -93,7 +109,7 @@ class TextEncoder:
         rows = [torch.tensor(self._tokenizer.encode(text).ids) for text in texts]
         padded = pad_sequence(rows, batch_first=True, padding_value=-1).to(device)
         tokens, present = padded.where(padded >= 0, self._padding), (padded >= 0).long()
-        states = self._network.to(device)(input_ids=tokens, attention_mask=present).last_hidden_state
+        states = self.network.to(device)(input_ids=tokens, attention_mask=present).last_hidden_state
         embeddings = F.normalize((states * present[..., None]).sum(1)) * self.width**0.5
         return (embeddings * EMBEDDING_SCALE).round().clamp(-127, 127).to(torch.int8).cpu().numpy()
 

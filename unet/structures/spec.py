@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from unet.structures.habits import Habits
 from unet.structures.preprocessing import Preprocessing
 from unet.structures.records import TextUnit
 
@@ -24,3 +25,4 @@ class ModelSpec:
     link_kinds: tuple[str, ...] = ()  # which of 'fields', 'pairs' and 'rows' it has learnt
     field_types: dict[str, str] = field(default_factory=dict)  # these two are the settings of `Fields`
     field_rows: dict[str, list[str]] = field(default_factory=dict)
+    field_habits: Habits = field(default_factory=Habits)

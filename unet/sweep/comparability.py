@@ -22,8 +22,10 @@ _LOSS_SETTINGS = {
     "UNet.output_stride",  # the planned mask_sample_stride follows it
 }
 # What a head's absence changes or removes. Without the classifier, ap counts boxes of any class.
+_OF_LINKS = ("score", "field_f1", "link_f1", "row_f1", "value_accuracy")
 _METRICS_OF_HEAD = {
-    "box_weight": ("score", "box_accuracy", "box_macro_f1", "ap", "ap50", "mask_ap", "mask_ap50"),
+    "link_weight": _OF_LINKS,
+    "box_weight": (*_OF_LINKS, "box_accuracy", "box_macro_f1", "ap", "ap50", "mask_ap", "mask_ap50"),
     "segmentation_weight": ("score", "miou", "foreground_miou"),
     "detection_weight": ("score", "ap", "ap50", "mask_ap", "mask_ap50"),
     "instance_weight": ("score", "mask_ap", "mask_ap50"),

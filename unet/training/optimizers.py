@@ -72,17 +72,19 @@ class GuardedOptimizer:
 
 
 def _parameter_groups(masters: dict[str, nn.Parameter], options: settings.Optimizer) -> list[dict[str, Any]]:
-    """The encoder has its own rate. Biases and norm layers do not decay."""
+    """The pretrained parts have their own rates. Biases and norm layers do not decay."""
+    rates = {"encoder": options.encoder_learning_rate, "language_model": options.text_learning_rate, "": None}
     members = defaultdict(list)
     for name, parameter in masters.items():
-        members[name.startswith("encoder."), parameter.ndim > 1].append(parameter)
+        part = "encoder" if name.startswith("encoder.") else "language_model" if ".language_model." in name else ""
+        members[part, parameter.ndim > 1].append(parameter)
     return [
         {
             "params": parameters,
-            "lr": (in_encoder and options.encoder_learning_rate) or options.learning_rate,
+            "lr": rates[part] or options.learning_rate,
             "weight_decay": options.weight_decay if decays else 0.0,
         }
-        for (in_encoder, decays), parameters in members.items()
+        for (part, decays), parameters in members.items()
     ]
 
 

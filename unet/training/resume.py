@@ -24,6 +24,7 @@ FIXED_SETTINGS = (
     "Experiment.seed",
     "UNet.encoder",
     "UNet.text_encoder",
+    "UNet.fine_tune_text",
     "UNet.output_stride",
     "Data.image_size",
     "Data.valid_fraction",

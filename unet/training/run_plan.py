@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from unet import tasks
 from unet.errors import InputError
 from unet.loading.data_plan import DataPlan
@@ -12,6 +14,7 @@ from unet.settings import Config
 from unet.structures.preprocessing import Preprocessing
 from unet.structures.records import Dataset, Record
 from unet.structures.spec import ModelSpec
+from unet.structures.text_rows import TextCoder, count_tokens
 
 LEARNING_RATES = {"adamw": 2e-3, "adam": 2e-3, "sgd": 2e-2}
 WEIGHT_DECAYS = {"adamw": 0.05, "adam": 0.0, "sgd": 1e-4}
@@ -44,6 +47,7 @@ class Schedule:
 def plan_model(config: Config, dataset: Dataset, plan: DataPlan) -> ModelSpec:
     """A head exists when the training split has its labels and its loss has a weight."""
     chosen = [task for task in tasks.TASKS if task.weight(config.criterion) > 0 and task.has_labels(dataset, "train")]
+    chosen = [task for task in chosen if task.builds_on in (None, *(each.name for each in chosen))]
     if not chosen:
         weights = ", ".join(f"Criterion.{task.weight_setting}" for task in tasks.TASKS)
         raise InputError(
@@ -64,6 +68,12 @@ def plan_model(config: Config, dataset: Dataset, plan: DataPlan) -> ModelSpec:
         spec = task.specify(spec, dataset)
     _check_measurable(config.trainer.monitor, spec, dataset)
     return spec
+
+
+def plan_tokens_per_box(records: Sequence[Record], encode: TextCoder) -> int:
+    """Enough for three pages in four. On the others, the longest texts lose their ends."""
+    means = [count_tokens(encode(record.boxes.texts)).mean() for record in records if record.boxes]
+    return max(math.ceil(np.percentile(means, 75)), 2)
 
 
 def score_parts(spec: ModelSpec, dataset: Dataset) -> tuple[str, ...]:

@@ -13,7 +13,6 @@ from unet.data.dataset import load_dataset
 from unet.data.demo import write_demo
 from unet.data.seen import Seen
 from unet.data.splits import StoredSplit
-from unet.loading.batching import Collator
 from unet.loading.cache import SampleCache
 from unet.loading.data_plan import DataPlan, plan_data
 from unet.loading.loader import TrainingLoader, plan_workers
@@ -21,15 +20,26 @@ from unet.model.checkpoints import Checkpoint, describe_run, text_encoder_of
 from unet.model.criterion import JointCriterion
 from unet.model.fine_tuning import start_from
 from unet.model.network import JointUNet
+from unet.model.task import collator_for
 from unet.model.text_encoder import TextEncoder
-from unet.settings import Config
+from unet.settings import Config, UNet
+from unet.structures.boxes import TO_ORIGINAL
+from unet.structures.links import CHOICE, RIVALS, sharing
+from unet.structures.object_masks import MASKS
 from unet.structures.records import Dataset, Record
 from unet.structures.spec import ModelSpec
 from unet.structures.text_rows import TextCoder, TextTable, encode_texts
 from unet.training.distributed import Ranks
 from unet.training.resume import read_for_resuming
 from unet.training.run_folder import RunFolder
-from unet.training.run_plan import Schedule, plan_model, plan_schedule, resolve_settings, score_parts
+from unet.training.run_plan import (
+    Schedule,
+    plan_model,
+    plan_schedule,
+    plan_tokens_per_box,
+    resolve_settings,
+    score_parts,
+)
 from unet.training.step import StepParts
 from unet.workflows.path_settings import with_absolute_paths
 from unet.workflows.seen_images import describe_images, seen_before, seen_by, stored_split
@@ -76,12 +86,14 @@ def build_run(config: Config, folder: RunFolder, ranks: Ranks, split: StoredSpli
     plan = plan_data(dataset, config, accelerated=device.type == "cuda")
     spec = plan_model(config, dataset, plan)
     train, valid = ([_as_used(record, spec) for record in dataset.splits[name]] for name in TRAINING_SPLITS)
-    text_encoder = _text_encoder(config.unet.text_encoder, folder) if spec.reads_text else None
+    text_encoder = _text_encoder(config.unet, folder) if spec.reads_text else None
     encode: TextCoder = encode_texts
     if text_encoder:
         spec = replace(spec, text_encoder_width=text_encoder.width)
         texts = (text for record in train if record.boxes for text in record.boxes.texts)
         encode = TextTable(texts, partial(text_encoder.encode, device=device))
+        if text_encoder.fine_tuned:
+            spec = replace(spec, tokens_per_box=plan_tokens_per_box(train, encode))
     cache_folder = Path(data.cache_dir).expanduser() if data.cache_dir else folder.cache
     cache = SampleCache([*train, *valid], plan.preprocessing, cache_folder, data.cache_gigabytes)
     workers = plan_workers(device, ranks.on_this_machine) if data.workers is None else data.workers
@@ -89,7 +101,7 @@ def build_run(config: Config, folder: RunFolder, ranks: Ranks, split: StoredSpli
         train,
         cache,
         plan,
-        Collator(plan.preprocessing, [task.targets for task in tasks.TASKS if task.name in spec.heads], encode),
+        collator_for(spec, tasks.TASKS, encode),
         seed=config.experiment.seed,
         device=device,
         workers=workers,
@@ -140,14 +152,18 @@ def _load(config: Config, folder: RunFolder, split: StoredSplit | None) -> tuple
 
 def _as_used(record: Record, spec: ModelSpec) -> Record:
     """Without the masks that no head would learn from, which saves caching and augmenting them."""
-    if record.boxes and "instances" not in spec.heads:
-        record = replace(record, boxes=replace(record.boxes, extras={}))
+    if record.boxes:
+        unused = () if "instances" in spec.heads else (MASKS, TO_ORIGINAL)
+        extras = {name: values for name, values in record.boxes.extras.items() if name not in unused}
+        if CHOICE in extras:
+            extras[RIVALS] = sharing(extras[CHOICE])
+        record = replace(record, boxes=replace(record.boxes, extras=extras))
     return record if spec.mask_classes else replace(record, mask=None)
 
 
-def _text_encoder(name: str | None, folder: RunFolder) -> TextEncoder | None:
+def _text_encoder(settings: UNet, folder: RunFolder) -> TextEncoder | None:
     """A resumed run keeps its own, whatever has become of the original."""
-    if name is None:
+    if settings.text_encoder is None:
         return None
     saved = text_encoder_of(read_for_resuming(folder.last)) if folder.last.exists() else None
-    return saved or TextEncoder.fetch(name)
+    return saved or TextEncoder.fetch(settings.text_encoder, settings.fine_tune_text)

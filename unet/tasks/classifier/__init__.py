@@ -5,20 +5,21 @@ from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
-from torch import Tensor
 
-from unet.model.task import Axes, Decoding, Task
+from unet.model.task import Axes, Decoding, HeadOptions, Task
 from unet.settings import Criterion
 from unet.structures.batch import Tensors
+from unet.structures.boxes import Boxes
 from unet.structures.prediction import CONFIDENT_SCORE, MaskDetail, Prediction
 from unet.structures.records import ClassCounts, Dataset, Truth
 from unet.structures.scores import Dispute
 from unet.structures.spec import ModelSpec
 from unet.structures.tiles import PreparedImage
-from unet.tasks.classifier.head import BoxClassifier
+from unet.tasks.classifier.head import BoxClassifier, Classified
 from unet.tasks.classifier.loss import ClassifierLoss
 from unet.tasks.classifier.merging import GivenMerger
 from unet.tasks.classifier.metrics import ClassifierMetric, mislabelled_boxes
+from unet.tasks.classifier.partial_labels import is_partial, partial_targets
 
 # The classifier learns from true boxes, so it is too sure of found ones. This softening fits their real odds.
 FOUND_TEMPERATURE = 1.5
@@ -40,11 +41,19 @@ class ClassifierTask(Task):
         return list(self.metrics) if np.count_nonzero(dataset.box_counts(split)) > 1 else []
 
     def specify(self, spec: ModelSpec, dataset: Dataset) -> ModelSpec:
-        reads_text = dataset.has_text("train")
-        return replace(spec, box_classes=dataset.box_classes, category_ids=dataset.category_ids, reads_text=reads_text)
+        return replace(
+            spec,
+            box_classes=dataset.box_classes,
+            category_ids=dataset.category_ids,
+            reads_text=dataset.has_text("train"),
+            partial_labels=any(is_partial(record.boxes) for record in dataset.splits["train"] if record.boxes),
+        )
 
-    def build_head(self, spec: ModelSpec, dropout: float) -> BoxClassifier:
-        return BoxClassifier(spec, dropout)
+    def build_head(self, spec: ModelSpec, options: HeadOptions) -> BoxClassifier:
+        return BoxClassifier(spec, options)
+
+    def box_targets(self, spec: ModelSpec, boxes: Boxes) -> dict[str, np.ndarray]:
+        return partial_targets(boxes, len(spec.box_classes)) if spec.partial_labels else {}
 
     def build_loss(self, spec: ModelSpec, options: Criterion, counts: ClassCounts) -> ClassifierLoss:
         return ClassifierLoss(options, spec.box_classes, counts.boxes)
@@ -53,13 +62,13 @@ class ClassifierTask(Task):
         found = {"found_probabilities": ("found", None)} if "finder" in spec.heads else {}
         return {**found, "given_probabilities": ("given", None)}
 
-    def decode(self, head: BoxClassifier, output: Tensor, decoding: Decoding) -> Tensors:
-        decoded = {"given_probabilities": output.softmax(-1)}
+    def decode(self, head: BoxClassifier, output: Classified, decoding: Decoding) -> Tensors:
+        decoded = {"given_probabilities": output.logits.softmax(-1)}
         if "found_boxes" not in decoding.tensors:
             return decoded
         corners, scores = decoding.tensors["found_boxes"], decoding.tensors["found_scores"]
         # Only confident boxes inform their neighbours' classes.
-        logits = head(decoding.features, head.queries(corners, scores > CONFIDENT_SCORE))
+        logits = head(decoding.features, head.queries(corners, scores > CONFIDENT_SCORE)).logits
         probabilities = (logits / FOUND_TEMPERATURE).softmax(-1)
         return decoded | {"found_probabilities": probabilities, "found_scores": scores * probabilities.amax(-1)}
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from unet.model.layers import mlp
+from unet.tasks import geometry
 
 HEADS = 8
 _WRONG_SIDE = 12.0
@@ -67,7 +68,7 @@ class BoxAttention(nn.Module):
         itself, visible = index[rows, None] == index, layout.visible[:, None]
         if layout.sighted is not None:
             visible = visible & layout.sighted[:, rows, None]
-        relations = _relations(layout.boxes[:, rows], layout.boxes)
+        relations = geometry.relations(layout.boxes[:, rows], layout.boxes[:, None])
         rounded = relations.to(next(self.parameters()).dtype)
         learnt = self.affinity(rounded) * 4  # sharp enough to single out a neighbour
         bias = (learnt + _nearness(relations).to(learnt.dtype)).masked_fill(~(visible | itself)[..., None], -torch.inf)
@@ -111,14 +112,6 @@ class _Blockwise(torch.autograd.Function):
                 block = ctx.function(rows, *inputs)
             torch._foreach_add_(totals, torch.autograd.grad(block, leaves, gradient[:, rows]))
         return None, None, None, *totals
-
-
-def _relations(boxes: Tensor, others: Tensor) -> Tensor:
-    """For each pair, the offsets of the four sides on a log scale of line heights, with and without their signs."""
-    heights = (boxes[..., 3] - boxes[..., 1]).clamp(min=1)
-    offsets = (others[:, None] - boxes[:, :, None]) / heights[..., None, None]
-    distances = offsets.abs().log1p()
-    return torch.cat([distances * offsets.sign(), distances], -1)
 
 
 def _nearness(relations: Tensor) -> Tensor:

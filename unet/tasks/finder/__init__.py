@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from unet.evaluation.average_precision import AveragePrecision
-from unet.model.task import Axes, Decoding, Task
+from unet.model.task import Axes, Decoding, HeadOptions, Task
 from unet.settings import Criterion
 from unet.structures.batch import Tensors
 from unet.structures.prediction import MaskDetail, Prediction
@@ -33,8 +33,8 @@ class FinderTask(Task):
     def has_labels(self, dataset: Dataset, split: str) -> bool:
         return bool(dataset.box_counts(split).any())
 
-    def build_head(self, spec: ModelSpec, dropout: float) -> BoxFinder:
-        return BoxFinder(spec.max_detections, dropout)
+    def build_head(self, spec: ModelSpec, options: HeadOptions) -> BoxFinder:
+        return BoxFinder(spec.max_detections, options.dropout)
 
     def targets(self, sample: Sample, canvas: Size) -> dict[str, np.ndarray]:
         return {"detection_loss_mask": loss_mask(sample, canvas)}

@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from unet.evaluation.average_precision import MaskAveragePrecision
-from unet.model.task import Axes, Decoding, Task
+from unet.model.task import Axes, Decoding, HeadOptions, Task
 from unet.settings import Criterion
 from unet.structures.batch import Tensors
 from unet.structures.object_masks import has_mask
@@ -37,7 +37,7 @@ class InstanceTask(Task):
     def measurable(self, spec: ModelSpec, dataset: Dataset, split: str) -> list[str]:
         return list(self.metrics) if "finder" in spec.heads and _outlined(dataset, split) else []
 
-    def build_head(self, spec: ModelSpec, dropout: float) -> InstanceHead:
+    def build_head(self, spec: ModelSpec, options: HeadOptions) -> InstanceHead:
         return InstanceHead()
 
     def targets(self, sample: Sample, canvas: Size) -> dict[str, np.ndarray]:

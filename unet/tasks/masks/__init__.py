@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from unet.imaging.canvas import pad
-from unet.model.task import Axes, Decoding, Task
+from unet.model.task import Axes, Decoding, HeadOptions, Task
 from unet.settings import Criterion
 from unet.structures.batch import Tensors
 from unet.structures.prediction import MaskDetail, Prediction
@@ -43,7 +43,7 @@ class MaskTask(Task):
     def finest_stride(self, spec: ModelSpec) -> int:
         return spec.output_stride
 
-    def build_head(self, spec: ModelSpec, dropout: float) -> MaskHead:
+    def build_head(self, spec: ModelSpec, options: HeadOptions) -> MaskHead:
         return MaskHead(spec.output_stride, spec.mask_classes)
 
     def targets(self, sample: Sample, canvas: Size) -> dict[str, np.ndarray]:
