@@ -17,6 +17,7 @@ from unet.structures.records import ClassCounts
 from unet.structures.spec import ModelSpec
 from unet.structures.text_rows import encode_texts
 from unet.tasks import TASKS
+from unet.tasks.links.head import KINDS
 from unet.training.distributed import Ranks
 from unet.training.precision import plan_precision
 from unet.training.step import StepParts, TrainingStep
@@ -41,6 +42,7 @@ def tiny_spec(finds_boxes=True, **changes):
     spec = replace(spec, **changes)
     present = {"masks": spec.mask_classes, "finder": finds_boxes, "classifier": spec.box_classes}
     heads = spec.heads or tuple(name for name in present if present[name])
+    spec = replace(spec, link_kinds=spec.link_kinds or KINDS) if "links" in heads else spec
     return replace(spec, heads=heads, reads_text=spec.reads_text and bool(spec.box_classes))
 
 
@@ -77,6 +79,10 @@ def random_batch(count=2, boxes=3, seed=0, bucket=8, device="cpu"):
     targets = {"masks": masks, "detection_loss_mask": torch.ones(count, 8, 8, dtype=torch.bool)}
     targets["outlined"] = torch.arange(64).expand(count, -1) < boxes
     targets["object_masks"] = torch.nn.functional.pad(torch.full((count, 64, 26, 26), 255, dtype=torch.uint8), (7,) * 4)
+    # Boxes of one class are a field and a row, and the first field is the second's key.
+    field, size, absent = labels + 1, torch.full_like(labels, 2), torch.full_like(labels, -1)
+    links = torch.stack([field, size, field, torch.where(labels == 1, 1, -1), absent, absent, absent], -1)
+    targets["links"] = links * (labels != PADDING)[..., None]
     batch = Batch(images=images, boxes=corners, labels=labels, text=text, targets=targets)
     return batch.map(lambda tensor: tensor.to(device))
 

@@ -87,7 +87,7 @@ class ColourModel(JointUNet):
         heads["finder"].max_detections = self.spec.max_detections
         self.heads = {name: heads[name] for name in self.spec.heads}
 
-    def features(self, images):
+    def features(self, images, mirrored=None):
         red, green, blue = images.float().unbind(-1)
         return {1: torch.stack([red - blue, green - blue], 1)}
 

@@ -74,6 +74,7 @@ class Augmentation:
     scale: Fraction | None = None
     shift: Fraction | None = None
     rotate: Annotated[float, Field(ge=0, le=180)] = 0.0
+    mirror: Literal["none", "horizontal", "both"] | None = None
     colour: Fraction = 0.3
     splice: Annotated[float, Field(ge=0, le=1)] | None = None
     transforms: Sequence[Any] = ()

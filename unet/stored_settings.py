@@ -10,6 +10,7 @@ from unet.settings import SETTING_NAMES
 RENAMED_SETTINGS: dict[str, str] = {}
 # Settings whose default would change what was stored before they existed, each with the value that does not.
 FORMER_VALUES: dict[str, Any] = {
+    "Augmentation.mirror": "none",
     "Criterion.instance_weight": 0.0,
     "Criterion.link_weight": 0.0,
     "Data.alpha": "transparency",

@@ -33,6 +33,8 @@ def test_every_variant_gives_its_heads_and_trains_every_parameter(changes):
     outputs = model(random_batch()).heads
     if finder := outputs.get("finder"):
         outputs["finder"] = finder.corners() + finder.score_logits[..., None]
+    if classified := outputs.get("classifier"):
+        outputs["classifier"] = classified.logits
     shapes = {"masks": (2, 3, 64, 64), "classifier": (2, 8, 2), "finder": (2, 84, 4)}
     assert {name: tensor.shape for name, tensor in outputs.items()} == {name: shapes[name] for name in spec.heads}
     sum(tensor.sum() for tensor in outputs.values()).backward()

@@ -91,7 +91,7 @@ def test_pages_alone_hide_their_pixels_twice_as_often(reads_text, share):
         random_batch(200),
     )
     features = {4: torch.rand(200, 64, 16, 16, requires_grad=True), 16: torch.rand(200, 128, 4, 4)}
-    classifier(features, classifier.queries(batch.boxes, batch.labels >= 0, batch.text)).sum().backward()
+    classifier(features, classifier.queries(batch.boxes, batch.labels >= 0, batch.text)).logits.sum().backward()
     assert (features[4].grad == 0).flatten(1).all(1).float().mean() == pytest.approx(share, abs=0.08)
 
 

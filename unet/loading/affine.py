@@ -11,7 +11,9 @@ from unet.structures.preprocessing import Size
 from unet.structures.records import Pixels
 
 Matrix = NDArray[np.float64]  # 2 x 3, from (x, y, 1) in the sample to (x, y) on the canvas, both on pixel edges
+Axes = NDArray[np.bool_]  # for x and for y
 
+UNMIRRORED = np.zeros(2, bool)
 ASPECT_JITTER = 0.5  # of Augmentation.scale
 # Interpolation smooths print and noise, so some samples only move by whole pixels and stay as sharp as at inference.
 SHARP_SHARE = 0.15
@@ -19,7 +21,12 @@ UNIT_SQUARE = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])
 
 
 def draw_placement(
-    size: Size, canvas: Size, settings: Augmentation, rng: np.random.Generator, centre: Points | None = None
+    size: Size,
+    canvas: Size,
+    settings: Augmentation,
+    rng: np.random.Generator,
+    centre: Points | None = None,
+    mirrored: Axes = UNMIRRORED,
 ) -> Matrix:
     """Places a whole image, or the crop around `centre`. With no strength, a whole image stays as it is."""
     image, frame = np.array(size[::-1]), np.array(canvas[::-1])
@@ -30,11 +37,20 @@ def draw_placement(
         corner = rng.random(2) * (np.clip(zoomed, image, frame) - zoomed)
         pivot = corner + zoomed / 2
     else:
-        corner = np.clip(frame / 2 - centre * zoom, np.minimum(frame - zoomed, 0), 0)
+        corner = np.clip(
+            frame / 2 - np.where(mirrored, image - centre, centre) * zoom, np.minimum(frame - zoomed, 0), 0
+        )
         pivot = np.minimum(frame, zoomed) / 2
     shift = rng.uniform(-1, 1, 2) * (settings.shift or 0) * np.minimum(image, frame)
     offset = rotation @ (corner - pivot) + pivot + shift
-    return np.column_stack([rotation * zoom, offset.round()])
+    linear = rotation * zoom
+    return np.column_stack([linear * np.where(mirrored, -1, 1), offset.round() + linear @ (image * mirrored)])
+
+
+def draw_mirroring(settings: Augmentation, rng: np.random.Generator) -> Axes:
+    """Draws nothing for an axis that is never mirrored."""
+    count = ("none", "horizontal", "both").index(settings.mirror or "none")
+    return np.pad(rng.random(count) < 0.5, (0, 2 - count))
 
 
 def _draw_distortion(settings: Augmentation, rng: np.random.Generator) -> tuple[Points, Matrix]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from unet.errors import InputError, RunError
 from unet.imaging.canvas import conform, load_sample, padding_value, pixel_type, preview, scale_sample
-from unet.loading.affine import Matrix, draw_placement, move_corners, warp
+from unet.loading.affine import UNMIRRORED, Axes, Matrix, draw_mirroring, draw_placement, move_corners, warp
 from unet.loading.crops import CropChooser, Points
 from unet.loading.data_plan import DataPlan
 from unet.loading.remapping import remap_masks
@@ -77,9 +77,11 @@ class Augmenter:
         # The library's own filter forgets the boxes that it drops, and their remains would be taught as background.
         self._pipeline.processors["bboxes"].filter = _clip_to_image
 
-    def __call__(self, sample: Sample, rng: np.random.Generator, centre: Points | None = None) -> Sample:
+    def __call__(
+        self, sample: Sample, rng: np.random.Generator, centre: Points | None = None, mirrored: Axes = UNMIRRORED
+    ) -> Sample:
         size = sample.image.shape[0], sample.image.shape[1]
-        placement = draw_placement(size, self._preprocessing.canvas, self._settings, rng, centre)
+        placement = draw_placement(size, self._preprocessing.canvas, self._settings, rng, centre, mirrored)
         boxes = NO_BOXES if sample.boxes is None else sample.boxes
         inputs = {"image": sample.image, "bboxes": _as_rows(boxes, sample.crowd, size), "placement": placement}
         if sample.mask is not None:
@@ -192,7 +194,7 @@ def preview_augmented(record: Record, plan: DataPlan, config: Config, seed: int)
     rng = np.random.default_rng([config.experiment.seed, seed])
     sample = load_sample(record, plan.preprocessing)
     centre = CropChooser(sample, plan.preprocessing.canvas).centre(rng) if plan.preprocessing.tiled else None
-    sample = Augmenter(plan)(sample, rng, centre)
+    sample = Augmenter(plan)(sample, rng, centre, draw_mirroring(plan.augmentation, rng))
     image = torch.from_numpy(preview(sample.image, plan.preprocessing)).permute(2, 0, 1)[None] / 255
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(int(rng.integers(2**31)))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unet.imaging.canvas import padding_value, pixel_type
+from unet.loading.affine import UNMIRRORED, Axes, draw_mirroring
 from unet.loading.augmentation import Augmenter
 from unet.loading.batching import Arrays, Collator, box_bucket
 from unet.loading.cache import SampleCache
@@ -14,6 +15,7 @@ from unet.loading.crops import CropChooser
 from unet.loading.data_plan import DataPlan
 from unet.loading.order import Order
 from unet.loading.splicing import splice
+from unet.structures.batch import MIRRORED
 from unet.structures.boxes import Boxes
 from unet.structures.records import Record, Sample
 
@@ -35,7 +37,7 @@ class BatchBuilder:
         self._augment = Augmenter(self.plan)
         shape = self.plan.preprocessing
         blank = Sample("", np.zeros((1, 1, shape.channels), pixel_type(shape)))
-        rows = self.collator.canvas_arrays(blank, shape.canvas)
+        rows = self._canvas_arrays(blank, UNMIRRORED)
         fields = [(name, row.dtype, (self.order.step_size, *row.shape)) for name, row in rows.items()]
         self.step_type = np.dtype(fields, align=True)  # one step's canvas arrays, as one record
 
@@ -50,8 +52,8 @@ class BatchBuilder:
     def fill(self, steps: range, memory: np.ndarray) -> list[Arrays]:
         """`memory` has a record of `step_type` for each step."""
         boxes = {}
-        for (step, row), sample in self._samples(steps):
-            for name, array in self.collator.canvas_arrays(sample, self.plan.preprocessing.canvas).items():
+        for (step, row), sample, mirrored in self._samples(steps):
+            for name, array in self._canvas_arrays(sample, mirrored).items():
                 memory[name][step - steps.start, row] = array
             boxes[step, row] = sample.boxes
         return [self._stack([boxes[step, row] for row in range(self.order.step_size)]) for step in steps]
@@ -65,7 +67,11 @@ class BatchBuilder:
         memory = np.empty(len(steps), self.step_type)
         return self.join(memory, self.fill(steps, memory))
 
-    def _samples(self, steps: range) -> Iterator[tuple[Place, Sample]]:
+    def _canvas_arrays(self, sample: Sample, mirrored: Axes) -> Arrays:
+        arrays = self.collator.canvas_arrays(sample, self.plan.preprocessing.canvas)
+        return arrays if self.plan.augmentation.mirror in (None, "none") else arrays | {MIRRORED: mirrored}
+
+    def _samples(self, steps: range) -> Iterator[tuple[Place, Sample, Axes]]:
         """Goes image by image, so that each is decoded once and only one is held."""
         places = defaultdict(list)
         for step in steps:
@@ -74,12 +80,14 @@ class BatchBuilder:
         for index, wanted in places.items():
             yield from self._augmented(self.records[index], wanted)
 
-    def _augmented(self, record: Record, places: Sequence[Place]) -> Iterator[tuple[Place, Sample]]:
+    def _augmented(self, record: Record, places: Sequence[Place]) -> Iterator[tuple[Place, Sample, Axes]]:
         source, shape = self.cache.get(record), self.plan.preprocessing
         chooser = CropChooser(source, shape.canvas) if shape.tiled else None
         for place in places:
             rng = self.order.rng(*place)
-            yield place, self._augment(self._spliced(source, rng), rng, chooser.centre(rng) if chooser else None)
+            sample, centre = self._spliced(source, rng), chooser.centre(rng) if chooser else None
+            mirrored = draw_mirroring(self.plan.augmentation, rng)
+            yield place, self._augment(sample, rng, centre, mirrored), mirrored
 
     def _partner(self, rng: np.random.Generator) -> Record | None:
         """The image to splice in, if any. These must be the sample's first draws, which `ids` repeats."""

@@ -64,7 +64,7 @@ class DataPlan:
             f"Boxes: up to {self.max_boxes} a sample, {'with' if self.reads_text else 'without'} text; "
             f"at most {self.max_detections} detections an image",
             f"Augmentation: scale {moves.scale:g}, shift {moves.shift:g}, rotate {moves.rotate:g}, "
-            f"colour {moves.colour:g}, splice {moves.splice:g}{extras}",
+            f"mirror {moves.mirror}, colour {moves.colour:g}, splice {moves.splice:g}{extras}",
         ]
 
     def resolved_data(self, settings: Data) -> Data:
@@ -194,11 +194,14 @@ def _plan_augmentation(settings: Augmentation, crops: bool, has_text: bool) -> A
         raise InputError(
             "Augmentation.splice joins whole images, but this run uses crops. Remove it, or set Data.crops = False."
         )
+    if has_text and settings.mirror not in (None, "none"):
+        raise InputError("Augmentation.mirror is set, but the boxes have text, which is never mirrored. Remove it.")
     usual = CROP_STRENGTH if crops else PAGE_STRENGTH if has_text else PHOTO_STRENGTH
     return replace(
         settings,
         scale=usual.scale if settings.scale is None else settings.scale,
         shift=usual.shift if settings.shift is None else settings.shift,
+        mirror=settings.mirror or ("none" if has_text else "horizontal"),
         splice=usual.splice if settings.splice is None else settings.splice,
     )
 

@@ -1,5 +1,6 @@
 """The bottom and the rising half of the U."""
 
+import torch
 from torch import Tensor, nn
 
 from unet.model.layers import conv_block
@@ -23,6 +24,18 @@ class Context(nn.Module):
         return self.leave(features)
 
 
+class Mirroring(nn.Module):
+    """Tells the model which training images are mirrored, so that a left door is never taught as a right one."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.scale, self.shift = (nn.Parameter(torch.zeros(2, width)) for _ in range(2))
+
+    def forward(self, features: Tensor, mirrored: Tensor) -> Tensor:
+        scale, shift = ((mirrored[..., None] * each).sum(1)[..., None, None] for each in (self.scale, self.shift))
+        return torch.addcmul(shift.to(features.dtype), features, 1 + scale.to(features.dtype))
+
+
 class Level(nn.Module):
     """Doubles the coarser map and adds the encoder's. Concatenating them scored the same, for a third more work."""
 
@@ -42,16 +55,19 @@ class Level(nn.Module):
 
 
 class Decoder(nn.Module):
-    def __init__(self, encoder_channels: dict[int, int], output_stride: int) -> None:
+    def __init__(self, encoder_channels: dict[int, int], output_stride: int, mirrors: bool = False) -> None:
         super().__init__()
         self.context = Context(encoder_channels[32])
+        self.mirroring = Mirroring(WIDTHS[32]) if mirrors else None
         self.strides = [stride for stride in WIDTHS if output_stride <= stride < 32]
         self.levels = nn.ModuleList(
             Level(WIDTHS[2 * stride], encoder_channels.get(stride), WIDTHS[stride]) for stride in self.strides
         )
 
-    def forward(self, skips: dict[int, Tensor]) -> dict[int, Tensor]:
+    def forward(self, skips: dict[int, Tensor], mirrored: Tensor | None = None) -> dict[int, Tensor]:
         features = {32: self.context(skips[32])}
+        if self.mirroring is not None and mirrored is not None:
+            features[32] = self.mirroring(features[32], mirrored)
         for stride, level in zip(self.strides, self.levels, strict=True):
             features[stride] = level(features[2 * stride], skips.get(stride))
         return features

@@ -15,7 +15,7 @@ from unet.model.decoder import Decoder
 from unet.model.encoder import Encoder
 from unet.model.task import Axes, Decoding, Features, HeadOptions, Task
 from unet.model.text_encoder import TextEncoder
-from unet.structures.batch import Batch, Tensors
+from unet.structures.batch import MIRRORED, Batch, Tensors
 from unet.structures.spec import ModelSpec
 from unet.structures.text_rows import encode_texts
 
@@ -29,7 +29,7 @@ class Stages(NamedTuple):
     """The parts of a forward pass. Training wraps them, to compile each and to give heads their own streams."""
 
     prompts: Mapping[str, Callable[[Batch], Any]]
-    features: Callable[[Tensor], Features]
+    features: Callable[[Tensor, Tensor | None], Features]
     heads: Mapping[str, Callable[[Features, Any], Any]]
 
 
@@ -50,7 +50,7 @@ class JointUNet(nn.Module):
         self.text_encoder = text_encoder  # no part of the state dict: a head that fine-tunes it has a copy
         finest_stride = min(task.finest_stride(spec) for task in self.tasks)
         self.encoder = Encoder(spec.encoder, spec.preprocessing.channels, pretrained, finest_stride, dropout)
-        self.decoder = Decoder(self.encoder.channels, finest_stride)
+        self.decoder = Decoder(self.encoder.channels, finest_stride, spec.trained_mirrored)
         options = HeadOptions(dropout, text_encoder)
         self.heads: Any = nn.ModuleDict({task.name: task.build_head(spec, options) for task in self.tasks})
         self.to(memory_format=torch.channels_last)
@@ -63,7 +63,7 @@ class JointUNet(nn.Module):
         """The images' sides are multiples of 32."""
         stages = stages or self.stages()
         prompts = {name: prompt(batch) for name, prompt in stages.prompts.items()}
-        features = stages.features(batch.images)
+        features = stages.features(batch.images, batch.targets.get(MIRRORED))
         bases, outputs = {task.name: task.builds_on for task in self.tasks}, dict[str, Any]()
         for name, head in stages.heads.items():
             outputs[name] = head(outputs[base].tokens if (base := bases[name]) else features, prompts.get(name))
@@ -73,9 +73,9 @@ class JointUNet(nn.Module):
         prompts = {task.name: self.heads[task.name].prompt for task in self.tasks if task.reads_boxes}
         return Stages(prompts, self.features, dict(self.heads))
 
-    def features(self, images: Tensor) -> Features:
+    def features(self, images: Tensor, mirrored: Tensor | None = None) -> Features:
         """From raw B x H x W x C pixels."""
-        return self.decoder(self.encoder(self._normalise(images)))
+        return self.decoder(self.encoder(self._normalise(images)), mirrored)
 
     def decode(self, outputs: Outputs, limits: Tensor, threshold: float = 0.0) -> Tensors:
         """The tensors of `output_axes`. `Decoding` explains the arguments."""

@@ -7,6 +7,8 @@ from torch import Tensor
 
 PADDING = -1  # the label of a box that only fills the bucket
 
+MIRRORED = "mirrored"  # a target in training: B x 2 bool, whether left and right, and top and bottom, were swapped
+
 Tensors = dict[str, Tensor]
 
 

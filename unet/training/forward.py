@@ -66,9 +66,9 @@ class ForwardPass:
             torch.cuda.current_stream().wait_stream(stream)
         return loss_terms(torch.stack([sums[name].loss for name in plain.heads]), totals)
 
-    def _run_stage(self, stage: Callable[[Any], Any], inputs: Any) -> Any:
+    def _run_stage(self, stage: Callable[..., Any], *inputs: Any) -> Any:
         with self._autocast():
-            return stage(inputs)
+            return stage(*inputs)
 
     def _run_head_and_loss(self, name: str, head: Any, features: Features, prompt: Any, batch: Batch) -> _Scored:
         """As one function, so that the compiler need not write out what the loss does not read."""

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from unet import tasks
 from unet.config import load_config, settings_of
 from unet.errors import InputError
-from unet.model.checkpoints import Checkpoint, read_checkpoint
+from unet.model.checkpoints import Checkpoint, read_checkpoint, spec_of
 from unet.settings import Config
 from unet.training.guard import Adjustments
 from unet.training.history import History
@@ -40,6 +40,7 @@ _SPEC_SOURCES = {
     "preprocessing": "the image size, crops or intensity range",
     "reads_text": "whether boxes have text",
     "text_encoder_width": "UNet.text_encoder",
+    "trained_mirrored": "whether Augmentation.mirror is 'none'",
     "text_unit": "whether boxes are words or entities",
 }
 
@@ -97,10 +98,11 @@ def _setting_changes(saved: Checkpoint, current: Checkpoint, names: Sequence[str
 def refuse_changes(saved: Checkpoint, current: Checkpoint, path: Path) -> None:
     changes = _setting_changes(saved, current, FIXED_SETTINGS)
     changes = changes or _data_changes(saved["digests"], current["digests"])
-    heads = set(saved["spec"]["heads"]) ^ set(current["spec"]["heads"])
+    before, now = spec_of(saved), spec_of(current)
+    heads = set(before.heads) ^ set(now.heads)
     changes = changes or [f"Criterion.{task.weight_setting} changed" for task in tasks.TASKS if task.name in heads]
     changes = changes or [
-        f"{source} changed" for key, source in _SPEC_SOURCES.items() if saved["spec"][key] != current["spec"][key]
+        f"{source} changed" for key, source in _SPEC_SOURCES.items() if getattr(before, key) != getattr(now, key)
     ]
     if changes:
         raise InputError(

@@ -61,6 +61,7 @@ def plan_model(config: Config, dataset: Dataset, plan: DataPlan) -> ModelSpec:
         heads=tuple(task.name for task in chosen),
         text_unit=dataset.text_unit,
         max_detections=plan.max_detections,
+        trained_mirrored=plan.augmentation.mirror != "none",
         field_types=config.fields.types or {},
         field_rows=config.fields.rows or {},
     )

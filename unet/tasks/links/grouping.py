@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-_UNDECIDED = 0.51  # as a distance: two things that were not compared neither join their groups nor hold them apart
+_UNDECIDED = 0.5 + 1e-9  # the distance of two things that were not compared: it neither joins groups nor parts them
 
 
 class Edges(NamedTuple):
