@@ -183,3 +183,14 @@ def test_previews_are_seeded_rgb_with_colour_jitter(tmp_path):
         assert first.shape == (64, 64, 3) and first.dtype == np.uint8
         assert (first == again).all() and (first != other).any()
     assert torch.equal(torch.get_rng_state(), state)
+
+
+@quick
+@given(samples(), st.booleans(), st.booleans())
+def test_mirroring_moves_pixels_mask_and_boxes_exactly(sample, across, down):
+    height, width = sample.mask.shape
+    moved = augmenter(sample, STILL)(sample, np.random.default_rng(0), None, np.array([across, down]))
+    flipped = slice(None, None, -1 if down else 1), slice(None, None, -1 if across else 1)
+    assert np.array_equal(moved.image[:height, :width], sample.image[flipped])
+    assert np.array_equal(moved.mask[:height, :width], sample.mask[flipped])
+    assert np.array_equal(PaintedMask(moved.boxes).render(height, width), sample.mask[flipped])

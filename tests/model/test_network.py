@@ -137,3 +137,10 @@ def test_freezing_fixes_weights_and_statistics(stages, trained):
     moved = {name for name, tensor in encoder.body.state_dict().items() if not torch.equal(tensor, before[name])}
     assert {name.split(".")[0] for name in moved} == trained
     assert {name.split(".")[0] for name, p in encoder.body.named_parameters() if p.requires_grad} == trained
+
+
+def test_the_model_is_told_of_mirroring_only_in_the_images_that_are_mirrored():
+    model, images = JointUNet(tiny_spec(trained_mirrored=True), TASKS).eval(), random_batch().images
+    torch.nn.init.ones_(model.decoder.mirroring.shift)
+    plain, told = model.features(images)[4], model.features(images, torch.tensor([[False, False], [True, False]]))[4]
+    assert torch.equal(told[0], plain[0]) and not torch.allclose(told[1], plain[1])

@@ -31,7 +31,7 @@ class FinderTask(Task):
     side_stream = True
 
     def has_labels(self, dataset: Dataset, split: str) -> bool:
-        return bool(dataset.box_counts(split).any())
+        return dataset.format != "values" and bool(dataset.box_counts(split).any())  # values have no boxes of their own
 
     def build_head(self, spec: ModelSpec, options: HeadOptions) -> BoxFinder:
         return BoxFinder(spec.max_detections, options.dropout)
