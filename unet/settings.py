@@ -56,6 +56,7 @@ class Data:
     ocr: Annotated[str, Field(min_length=1)] | None = None
     ocr_language: str = "eng"
     ocr_psm: Literal[3, 4, 6, 11] = 11
+    straighten: bool = True
     masks_from_boxes: bool = False
     ignore_value: int | None = None
     image_size: Side | tuple[Side, Side] | None = None

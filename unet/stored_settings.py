@@ -15,6 +15,7 @@ FORMER_VALUES: dict[str, Any] = {
     "Criterion.link_weight": 0.0,
     "Data.alpha": "transparency",
     "Data.masks_hold": "classes",
+    "Data.straighten": False,
     "Data.voc_origin": 0,
     "UNet.fine_tune_text": False,
 }
