@@ -137,7 +137,7 @@ def test_values_that_look_like_numbers_dates_or_formulas_keep_their_text(tmp_pat
     with (tmp_path / "fields.csv").open(encoding="utf-8-sig", newline="") as file:
         assert [row["text"] for row in csv.DictReader(file)] == [*values[:-1], "'-1+1"]
     with ZipFile(tmp_path / "fields.xlsx") as workbook:
-        rows = ElementTree.fromstring(workbook.read("xl/worksheets/sheet1.xml")).findall(".//{*}row")
+        rows = ElementTree.fromstring(workbook.read("xl/worksheets/sheet2.xml")).findall(".//{*}row")
     cells = [(row[3].get("t"), "".join(row[3].itertext())) for row in rows]
     assert cells == [("inlineStr", text) for text in ("text", *values[:5], "_x005F_x0031_", "-1+1")]
     assert [row[1].findtext("{*}v") for row in rows[1:]] == list("1234567")

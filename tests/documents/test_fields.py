@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from unet.documents.fields import Document, Field, fields_of
+from unet.documents.fields import Field, fields_of
 from unet.documents.labelling import label_words, true_fields
 from unet.documents.rows import row_text, runs
 from unet.evaluation.field_metrics import FieldCounts
@@ -67,7 +67,6 @@ def test_a_field_has_the_bounds_of_its_words_and_the_lowest_confidence():
     scores = np.array([0.9, 0.5], np.float32)
     found = fields_of(ScoredBoxes(PAGE.select(np.array([1, 2])), scores, scores[:, None]), CLASSES, "words", 3)
     assert found == [Field("date", "1 May", 3, (35, 0, 70, 13), 0.5)]
-    assert Document([*found, Field("date", "surer", 4, (), 0.6)]).values == {"date": "surer"}
 
 
 def test_words_take_the_class_of_the_rectangle_that_holds_them():

@@ -20,7 +20,15 @@ from unet.structures.records import Truth
 from unet.tasks import TASKS
 
 CPU = torch.device("cpu")
-PERFECT = dict.fromkeys(["miou", "foreground_miou", "box_accuracy", "box_macro_f1", "ap", "ap50"], 1)
+FIELD_METRICS = {
+    "field_precision",
+    "field_recall",
+    "field_f1",
+    "document_accuracy",
+    "value_accuracy",
+    "value_accuracy_exact",
+}
+PERFECT = dict.fromkeys(["miou", "foreground_miou", "box_accuracy", "box_macro_f1", "ap", "ap50", *FIELD_METRICS], 1)
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +71,7 @@ def test_a_perfect_model_scores_one_on_tiles(tmp_path):
     specks = [(x, y, x + 5, y + 6) for x in range(10, 200, 50) for y in (100, 155)]
     boxes = Boxes.of([(20, 20, 190, 80), *specks], [0] + [1] * len(specks))
     evaluation = run(evaluator([painted_record(tmp_path / "scan.png", (170, 210), boxes)], model), model, 5)
-    assert evaluation.scores.metrics == PERFECT
+    assert evaluation.scores.metrics == dict.fromkeys(PERFECT.keys() - FIELD_METRICS, 1)
 
 
 def test_scores_are_those_of_the_predictor_under_plain_metrics(records, model):
@@ -116,7 +124,7 @@ def test_ranks_count_each_image_once(records, model, world_size):
 def test_a_failed_run_leaves_nothing_behind(records, model, monkeypatch):
     validation, dense, calls = evaluator(records, model), model.features, iter(range(99))
 
-    def fails_once(images):
+    def fails_once(images, mirrored=None):
         if next(calls) == 1:
             raise torch.OutOfMemoryError
         return dense(images)
@@ -142,7 +150,7 @@ def test_a_non_finite_model_is_flagged(records, part):
 @pytest.mark.parametrize(
     ("changes", "names"),
     [
-        ({"mask_classes": ()}, {"box_accuracy", "box_macro_f1", "ap", "ap50"}),
+        ({"mask_classes": ()}, {"box_accuracy", "box_macro_f1", "ap", "ap50", *FIELD_METRICS}),
         ({"box_classes": ()}, {"miou", "foreground_miou", "ap", "ap50"}),
         ({"finds_boxes": False, "box_classes": ()}, {"miou", "foreground_miou"}),
     ],

@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unet.documents.words import plain_text
-from unet.structures.boxes import Boxes
+from unet.structures.boxes import UPRIGHT, Boxes
 
 MAX_GAP = 1.5  # in heights of the print: a typewriter's space fits, and the gap between two columns does not
 _SAME_ROW = 0.5  # of the lower box's height
+_BLOCK = 256  # words whose neighbours are sought at once
+_SLOPES = sorted(np.arange(-70, 71) / 500, key=abs)  # up to 8 degrees; the flattest wins among equals
 
 Corners = NDArray[np.float32]
 
@@ -44,13 +46,43 @@ def _neighbours(corners: Corners) -> dict[int, int]:
     """Each word's next on its row. Going from word to word follows the rows of a skewed scan."""
     centres = (corners[:, :2] + corners[:, 2:]) / 2
     nearest_left: dict[int, tuple[float, int]] = {}
-    for left, box in enumerate(corners):
-        ahead = np.flatnonzero((shared_height(corners, box) >= _SAME_ROW) & (centres[:, 0] > centres[left, 0]))
-        if len(ahead):
-            distances = corners[ahead, 0] - box[2] + np.abs(centres[ahead, 1] - centres[left, 1])
-            right, candidate = int(ahead[distances.argmin()]), (float(distances.min()), left)
-            nearest_left[right] = min(nearest_left.get(right, candidate), candidate)
+    for start in range(0, len(corners), _BLOCK):
+        boxes, middles = corners[start : start + _BLOCK, None], centres[start : start + _BLOCK, None]
+        is_ahead = (shared_height(corners, boxes) >= _SAME_ROW) & (centres[:, 0] > middles[..., 0])  # block x words
+        distances = np.where(is_ahead, corners[:, 0] - boxes[..., 2] + np.abs(centres[:, 1] - middles[..., 1]), np.inf)
+        for left, (right, distance) in enumerate(
+            zip(distances.argmin(1).tolist(), distances.min(1).tolist(), strict=True), start
+        ):
+            if distance < np.inf:
+                nearest_left[right] = min(nearest_left.get(right, (distance, left)), (distance, left))
     return {left: right for right, (_, left) in nearest_left.items()}
+
+
+def upright(words: Boxes) -> Boxes:
+    """The words where they lie once the page is turned and straightened."""
+    return words.moved(words.extras[UPRIGHT]) if UPRIGHT in words.extras else words
+
+
+def levelled(corners: Corners) -> Corners:
+    """Moves words up or down until their rows are level: by the slope that puts most of them side by side."""
+    if len(corners) < 2:
+        return corners
+    across, down = ((corners[:, :2] + corners[:, 2:]) / 2).T.astype(np.float64)
+    reach = max(float(np.median(corners[:, 3] - corners[:, 1])), 1e-3) / 4
+
+    def alignment(slope: float) -> int:
+        heights = np.sort(down - slope * across)
+        return int((np.searchsorted(heights, heights + reach) + np.searchsorted(heights, heights + 2 * reach)).sum())
+
+    return corners - (max(_SLOPES, key=alignment) * across[:, None] * (0, 1, 0, 1)).astype(np.float32)
+
+
+def text_of(words: Boxes) -> str:
+    """Of one field's words, in reading order over its rows."""
+    if len(words) == 1:
+        return plain_text(words.texts[0])
+    lines = runs(Boxes.of(upright(words).corners), max_gap=np.inf)
+    return plain_text(" ".join(row_text([words.texts[index] for index in line]) for line in lines))
 
 
 def reading_order(corners: Corners) -> list[int]:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from unet.errors import InputError
 from unet.structures.boxes import Boxes
+from unet.structures.links import POSSIBLE
 from unet.structures.records import IGNORE, Dataset, Mask, MaskSource, Record
 from unet.structures.spec import ModelSpec
 
@@ -42,7 +43,13 @@ def align_classes(dataset: Dataset, records: Sequence[Record], spec: ModelSpec) 
     is_in_order = names == mask_classes[: len(names)]
 
     def relabel(boxes: Boxes) -> Boxes:
-        return replace(boxes, labels=box_labels[boxes.labels]) if len(box_labels) else boxes
+        if not len(box_labels):
+            return boxes
+        extras = dict(boxes.extras)
+        if POSSIBLE in extras:
+            extras[POSSIBLE] = np.zeros((len(boxes), len(box_classes)), bool)
+            extras[POSSIBLE][:, box_labels] = boxes.extras[POSSIBLE]
+        return replace(boxes, labels=box_labels[boxes.labels], extras=extras)
 
     def align(record: Record) -> Record:
         mask = record.mask if names else None

@@ -1,25 +1,41 @@
-"""Scores whole fields. One is right when its document has a true field of that class with exactly that text."""
+"""Scores whole documents: their fields, their values and their line items."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from statistics import fmean
 
 import numpy as np
 
-from unet.documents.fields import fields_of
+from unet.documents.expected import Expected, PageLabels, expected_documents, page_labels, single_classes
+from unet.documents.extraction import Extractor, PageFields
+from unet.documents.field_plan import expected_in
 from unet.errors import counted
+from unet.evaluation.judging import Judgement, Texts, judge
+from unet.model.task import Metric
 from unet.structures.boxes import Boxes
-from unet.structures.prediction import ScoredBoxes
-from unet.structures.records import TextUnit, Truth
-from unet.structures.scores import Scores, Tally
+from unet.structures.links import FIELD, Links
+from unet.structures.prediction import Prediction, ScoredBoxes
+from unet.structures.records import Dataset, Truth
+from unet.structures.scores import ClassTotals, Scores, Tally
+from unet.structures.spec import ModelSpec
 
-Texts = Counter[tuple[str, str]]  # by class and text
-_MEANINGS = {
+MEANINGS = {
     "field_precision": "share of the predicted fields whose class and whole text are right",
     "field_recall": "share of the true fields that come back with their class and whole text",
-    "field_f1": "F1 of whole fields, from the true boxes and their text: no end-to-end figure",
+    "field_f1": "F1 of whole fields, over all classes",
     "document_accuracy": "share of the documents with every field right, and no extra one",
-    "field_f1_ceiling": "field F1 if every word got its true class: what the OCR and the merging allow",
+    "value_accuracy": "share of the values that are right: as parsed, or else by letters and digits in any case",
+    "value_accuracy_exact": "share of the values whose text is exactly the expected one",
+    "row_f1": "F1 of line items, each with all its cells right",
+}
+_CEILING = {"field_f1_ceiling": "field F1 if every word got its true class and field: what the OCR allows"}
+_OF_ENTITIES = {"field_f1": "F1 of whole fields, from the true boxes and their text: no end-to-end figure"}
+_CAVEATS = {
+    "text_from_words": "without text in the labels, and so scored against the OCR's own words, "
+    "whose errors go uncounted",
+    "uncovered": "covered by no word, and so missed",
+    "multi_row": "on several rows, and so missed, as this model gives each row as a field of its own",
 }
 
 
@@ -52,45 +68,103 @@ class FieldCounts:
         return scores | {"document_accuracy": self.perfect / self.documents}
 
 
-class FieldMetrics:
-    """Each labelled image is a document."""
+def measurable(spec: ModelSpec, dataset: Dataset, split: str) -> list[str]:
+    """The metrics that the split's labels give a value, whatever is predicted."""
+    if not spec.reads_text:
+        return []
+    extractor, documents = Extractor(spec), expected_in(dataset, split, spec.field_rows)
+    single = _single(spec, documents)
+    return list(
+        _scores(
+            {str(n): judge(extractor.document([]), each, extractor, single) for n, each in enumerate(documents)}
+        ).metrics
+    )
 
-    def __init__(self, classes: Sequence[str], unit: TextUnit) -> None:
-        self._classes, self._unit = classes, unit
-        self.counts, self._ceiling = FieldCounts(), FieldCounts()
-        self.caveats = Counter({"text_from_words": 0, "uncovered": 0, "multi_row": 0})  # numbers of true fields
 
-    def add(self, truth: Truth, given: ScoredBoxes | None) -> None:
-        if truth.boxes is None or given is None:
+class FieldMetrics(Metric):
+    """Keeps each page's fields, and judges documents at the end, as their pages may lie on different ranks."""
+
+    def __init__(self, spec: ModelSpec, with_ceiling: bool = False) -> None:
+        self._spec, self._extractor = spec, Extractor(spec)
+        self._with_ceiling = with_ceiling and spec.text_unit == "words"
+        self._pages: list[tuple[PageLabels, PageFields, PageFields]] = []  # with the predicted and the flawless fields
+        self.caveats = Counter(dict.fromkeys(_CAVEATS, 0))  # numbers of true fields
+
+    def add(self, truth: Truth, prediction: Prediction) -> None:
+        given, links = prediction.given, prediction.links
+        labels = page_labels(truth, self._spec.box_classes) if self._spec.reads_text else None
+        if labels is None:
             return
-        flawless = self._texts(ScoredBoxes(truth.boxes, given.scores, given.probabilities))
-        true = flawless if truth.fields is None else self._true_texts(truth.fields.boxes)
-        self.counts.add(true, self._texts(given))
-        self._ceiling.add(true, flawless)
-        if truth.fields is not None:
+        predicted = flawless = PageFields()
+        if given is not None:
+            predicted = self._extractor.page(given, links, labels.number)
+        if self._with_ceiling and truth.boxes:
+            certain = np.eye(len(self._spec.box_classes), dtype=np.float32)[truth.boxes.labels]
+            true_links = None if links is None else _true_links(truth.boxes)
+            flawless = self._extractor.page(
+                ScoredBoxes(truth.boxes, certain.max(1), certain), true_links, labels.number
+            )
+        self._pages.append((labels, predicted, flawless))
+        if truth.fields is not None and truth.values is None:
             rows = np.array(truth.fields.rows)
-            uncovered, multi_row = int((rows == 0).sum()), int((rows > 1).sum())
+            uncovered, multi_row = int((rows == 0).sum()), int((rows > 1).sum()) * (links is None)
             self.caveats.update(text_from_words=truth.fields.borrowed, uncovered=uncovered, multi_row=multi_row)
 
+    def merge(self, other: "FieldMetrics") -> None:
+        self._pages += other._pages
+        self.caveats.update(other.caveats)
+
     def scores(self) -> Scores:
-        metrics = self.counts.metrics()
-        if metrics and self._unit == "words":
-            metrics["field_f1_ceiling"] = self._ceiling.total().scores()["f1"]
-        meanings = _MEANINGS | ({"field_f1": "F1 of whole fields, over all classes"} if self._unit == "words" else {})
-        return Scores(metrics, meanings=meanings, fields=self.counts.by_class())
+        scores = _scores(self._judge((labels, predicted) for labels, predicted, _ in self._pages))
+        if self._with_ceiling and "field_f1" in scores.metrics:
+            best = _scores(self._judge((labels, flawless) for labels, _, flawless in self._pages))
+            scores |= Scores({"field_f1_ceiling": best.metrics["field_f1"]}, meanings=_CEILING)
+        return scores if self._spec.text_unit == "words" else scores | Scores(meanings=_OF_ENTITIES)
 
     def notes(self) -> list[str]:
-        meanings = {
-            "text_from_words": "without text in the labels, and so scored against the OCR's own words, "
-            "whose errors go uncounted",
-            "uncovered": "covered by no word, and so missed",
-            "multi_row": "on several rows, and so missed, as each row comes back as a field of its own",
+        total = counted(sum(len(labels.printed) for labels, _, _ in self._pages), "true field")
+        return [f"{number:,} of {total}: {_CAVEATS[kind]}." for kind, number in self.caveats.items() if number]
+
+    def _judge(self, pages: Iterable[tuple[PageLabels, PageFields]]) -> dict[str, Judgement]:
+        spec, extractor, found = self._spec, self._extractor, defaultdict[str, list[PageFields]](list)
+        for labels, fields in sorted(pages, key=lambda page: page[0].number):
+            found[labels.document].append(fields)
+        expected = expected_documents((page[0] for page in self._pages), spec.box_classes, spec.field_rows)
+        single = _single(spec, expected.values())
+        return {
+            name: judge(extractor.document(found[name]), each, extractor, single) for name, each in expected.items()
         }
-        total = counted(self.counts.total().true, "true field")
-        return [f"{number:,} of {total}: {meanings[kind]}." for kind, number in self.caveats.items() if number]
 
-    def _texts(self, scored: ScoredBoxes) -> Texts:
-        return Counter((each.label, each.text) for each in fields_of(scored, self._classes, self._unit))
 
-    def _true_texts(self, boxes: Boxes) -> Texts:
-        return Counter(zip((self._classes[label] for label in boxes.labels), boxes.texts, strict=True))
+def _single(spec: ModelSpec, documents: Iterable[Expected]) -> tuple[str, ...]:
+    """A model from before habits were stored leaves it to the scored documents."""
+    return single_classes(documents) if spec.field_habits.single is None else spec.field_habits.single
+
+
+def _true_links(words: Boxes) -> Links | None:
+    if FIELD not in words.extras:
+        return None
+    ids = np.where(words.extras[FIELD] > 0, words.extras[FIELD], -1 - np.arange(len(words)))
+    distinct, numbers = np.unique(ids, return_inverse=True)
+    return Links(numbers, np.ones(len(distinct), np.float32))
+
+
+def _scores(judgements: dict[str, Judgement]) -> Scores:
+    counts = FieldCounts()
+    for each in judgements.values():
+        counts.add(each.true_fields, each.predicted_fields)
+    verdicts = {name: each.verdict for name, each in judgements.items()}
+    scores = Scores(counts.metrics(), meanings=MEANINGS, fields=counts.by_class(), documents=verdicts)
+    values = [outcome for each in judgements.values() for outcome in each.values]
+    if any(each.expected for each in values):
+        exact = fmean(each.expected == each.extracted for each in values)
+        metrics = {"value_accuracy": fmean(each.right for each in values), "value_accuracy_exact": exact}
+        totals = dict(sorted(Counter(each.label for each in values).items()))
+        right = Counter(each.label for each in values if each.right)
+        by_class = {"value_accuracy": {label: right[label] / count for label, count in totals.items()}}
+        scores |= Scores(metrics, by_class, {"value_accuracy": ClassTotals("Value", "documents", totals)})
+    rows = [outcome for each in judgements.values() for outcome in each.rows]
+    true, predicted = sum(bool(each.expected) for each in rows), sum(bool(each.extracted) for each in rows)
+    if true:
+        scores |= Scores({"row_f1": Tally(true, predicted, sum(each.right for each in rows)).scores()["f1"]})
+    return scores

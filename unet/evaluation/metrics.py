@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from unet.evaluation.field_metrics import FieldMetrics
 from unet.model.task import Task
 from unet.structures.prediction import Prediction
 from unet.structures.records import Truth
@@ -13,20 +14,22 @@ from unet.structures.spec import ModelSpec
 class Metrics:
     """Truth and predictions index the class tables of `spec`."""
 
-    def __init__(self, tasks: Sequence[Task], spec: ModelSpec) -> None:
+    def __init__(self, tasks: Sequence[Task], spec: ModelSpec, with_ceiling: bool = False) -> None:
+        self.fields = FieldMetrics(spec, with_ceiling)  # made of the answers of several heads
         self._tasks, self._metrics = tasks, [task.build_metric(spec) for task in tasks]
 
     def add(self, truth: Truth, prediction: Prediction) -> None:
         """Counts each kind of label that both have. `prediction.given` classifies the true boxes."""
-        for metric in self._metrics:
+        for metric in (*self._metrics, self.fields):
             metric.add(truth, prediction)
 
     def merge(self, other: "Metrics") -> None:
         for own, theirs in zip(self._metrics, other._metrics, strict=True):
             own.merge(theirs)
+        self.fields.merge(other.fields)
 
     def scores(self) -> Scores:
         scores = Scores()
         for task, metric in zip(self._tasks, self._metrics, strict=True):
             scores |= replace(metric.scores(), meanings=task.metrics)
-        return scores
+        return scores | self.fields.scores()

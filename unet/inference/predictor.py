@@ -12,7 +12,9 @@ import torch
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from unet.documents.fields import Document, fields_of
+from unet.documents.confidence import Calibration
+from unet.documents.document import Document
+from unet.documents.extraction import Extractor
 from unet.documents.pages import Page, find_pages
 from unet.documents.pdf import DEFAULT_DPI
 from unet.documents.sources import choose_words, read_words
@@ -56,10 +58,16 @@ class Options:
 
 class Predictor:
     def __init__(
-        self, model: JointUNet, score_threshold: float, device: torch.device, data: Data | None = None
+        self,
+        model: JointUNet,
+        score_threshold: float,
+        device: torch.device,
+        data: Data | None = None,
+        calibration: Calibration | None = None,
     ) -> None:
         self._data = data or Data()  # for the OCR's settings
         self.model, self.spec = model.to(device).eval(), model.spec
+        self.extractor = Extractor(self.spec, calibration)
         self.score_threshold, self.device = score_threshold, device
         self.batch_size = default_batch_size(self.spec.preprocessing, device)
         self.finds_boxes = "found_boxes" in model.output_axes
@@ -118,12 +126,12 @@ class Predictor:
         dpi: int = DEFAULT_DPI,
     ) -> Document:
         """The fields on all the pages of one file."""
-        fields = []
+        pages = []
         for number, page in enumerate(self.predict_pages(path, ocr=ocr, ocr_language=ocr_language, dpi=dpi), 1):
             if page.given is None:
                 raise InputError("Fields are made of words. Use a model trained with Data.ocr, and a source of words.")
-            fields += fields_of(page.given, page.box_classes, self.spec.text_unit, number)
-        return Document(fields)
+            pages.append(self.extractor.page(page.given, page.links, number))
+        return self.extractor.document(pages)
 
     def word_source(self, pages: Sequence[Page], ocr: str | Path | None, language: str | None) -> WordSource | None:
         settings = replace(self._data, ocr_language=language or self._data.ocr_language)

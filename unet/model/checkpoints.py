@@ -11,6 +11,7 @@ import torch
 from pydantic import TypeAdapter
 from torch.utils.serialization import config as serialization_config
 
+from unet.documents.confidence import Calibration
 from unet.errors import InputError
 from unet.files import atomic_file
 from unet.model.migrations import FORMAT_VERSION, MIGRATIONS, Checkpoint, migrate
@@ -35,6 +36,7 @@ class Trained:
     folder: Path
     description: Checkpoint  # the keys that tell which images it was trained on
     needs_reader: bool = False  # trained through Data.reader, which is code and so is not stored
+    calibration: Calibration | None = None  # of fields' confidences, where validation had fields
 
 
 def describe_run(spec: ModelSpec, data: Data, seed: int, digests: dict[str, dict[str, str]]) -> Checkpoint:
@@ -106,6 +108,7 @@ def load_trained(run: str | Path, tasks: Sequence[Task]) -> Trained:
         folder=_checkpoint_path(run).parent,
         description={key: checkpoint[key] for key in _ABOUT_IMAGES if key in checkpoint},
         needs_reader=checkpoint["needs_reader"],
+        calibration=TypeAdapter(Calibration | None).validate_python(checkpoint.get("calibration")),
     )
 
 

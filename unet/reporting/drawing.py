@@ -18,6 +18,7 @@ _PALETTE_SIZE = 256
 _MASK_OPACITY = 0.3
 _MOST_TAGS = 24
 _GAP = 6
+_LEAST_CONTRAST = 24  # of print against its paper
 
 
 def class_colours(count: int) -> NDArray[np.uint8]:
@@ -49,11 +50,13 @@ def draw_overlay(
     box_classes: Sequence[str] = (),
     scores: ArrayLike | None = None,
     keep_size: bool = True,
+    text_boxes: Boxes | None = None,
 ) -> Picture:
     """A copy of the image with the mask tinted and the boxes, or their objects' masks, outlined.
 
     Boxes get tags, with their scores, where there is room. A legend names the other boxes' and the mask's classes.
-    It lies inside the bottom edge, or below it without `keep_size`.
+    It lies inside the bottom edge, or below it without `keep_size`. On a page, which `text_boxes` or the boxes
+    show by having text, neither covers any print.
     """
     picture = np.array(image, order="C")
     extent = (picture.shape[0] * picture.shape[1]) ** 0.5
@@ -71,10 +74,15 @@ def draw_overlay(
         else:
             _outline(picture, left, top, right, bottom, colour, thickness)
     scores = None if scores is None else np.asarray(scores)[drawn]
-    untagged = _tag(picture, corners, labels, colours, box_classes, scores, size)
+    printed = _print(image) if any(boxes.texts) or (text_boxes and any(text_boxes.texts)) else None
+    untagged = _tag(picture, corners, labels, colours, box_classes, scores, size, printed)
     if box_classes:
         rows = np.flatnonzero(untagged)[np.unique(labels[untagged], return_index=True)[1]]
         entries += [Entry(_name(box_classes, labels[row]), colours[row]) for row in rows]
+    if keep_size and printed is not None:
+        longer = with_legend(picture, entries, size, keep_size=False)
+        if printed[2 * len(picture) - len(longer) :].any():
+            return longer
     return with_legend(picture, entries, size, keep_size)
 
 
@@ -140,6 +148,7 @@ def _tag(
     classes: Sequence[str],
     scores: NDArray[np.float32] | None,
     size: int,
+    printed: Mask | None,
 ) -> NDArray[np.bool_]:
     """Tags the boxes that have room. Returns which boxes have none."""
     tags, untagged = np.empty((0, 4), np.int32), np.ones(len(labels), bool)
@@ -148,7 +157,7 @@ def _tag(
         if scores is not None:
             words.append(f"{scores[row]:.2f}")
         ink, colour, margin = text_ink(" ".join(words), size), colours[row], size // 4
-        place = _room_for_tag(picture, corners, row, tags, ink.shape[1] + 2 * margin, ink.shape[0])
+        place = _room_for_tag(picture, corners, row, tags, ink.shape[1] + 2 * margin, ink.shape[0], printed)
         if place is not None:
             left, top, right, bottom = place.tolist()
             picture[top:bottom, left:right] = colour
@@ -166,9 +175,15 @@ def _worth_tagging(labels: NDArray[np.int64]) -> list[int]:
 
 
 def _room_for_tag(
-    picture: Picture, corners: NDArray[np.int32], row: int, tags: NDArray[np.int32], width: int, height: int
+    picture: Picture,
+    corners: NDArray[np.int32],
+    row: int,
+    tags: NDArray[np.int32],
+    width: int,
+    height: int,
+    printed: Mask | None,
 ) -> NDArray[np.int32] | None:
-    """A place that touches the box, and covers no tag and little of any box."""
+    """A place that touches the box, and covers no tag, no print and little of any box."""
     if width * height > picture.shape[0] * picture.shape[1] / 12:
         return None
     left, top, right, bottom = corners[row].tolist()
@@ -178,7 +193,15 @@ def _room_for_tag(
     inside = (starts >= 0).all(axis=1) & (places[:, 2:] <= picture.shape[1::-1]).all(axis=1)
     areas = (corners[:, 2:] - corners[:, :2]).prod(axis=1)
     free = inside & ~_overlaps(places, tags).any(axis=1) & (_overlaps(places, corners) <= 0.08 * areas).all(axis=1)
+    if printed is not None:
+        free &= [not printed[y0:y1, x0:x1].any() for x0, y0, x1, y1 in places.tolist()]
     return places[free.argmax()] if free.any() else None
+
+
+def _print(image: Picture) -> Mask:
+    """Where a page has strokes, dark on light or light on dark, other than level rules."""
+    grey = cv2.cvtColor(np.ascontiguousarray(image), cv2.COLOR_RGB2GRAY)
+    return np.asarray(cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((1, 3), np.uint8)) > _LEAST_CONTRAST, np.uint8)
 
 
 def _overlaps(first: NDArray[np.int32], second: NDArray[np.int32]) -> NDArray[np.int64]:

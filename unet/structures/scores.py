@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from unet.structures.verdicts import Verdict
+
 
 class Tally(NamedTuple):
     true: int
@@ -63,6 +65,7 @@ class Scores:
     confusions: dict[str, Confusion] = field(default_factory=dict)
     meanings: dict[str, str] = field(default_factory=dict)  # a sentence for each metric
     fields: dict[str, Tally] = field(default_factory=dict)  # by class, where whole fields were scored
+    documents: dict[str, Verdict] = field(default_factory=dict)  # likewise, by id
     score_threshold: float | None = None  # of found boxes: about the best F1, then the best counts
 
     def __or__(self, other: "Scores") -> "Scores":

@@ -5,8 +5,10 @@ from dataclasses import asdict
 from typing import Any
 
 from unet.devices import dtype_name
+from unet.evaluation.calibration import calibrate
 from unet.model.checkpoints import Checkpoint, write_checkpoint
 from unet.structures.prediction import CONFIDENT_SCORE
+from unet.structures.scores import Scores
 from unet.training.guard import Guard
 from unet.training.history import Entry, History, is_better
 from unet.training.run_folder import RunFolder
@@ -25,11 +27,12 @@ class Archive:
         # A resumed run that has no steps left measures no speed, and keeps the earlier figures.
         self._earlier_metrics = folder.read_metrics()
 
-    def offer_best(self, guard: Guard, entry: Entry, score_threshold: float | None) -> None:
+    def offer_best(self, guard: Guard, entry: Entry, scores: Scores) -> None:
         if is_better(entry, self.best and self.best["metrics"], self.monitor):
-            threshold = CONFIDENT_SCORE if score_threshold is None else score_threshold
+            threshold = CONFIDENT_SCORE if scores.score_threshold is None else scores.score_threshold
             learnt = {"model": guard.step.average_state(), "metrics": entry, "score_threshold": threshold}
-            self.best = self.description | learnt
+            calibration = calibrate(scores.documents.values())
+            self.best = self.description | learnt | {"calibration": calibration and asdict(calibration)}
             if self.writes:
                 write_checkpoint(self.folder.best, self.best)
 
@@ -72,6 +75,7 @@ class Archive:
         return self.description | {
             "model": guard.step.average_state(),
             "score_threshold": self.best["score_threshold"] if self.best else CONFIDENT_SCORE,
+            "calibration": self.best and self.best.get("calibration"),
             "training": guard.step.state_dict(),
             "history": asdict(history),
             "adjustments": asdict(guard.adjustments),

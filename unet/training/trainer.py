@@ -112,7 +112,7 @@ class Trainer:
         entry = {"epoch": epoch, "train_loss": train_loss, "valid_loss": sum(evaluation.losses.values())}
         entry = scored(entry | scores.metrics, self.score_parts)
         self.history.add(entry, self.config.trainer.monitor, epoch >= self.schedule.patience_from)
-        self.archive.offer_best(self.guard, entry, scores.score_threshold)
+        self.archive.offer_best(self.guard, entry, scores)
         self._write_metrics()
         self.progress.validation(entry, evaluation, self.history.best is entry, self.history.stale)
         self.on_validation(entry)

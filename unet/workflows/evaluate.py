@@ -13,10 +13,11 @@ import torch
 from tqdm import tqdm
 
 from unet.devices import pick_device
+from unet.documents.confidence import Calibration
+from unet.documents.field_plan import with_settings
 from unet.errors import InputError, counted, some
 from unet.evaluation.classes import Aligned, align_classes
 from unet.evaluation.evaluator import Evaluator
-from unet.evaluation.field_metrics import FieldMetrics
 from unet.evaluation.metrics import Metrics
 from unet.evaluation.object_metrics import ObjectMetrics
 from unet.evaluation.review import Review
@@ -54,6 +55,7 @@ class Assessment:
     review: Review | None
     field_caveats: dict[str, int]  # how many true fields each caveat touches; empty unless the model reads words
     seen_in_training: int  # images of the split
+    calibration: Calibration
 
 
 def assess(
@@ -73,7 +75,7 @@ def assess(
         config = reading_config(trained, config_files, gin_params, data, Path(scratch))
         chosen = pick_device(device or config.experiment.device)
         selection = select_images(trained, config.data, split)
-        aligned = align_classes(selection.dataset, selection.records, trained.model.spec)
+        aligned = align_classes(selection.dataset, selection.records, with_settings(trained.model.spec, config.fields))
         notes = list(selection.notes)
         for kind, names in aligned.unknown.items():
             notes += [f"The model lacks these classes of {kind}, which score 0: {some(names, 30)}."] if names else []
@@ -86,8 +88,9 @@ def assess(
         elif threshold is None:
             threshold = trained.score_threshold if "found_boxes" in trained.model.output_axes else 0.0
         review = Review(trained.model.tasks, aligned.spec, threshold) if with_review else None
-        fields, objects = FieldMetrics(aligned.spec.box_classes, aligned.spec.text_unit), ObjectMetrics(threshold)
-        scores = scorer.score(aligned, objects, fields, review)
+        objects = ObjectMetrics(threshold)
+        total = scorer.score(aligned, objects, review)
+    scores, fields = total.scores() | objects.scores(), total.fields
     for note in fields.notes():
         logger.warning("%s", note)
     source = "the demo" if config.data.path == str(Path(scratch, "demo")) else config.data.path
@@ -105,7 +108,10 @@ def assess(
         dict(fields.caveats) if aligned.spec.text_unit == "words" else {},
     )
     images, seen = len(aligned.records), selection.seen_in_training
-    return Assessment(selection.split, images, scores, objects, aligned.unknown, notes, review, caveats, seen)
+    calibration = trained.calibration or Calibration()
+    return Assessment(
+        selection.split, images, scores, objects, aligned.unknown, notes, review, caveats, seen, calibration
+    )
 
 
 @dataclass(frozen=True)
@@ -115,29 +121,25 @@ class _Scorer:
     batch_size: int | None
     options: Options
 
-    def score(
-        self, aligned: Aligned, objects: ObjectMetrics, fields: FieldMetrics | None = None, review: Review | None = None
-    ) -> Scores:
+    def score(self, aligned: Aligned, objects: ObjectMetrics, review: Review | None = None) -> Metrics:
         """Adds each image to all that is given."""
         spec, tasks = aligned.spec, self.model.tasks
         load = partial(load_sample, preprocessing=spec.preprocessing)
         results = Evaluator(aligned.records, load, spec, self.device, kept_bytes=0).results(
             self.model, self.batch_size or default_batch_size(spec.preprocessing, self.device), MaskDetail.CONFIDENCE
         )
-        total = Metrics(tasks, spec)
+        total = Metrics(tasks, spec, with_ceiling=True)
         for result in tqdm(results, total=len(aligned.records), unit="image", disable=None, leave=False):
-            truth, metrics = result.image.source, Metrics(tasks, spec)
+            truth, metrics = result.image.source, Metrics(tasks, spec, with_ceiling=True)
             prediction = cleaned(result.prediction(), self.options.min_confidence, self.options.min_area)
             metrics.add(truth, prediction)
             total.merge(metrics)
             outcomes = objects.add(
                 truth, replace(prediction, mask_classes=spec.mask_classes, box_classes=spec.box_classes)
             )
-            if fields and spec.reads_text:
-                fields.add(truth, prediction.given)
             if review:
                 review.add(result.image, prediction, metrics.scores(), outcomes)
-        return total.scores() | objects.scores() | (fields.scores() if fields else Scores())
+        return total
 
 
 def _threshold_on_validation(trained: Trained, settings: Data, scorer: _Scorer, target: RecallTarget) -> float:

@@ -15,4 +15,4 @@ def open_run(run: str | Path) -> Trained:
 def load(run: str | Path, device: str | None = None) -> Predictor:
     """`run` is a run folder or a checkpoint file. Without a `device`: CUDA, then MPS, then the CPU."""
     chosen, trained = pick_device(device), open_run(run)
-    return Predictor(trained.model, trained.score_threshold, chosen, trained.data)
+    return Predictor(trained.model, trained.score_threshold, chosen, trained.data, trained.calibration)

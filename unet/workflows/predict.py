@@ -22,11 +22,12 @@ from unet.workflows.results.result_folder import (
     COCO_FILE,
     MASKS,
     OVERLAYS,
+    PAGES,
     PROBABILITIES,
     replacing_results,
     result_names,
 )
-from unet.workflows.results.writers import CocoEncoder, CocoWriter, ImageWriter, PageWriter
+from unet.workflows.results.writers import CocoEncoder, CocoWriter, ImageWriter, PageWriter, needs_picture
 
 logger = logging.getLogger(__name__)
 
@@ -54,6 +55,7 @@ def predict_files(
         raise InputError("This model only classifies the boxes that it is given. Name them with --boxes or --ocr.")
     ahead = images_ahead(spec.preprocessing, predictor.batch_size)
     wanted = {MASKS: spec.mask_classes, OVERLAYS: overlays, PROBABILITIES: spec.mask_classes and options.probabilities}
+    wanted[PAGES] = with_fields and any(map(needs_picture, pages))
     subfolders = [name for name in wanted if wanted[name]]
     names = result_names((page.name for page in pages), subfolders, with_fields)
     try:
@@ -63,13 +65,13 @@ def predict_files(
             tqdm(total=len(pages), unit="page", disable=None, leave=False) as bar,
         ):
             pictures = ImageWriter(draft, spec, subfolders)
-            encoder = CocoEncoder(folder, spec, with_boxes)
+            encoder = CocoEncoder(folder, spec, with_boxes, with_pages=PAGES in subfolders)
             classes = (spec.box_classes or UNNAMED_CLASSES) if with_boxes else spec.mask_classes
             lines = ObjectEncoder(folder, classes, range(0 if with_boxes else 1, len(classes)), pixel_size)
-            write = PageWriter(pictures, encoder, lines, options, spec.text_unit)
+            write = PageWriter(pictures, encoder, lines, options, predictor.extractor)
             tables = ObjectWriter(draft, lines, spool)
             coco = CocoWriter(draft, encoder.categories, spec.text_unit, spool)
-            fields = FieldWriter(folder, draft, spool)
+            fields = FieldWriter(folder, draft, spool, predictor.extractor)
             images = _prepared_images(predictor, pages, words, ahead, problems)
             results = predictor.run(one_ahead(predictor.batches(images)), options)
             # Probabilities take 2 bytes per class and pixel, so few of them may wait, and none is copied.
@@ -81,10 +83,10 @@ def predict_files(
                 bar.update()
             if len(problems) == len(pages) and (folder / COCO_FILE).exists():
                 raise InputError(f"Every input failed, for the reasons above, so the results in {folder} are kept.")
+            if with_fields:
+                fields.finish(pages, problems, coco.add_fields)
             coco.finish()
             tables.finish()
-            if with_fields:
-                fields.finish(pages, problems)
     except OSError as error:
         raise RunError(
             f"Cannot write {error.filename or folder}: {error.strerror or error}. "

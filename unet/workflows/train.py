@@ -10,6 +10,7 @@ import torch
 from unet.config import format_config, load_config, settings_of
 from unet.data.splits import StoredSplit
 from unet.devices import dtype_name, kernel_search
+from unet.documents.field_plan import check_fields, describe_fields
 from unet.errors import InputError, UnetError
 from unet.evaluation.evaluator import Evaluation, Evaluator
 from unet.files import write_text
@@ -76,6 +77,7 @@ def run_experiment(
         # These refuse before the data is read.
         plan_precision(config.precision, ranks.device)
         check_monitor(config.trainer.monitor)
+        check_fields(config.fields)
         folder = RunFolder(ranks.from_leader(lambda: Path(run_dir or new_run_path(config.data.path)).expanduser()))
         ranks.from_leader(lambda: stack.enter_context(claim(folder, resume)))
         if ranks.device.type == "cuda":
@@ -88,6 +90,8 @@ def run_experiment(
 
         board = _open_run(run, guard, history, folder, stack) if ranks.leads else None
         log_plan(run, guard, history)
+        for line in describe_fields(run.spec):
+            logger.info("%s", line)
         if resume and not history.step:
             logger.info("There is no checkpoint to resume from, so the run starts afresh.")
         # cuDNN's search for the fastest kernels takes up to 20 s, so it pays in the same runs as compiling.

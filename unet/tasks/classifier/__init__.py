@@ -6,6 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
+from unet.documents.field_plan import plan_fields
+from unet.evaluation import field_metrics
 from unet.model.task import Axes, Decoding, HeadOptions, Task
 from unet.settings import Criterion
 from unet.structures.batch import Tensors
@@ -23,14 +25,15 @@ from unet.tasks.classifier.partial_labels import is_partial, partial_targets
 
 # The classifier learns from true boxes, so it is too sure of found ones. This softening fits their real odds.
 FOUND_TEMPERATURE = 1.5
+_OF_BOXES = {
+    "box_accuracy": "share of the given boxes that get their true class",
+    "box_macro_f1": "mean F1 of the classes of given boxes",
+}
 
 
 class ClassifierTask(Task):
     name, title, loss_name, headlines = "classifier", "box classifier", "box", ("box_macro_f1",)
-    metrics: ClassVar = {
-        "box_accuracy": "share of the given boxes that get their true class",
-        "box_macro_f1": "mean F1 of the classes of given boxes",
-    }
+    metrics: ClassVar = _OF_BOXES | field_metrics.MEANINGS
     reads_boxes = side_stream = True
 
     def has_labels(self, dataset: Dataset, split: str) -> bool:
@@ -38,16 +41,18 @@ class ClassifierTask(Task):
 
     def measurable(self, spec: ModelSpec, dataset: Dataset, split: str) -> list[str]:
         """With one class, nothing can be got wrong."""
-        return list(self.metrics) if np.count_nonzero(dataset.box_counts(split)) > 1 else []
+        of_boxes = list(_OF_BOXES) if np.count_nonzero(dataset.box_counts(split)) > 1 else []
+        return of_boxes + field_metrics.measurable(spec, dataset, split)
 
     def specify(self, spec: ModelSpec, dataset: Dataset) -> ModelSpec:
-        return replace(
+        spec = replace(
             spec,
             box_classes=dataset.box_classes,
             category_ids=dataset.category_ids,
             reads_text=dataset.has_text("train"),
             partial_labels=any(is_partial(record.boxes) for record in dataset.splits["train"] if record.boxes),
         )
+        return plan_fields(spec, dataset)
 
     def build_head(self, spec: ModelSpec, options: HeadOptions) -> BoxClassifier:
         return BoxClassifier(spec, options)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from unet.model.task import Merger
-from unet.structures.boxes import Boxes
+from unet.structures.boxes import OCR_CONFIDENCE, UPRIGHT, Boxes
 from unet.structures.prediction import Prediction, ScoredBoxes
 from unet.structures.tiles import Tile
 
@@ -22,5 +22,6 @@ class GivenMerger(Merger):
     def finish(self, prediction: Prediction) -> Prediction:
         if self._given is None:
             return prediction
-        boxes = Boxes.of(self._given.corners, self._probabilities.argmax(1), self._given.texts)
+        of_words = {name: values for name, values in self._given.extras.items() if name in (OCR_CONFIDENCE, UPRIGHT)}
+        boxes = Boxes.of(self._given.corners, self._probabilities.argmax(1), self._given.texts, **of_words)
         return replace(prediction, given=ScoredBoxes(boxes, self._probabilities.max(1), self._probabilities))

@@ -15,11 +15,11 @@ from unet.files.parsing import read_json
 
 FIELDS_JSON, FIELDS_CSV, FIELDS_XLSX = "fields.json", "fields.csv", "fields.xlsx"
 OBJECTS_CSV, COUNTS_CSV = "objects.csv", "counts.csv"
-OVERLAYS, PROBABILITIES = "overlays", "probabilities"
+OVERLAYS, PROBABILITIES, PAGES = "overlays", "probabilities", "pages"
 
 _OBJECT_FILES = (OBJECTS_CSV, COUNTS_CSV)
 _FIELD_FILES = (FIELDS_JSON, FIELDS_CSV, FIELDS_XLSX)
-_SUFFIX_IN = {MASKS: ".png", OVERLAYS: ".jpg", PROBABILITIES: ".npy"}
+_SUFFIX_IN = {MASKS: ".png", OVERLAYS: ".jpg", PROBABILITIES: ".npy", PAGES: ".png"}
 
 
 def path_from(folder: Path, path: Path) -> str:
@@ -43,6 +43,10 @@ def result_names(pages: Iterable[str], subfolders: Collection[str], with_fields:
     if MASKS in subfolders:
         names.append(CLASS_FILE)
     return names + [f"{subfolder}/{page}{_SUFFIX_IN[subfolder]}" for page in pages for subfolder in subfolders]
+
+
+def page_file(name: str) -> str:
+    return f"{PAGES}/{name}{_SUFFIX_IN[PAGES]}"
 
 
 def replacing_results(folder: Path, names: Sequence[str], overwrite: bool) -> AbstractContextManager[Path]:
@@ -70,7 +74,7 @@ def _unlisted(folder: Path, planned: Sequence[str]) -> list[str]:
         return []
     images = read_json(folder / COCO_FILE)["images"]
     pages = {Path(image["mask_file"]).stem for image in images if "mask_file" in image} or _page_names(images)
-    return result_names(pages, _SUFFIX_IN, mentions(folder / FIELDS_JSON, '{"documents": ['))
+    return result_names(pages, (MASKS, OVERLAYS, PROBABILITIES), mentions(folder / FIELDS_JSON, '{"documents": ['))
 
 
 def _page_names(images: Sequence[dict[str, Any]]) -> set[str]:

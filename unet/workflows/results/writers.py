@@ -1,7 +1,7 @@
 """Predictions to files, in the layout that the dataset readers load back."""
 
 import json
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -11,8 +11,11 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from unet.data.readers.coco import KEY_IDS
 from unet.data.readers.results import AS_PREDICTED, digests
-from unet.documents.fields import Field, fields_of, is_field
+from unet.documents.document import Document
+from unet.documents.extraction import Extractor, PageFields
+from unet.documents.fields import as_boxes
 from unet.documents.pages import Page
 from unet.files import atomic_file, write_text
 from unet.imaging.canvas import preview
@@ -25,6 +28,7 @@ from unet.structures.prediction import Prediction, ScoredBoxes
 from unet.structures.preprocessing import Size
 from unet.structures.records import Mask, Pixels, TextUnit
 from unet.structures.spec import ModelSpec
+from unet.workflows.results.field_annotations import FieldAnnotator, word_list
 from unet.workflows.results.object_tables import ObjectEncoder
 from unet.workflows.results.reorder_buffer import ReorderBuffer
 from unet.workflows.results.result_folder import (
@@ -33,7 +37,9 @@ from unet.workflows.results.result_folder import (
     DESCRIPTION,
     MASKS,
     OVERLAYS,
+    PAGES,
     PROBABILITIES,
+    page_file,
     path_from,
 )
 
@@ -46,6 +52,7 @@ class ImageWriter:
 
     def __init__(self, folder: Path, spec: ModelSpec, subfolders: Collection[str]) -> None:
         self._folder, self._spec, self._overlays = folder, spec, OVERLAYS in subfolders
+        self._pages = PAGES in subfolders
         self.alpha = alpha_of(spec.preprocessing.channels, "transparency")
         # All 256 entries, or PNG would store too few bits for the classes.
         self._palette = bytes(3) + class_colours(256)[1:].tobytes()
@@ -55,32 +62,34 @@ class ImageWriter:
             lines = "".join(" ".join(name.splitlines()) + "\n" for name in spec.mask_classes)
             write_text(folder / CLASS_FILE, lines)
 
-    def write(self, page: Page, prediction: Prediction, load: Callable[[], Pixels]) -> None:
+    def write(self, page: Page, prediction: Prediction, fields: PageFields, load: Callable[[], Pixels]) -> None:
+        if self._pages and needs_picture(page):
+            Image.fromarray(load().squeeze()).save(self._folder / page_file(page.name), compress_level=1)
         if prediction.mask is not None:
             self._write_mask(page, prediction.mask)
         if prediction.mask_probabilities is not None:
             np.save(self._folder / PROBABILITIES / f"{page.name}.npy", prediction.mask_probabilities)
         if self._overlays:
-            self._write_overlay(page, prediction, load())
+            self._write_overlay(page, prediction, fields, load())
 
     def _write_mask(self, page: Page, mask: Mask) -> None:
         picture = Image.fromarray(mask)
         picture.putpalette(self._palette)
         picture.save(self._folder / mask_file(page), compress_level=1)
 
-    def _write_overlay(self, page: Page, prediction: Prediction, image: Pixels) -> None:
-        boxes = reported_boxes(prediction.confident(0))
-        if boxes is not None and self._spec.text_unit == "words":  # the words of no field would hide the fields
-            boxes = boxes.select(
-                np.array([is_field(name) for name in self._spec.box_classes or [""]])[boxes.boxes.labels]
-            )
+    def _write_overlay(self, page: Page, prediction: Prediction, fields: PageFields, image: Pixels) -> None:
+        scored = reported_boxes(prediction.confident(0))
+        boxes, scores = (None, None) if scored is None else (scored.boxes, scored.scores)
+        if prediction.given is not None and self._spec.text_unit == "words":
+            boxes, scores = as_boxes(fields.fields, prediction.box_classes), None
         overlay = draw_overlay(
             preview(image, self._spec.preprocessing),
             mask=prediction.mask,
             mask_classes=prediction.mask_classes,
-            boxes=None if boxes is None else boxes.boxes,
+            boxes=boxes,
             box_classes=prediction.box_classes,
-            scores=None if boxes is None else boxes.scores,
+            scores=scores,
+            text_boxes=prediction.given and prediction.given.boxes,
         )
         if (scale := _LONGEST_JPEG_SIDE / max(overlay.shape)) < 1:
             overlay = np.asarray(cv2.resize(overlay, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA))
@@ -90,8 +99,8 @@ class ImageWriter:
 class CocoEncoder:
     """Each page's part of the COCO file."""
 
-    def __init__(self, folder: Path, spec: ModelSpec, with_boxes: bool) -> None:
-        self._folder, self._spec = folder, spec
+    def __init__(self, folder: Path, spec: ModelSpec, with_boxes: bool, with_pages: bool = False) -> None:
+        self._folder, self._spec, self._with_pages = folder, spec, with_pages
         named = [{"id": id_, "name": name} for id_, name in zip(spec.category_ids, spec.box_classes, strict=False)]
         self.categories = (named or [_UNNAMED]) if with_boxes else []
 
@@ -100,9 +109,13 @@ class CocoEncoder:
         image = {"id": page.id, "file_name": path_from(self._folder, page.path), "height": size[0], "width": size[1]}
         if page.dpi or page.count > 1:
             image["page"] = page.number
+        if self._with_pages and needs_picture(page):
+            image |= {"file_name": page_file(page.name), "document": image["file_name"], "pages": page.count}
         if prediction.mask is not None:
             image["mask_file"] = mask_file(page)
         boxes = reported_boxes(prediction)
+        if prediction.given is not None and self._spec.text_unit == "words":
+            image["words"], boxes = word_list(prediction.given.boxes), None  # the fields follow, with their document
         annotations = [] if boxes is None else [*self._annotations(page, boxes, is_given=boxes is prediction.given)]
         if prediction.mask is not None:
             image[AS_PREDICTED] = digests(prediction.mask, annotations)
@@ -136,6 +149,16 @@ class CocoWriter:
     def add(self, page: Page, encoded: bytes) -> None:
         self._spool.add(page.id, encoded)
 
+    def add_fields(self, pages: Sequence[Page], document: Document) -> None:
+        """Once all the pages of a document are there."""
+        category_ids = {each["name"]: each["id"] for each in self._categories}
+        annotator = FieldAnnotator(document, category_ids)
+        for page in pages:
+            if encoded := self._spool.get(page.id):
+                image, *boxes = encoded.split(b"\n")
+                annotations = annotator.annotations(page, [json.loads(line) for line in boxes])
+                self._spool.add(page.id, b"\n".join([image, *(json.dumps(each).encode() for each in annotations)]))
+
     def finish(self) -> None:
         with atomic_file(self._folder / COCO_FILE) as file:
             file.write(b'{"info": %s,\n"categories": ' % json.dumps(self._info).encode())
@@ -143,9 +166,20 @@ class CocoWriter:
             for index, lines in enumerate(self._pages()):
                 file.write((b",\n" if index else b"\n") + lines[0])
             file.write(b'],\n"annotations": [')
-            for id_, line in enumerate((line for lines in self._pages() for line in lines[1:]), 1):
+            for id_, line in enumerate(self._annotations(), 1):
                 file.write(b'%s\n{"id": %d, %s' % (b"," * (id_ > 1), id_, line[1:]))
             file.write(b"]}\n")
+
+    def _annotations(self) -> Iterator[bytes]:
+        """Until now, keys have counted from the start of their page."""
+        first_id = 1
+        for _, *lines in self._pages():
+            for line in lines:
+                if KEY_IDS.encode() in line and (annotation := json.loads(line)).get(KEY_IDS):
+                    yield json.dumps(annotation | {KEY_IDS: [first_id + key for key in annotation[KEY_IDS]]}).encode()
+                else:
+                    yield line
+            first_id += len(lines)
 
     def _pages(self) -> Iterator[list[bytes]]:
         return (self._spool.get(key).split(b"\n") for key in self._spool.in_order())
@@ -157,7 +191,7 @@ class Written(NamedTuple):
     page: Page
     coco: bytes
     objects: tuple[bytes, bytes]
-    fields: list[Field]
+    fields: PageFields
 
 
 @dataclass(frozen=True)
@@ -168,22 +202,27 @@ class PageWriter:
     coco: CocoEncoder
     objects: ObjectEncoder
     options: Options
-    unit: TextUnit
+    extractor: Extractor
 
     def __call__(self, result: tuple[tuple[Page, Size], Prediction]) -> Written:
         (page, size), prediction = result[0], cleaned(result[1], self.options.min_confidence, self.options.min_area)
         # Decoded again, so that no full-size image waits in memory for the model.
         load = cache(partial(page.load, self.images.alpha))
-        self.images.write(page, prediction, load)
         given = objects = prediction.given
+        fields = PageFields()
+        if given is not None and prediction.box_classes:
+            fields = self.extractor.page(given, prediction.links, page.number)
+        self.images.write(page, prediction, fields, load)
         if objects is None:
             objects = objects_of(prediction)[0]
             assert objects is not None
             objects = objects.above(self.options.threshold or 0)
-        fields = []
-        if given is not None and prediction.box_classes:
-            fields = fields_of(given, prediction.box_classes, self.unit, page.number)
         return Written(page, self.coco.encode(page, size, prediction), self.objects.encode(page, objects, load), fields)
+
+
+def needs_picture(page: Page) -> bool:
+    """Labelling tools open neither a PDF nor one page of a longer file."""
+    return bool(page.dpi) or page.count > 1
 
 
 def mask_file(page: Page) -> str:
