@@ -83,8 +83,10 @@ class Augmentation:
 
 @dataclass(frozen=True)
 class UNet:
-    encoder: str = "resnet18"
+    encoder: str | None = None
     pretrained: bool | str | None = None
+    foundation: bool | Annotated[str, Field(min_length=1)] | None = None
+    foundation_weights: str | None = None
     text_encoder: Annotated[str, Field(min_length=1)] | None = None
     fine_tune_text: bool = False
     output_stride: Literal[1, 2, 4] = 4

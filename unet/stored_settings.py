@@ -18,6 +18,7 @@ FORMER_VALUES: dict[str, Any] = {
     "Data.straighten": False,
     "Data.voc_origin": 0,
     "UNet.fine_tune_text": False,
+    "UNet.foundation": False,
 }
 
 _NAME = re.compile(r"(?<![\w./])(?:unet\.)?(\w+\.\w+)(?![\w./])")  # not a part of a path or of a longer name

@@ -157,7 +157,7 @@ def likely(boxes, probabilities):
 
 def test_a_box_is_taught_only_that_its_class_is_a_possible_one():
     boxes = words([0, 0], **{POSSIBLE: [[False, True, False], [False] * 3]})
-    assert likely(boxes, [[0.1, 0.3, 0.6]] * 2) == pytest.approx(np.array([[0.25, 0.75, 0], [1, 0, 0]]))
+    assert likely(boxes, [[0.1, 0.3, 0.6]] * 2) == pytest.approx(np.array([[0.4, 0.6, 0], [1, 0, 0]]))
 
 
 @pytest.mark.parametrize(("before", "total"), [(3, 4), (5, 5)])

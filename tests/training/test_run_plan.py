@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 
 from tests.builders import tiny_spec
@@ -13,8 +11,9 @@ from unet.training.run_plan import plan_schedule, resolve_settings
 def planned(*params, steps_per_epoch=40, device="cuda", preprocessing=None, mask_classes=()):
     config = load_config(params=params)
     plan = DataPlan(preprocessing or tiny_spec().preprocessing, 8, Augmentation(), 8 * steps_per_epoch, 10, 100, False)
-    schedule = plan_schedule(config, plan, replace(tiny_spec(), mask_classes=mask_classes), steps_per_epoch, [], device)
-    return resolve_settings(config, plan, schedule), schedule
+    spec = tiny_spec(mask_classes=mask_classes, encoder=config.unet.encoder or "resnet18")
+    schedule = plan_schedule(config, plan, spec, steps_per_epoch, [], device)
+    return resolve_settings(config, plan, spec, schedule), schedule
 
 
 @pytest.mark.parametrize(

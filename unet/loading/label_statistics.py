@@ -15,6 +15,7 @@ MASKS_PER_CLASS = 3
 MAX_MASKS = 48
 INTENSITY_IMAGES = 16
 INTENSITY_PIXELS = 200_000_000
+VARIETY_IMAGES = 32
 PATCH = 192
 MAD_TO_DEVIATION = 1.4826
 LEAST_DEVIATION = 0.5  # in pixel values: what rounding alone leaves
@@ -92,6 +93,19 @@ def intensities(records: Sequence[Record], preprocessing: Preprocessing) -> tupl
     lows, highs, deviations = zip(*map_records(measure, chosen), strict=True)
     low = min(*lows, 2**preprocessing.bits - 2.0)
     return (low, max(*highs, low + 1)), max(float(np.median(deviations)), LEAST_DEVIATION)
+
+
+def scene_variety(records: Sequence[Record], preprocessing: Preprocessing) -> float:
+    """How much the images differ in where they are light and dark, as a share of the range of their pixels."""
+
+    def layout(record: Record) -> np.ndarray:
+        image = load_scaled_image(record, preprocessing)[..., :3].astype(np.float32)
+        cells = cv2.resize(image, (8, 8), interpolation=cv2.INTER_AREA).reshape(64, -1)
+        return cells - cells.mean(0)
+
+    layouts = np.stack(list(map_records(layout, _spread(records, VARIETY_IMAGES))))
+    low, high = preprocessing.intensity_range
+    return float((layouts - layouts.mean(0)).std()) / (high - low)
 
 
 def _detail_deviation(image: Pixels) -> float:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 import torch
@@ -21,6 +22,8 @@ from unet.model.text_encoder import TextEncoder
 from unet.settings import Data
 from unet.structures.spec import ModelSpec
 
+FOUNDATION = "foundation"  # the key of the frozen weights
+FOUNDATION_FILE = "foundation.pt"  # holds them once for last.pt, which is written far more often than best.pt
 _ABOUT_IMAGES = ("data", "seed", "settings", "digests", "left_out", "seen")  # the last two may be absent
 
 
@@ -64,13 +67,7 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 def read_checkpoint(run: str | Path) -> Checkpoint:
     """`run` is a checkpoint file, or a run folder, which stands for its best model."""
     path = _checkpoint_path(run)
-    try:
-        with ThreadPoolExecutor(1) as beside:
-            verified = beside.submit(_verify_checksums, path)
-            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-            verified.result()
-    except Exception as error:  # a damaged file fails in zip, pickle or torch, each in its own way
-        raise InputError(f"{path} is damaged or is not a checkpoint. Use a run's best.pt or last.pt.") from error
+    checkpoint = _load(path)
     if not isinstance(checkpoint, dict) or not {"format_version", "spec", "model"} <= checkpoint.keys():
         raise InputError(f"{path} was not written by joint-unet. Use a run's best.pt or last.pt.")
     if checkpoint["format_version"] not in (*MIGRATIONS, FORMAT_VERSION):
@@ -78,6 +75,10 @@ def read_checkpoint(run: str | Path) -> Checkpoint:
             f"{path} has format {checkpoint['format_version']}, and this joint-unet reads formats {min(MIGRATIONS)} "
             f"to {FORMAT_VERSION}. Open it with the version that wrote it."
         )
+    if checkpoint["spec"].get("foundation") and FOUNDATION not in checkpoint:
+        if not (beside := path.with_name(FOUNDATION_FILE)).is_file():
+            raise InputError(f"{path} needs its run's {FOUNDATION_FILE} beside it. Copy that too, or use best.pt.")
+        checkpoint[FOUNDATION] = _load(beside)
     return migrate(checkpoint)
 
 
@@ -97,7 +98,9 @@ def load_trained(run: str | Path, tasks: Sequence[Task]) -> Trained:
             f"{run} has the head {min(unknown)!r}, which this joint-unet lacks. Use the one that wrote it."
         )
     with torch.random.fork_rng(devices=[]):  # the caller's random numbers go on as they would have
-        model = JointUNet(spec, tasks, text_encoder=text_encoder_of(checkpoint))
+        model = JointUNet(
+            spec, tasks, text_encoder=text_encoder_of(checkpoint), foundation_weights=checkpoint.get(FOUNDATION)
+        )
     model.load_state_dict(checkpoint["model"])
     return Trained(
         model=model.eval().requires_grad_(False),
@@ -110,6 +113,17 @@ def load_trained(run: str | Path, tasks: Sequence[Task]) -> Trained:
         needs_reader=checkpoint["needs_reader"],
         calibration=TypeAdapter(Calibration | None).validate_python(checkpoint.get("calibration")),
     )
+
+
+def _load(path: Path) -> Any:
+    try:
+        with ThreadPoolExecutor(1) as beside:
+            verified = beside.submit(_verify_checksums, path)
+            loaded = torch.load(path, map_location="cpu", weights_only=True)
+            verified.result()
+    except Exception as error:  # a damaged file fails in zip, pickle or torch, each in its own way
+        raise InputError(f"{path} is damaged or is not a checkpoint. Use a run's best.pt or last.pt.") from error
+    return loaded
 
 
 def _verify_checksums(path: Path) -> None:

@@ -1,7 +1,5 @@
-"""Any convolutional timm model, as a pyramid of feature maps."""
+"""A timm model with stages, as a pyramid of feature maps."""
 
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +7,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from unet.errors import InputError, brief_reason, some
+from unet.errors import InputError, brief_reason
+from unet.model.pretrained import create_model, is_model
 from unet.model.resnet import fastest_pyramid
 from unet.process import without_telemetry
 
 with without_telemetry():
-    import timm
     from timm.layers import DropPath
-    from timm.models import convnext, resnet
+    from timm.models import convnext, get_pretrained_cfg, resnet
 
+DEFAULT_ENCODER = "resnet18"
 REQUIRED_STRIDES = {4, 8, 16, 32}
 _RESIDUAL_BLOCKS = (resnet.BasicBlock, resnet.Bottleneck, convnext.ConvNeXtBlock)
 
@@ -29,10 +28,16 @@ class Encoder(nn.Module):
     deviation: Tensor
 
     def __init__(
-        self, name: str, channels: int, pretrained: bool | str, finest_stride: int = 1, dropout: float = 0.0
+        self,
+        name: str,
+        channels: int,
+        pretrained: bool | str,
+        finest_stride: int = 1,
+        dropout: float = 0.0,
+        coarsest_stride: int = 32,
     ) -> None:
         super().__init__()
-        self.body = _create(name, channels, pretrained)
+        self.body = _create(name, channels, pretrained, coarsest_stride)
         if dropout:
             _skip_blocks_at_random(self.body, dropout)
         self._pyramid = fastest_pyramid(self.body, finest_stride)
@@ -47,7 +52,7 @@ class Encoder(nn.Module):
         """B x C x H x W maps by stride, at least down to `finest_stride`, from fp32 images that run from 0 to 1."""
         # Where the weights are half precision, this is the one cast of the images.
         inputs = ((images - self.mean) / self.deviation).to(next(self.body.parameters()).dtype)
-        levels = self._pyramid(self.body, inputs)
+        levels = _channels_first(self.body, self._pyramid(self.body, inputs))
         return dict(zip(self.strides[-len(levels) :], levels, strict=True))
 
     def freeze(self, stages: bool | int) -> None:
@@ -92,23 +97,19 @@ def _skip_blocks_at_random(body: nn.Module, last_share: float) -> None:
         block.drop_path = DropPath(last_share * depth / len(blocks))
 
 
-def _create(name: str, channels: int, pretrained: bool | str) -> Any:
-    if not timm.is_model(name):
+def _create(name: str, channels: int, pretrained: bool | str, coarsest_stride: int = 32) -> Any:
+    if not is_model(name):
         raise InputError(f"UNet.encoder = {name!r} is not a timm model. Try 'resnet18', or see timm.list_models().")
     if isinstance(pretrained, str) and not Path(pretrained).is_file():
         raise InputError(f"UNet.pretrained = {pretrained!r}: no such file. Name a weights file, or use True or False.")
     unsupported = (
-        f"UNet.encoder = {name!r} does not give convolutional feature maps at strides 4, 8, 16 and 32. "
-        "Choose a convolutional model such as 'resnet34', 'convnext_tiny' or 'efficientnet_b0'."
-    )
-    file = {"file": pretrained} if isinstance(pretrained, str) else None
-    build = partial(
-        timm.create_model, name, bool(pretrained), pretrained_cfg_overlay=file, features_only=True, in_chans=channels
+        f"UNet.encoder = {name!r} does not give feature maps at strides 4, 8, 16 and 32. "
+        "Choose a convolutional or Swin-like model, such as 'resnet34' or 'convnext_tiny'. "
+        "A plain vision transformer can be UNet.foundation."
     )
     try:
-        body: Any = build()
-        if file:
-            _require_every_weight(body, build)
+        options = {"features_only": True, "in_chans": channels} | _options(name, coarsest_stride)
+        body = create_model(name, pretrained, **options)
     except Exception as error:  # the hub, safetensors, pickle and timm each raise their own types
         reason = brief_reason(error)
         if not pretrained:
@@ -117,27 +118,36 @@ def _create(name: str, channels: int, pretrained: bool | str) -> Any:
             f"Cannot load pretrained weights for {name!r} with UNet.pretrained = {pretrained!r}: {reason}\n"
             "Set UNet.pretrained to a file with this encoder's weights, or to False to train from scratch."
         ) from error
-    if body.pretrained_cfg.get("fixed_input_size") or not _gives_a_pyramid(body, channels):
+    if not _gives_a_pyramid(body, channels, coarsest_stride):
         raise InputError(unsupported)
     return body
 
 
-def _require_every_weight(body: nn.Module, build: Callable[[], nn.Module]) -> None:
-    """For some families timm leaves random what the file lacks. Those weights differ when it is built again."""
-    with torch.random.fork_rng(devices=[]):
-        again = dict(build().named_parameters())
-    if lacking := [name for name, weight in body.named_parameters() if not torch.equal(weight, again[name])]:
-        raise ValueError(f"the file has no {some(lacking, 2)}")
+def _options(name: str, coarsest_stride: int) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    if getattr(get_pretrained_cfg(name), "fixed_input_size", False):
+        options["strict_img_size"] = False
+    if coarsest_stride < max(REQUIRED_STRIDES):
+        with torch.random.fork_rng(devices=[]):
+            stages = create_model(name, False, features_only=True, **options).feature_info
+        indices = zip(stages.out_indices, stages.reduction(), strict=True)
+        options["out_indices"] = [index for index, stride in indices if stride <= coarsest_stride]
+    return options
 
 
-def _gives_a_pyramid(body: Any, channels: int) -> bool:
-    """Tried, because some models state strides that their unpadded or channels-last maps do not have."""
+def _channels_first(body: Any, levels: list[Tensor]) -> list[Tensor]:
+    channels_last = getattr(body, "output_fmt", None) == "NHWC"
+    return [level.permute(0, 3, 1, 2) for level in levels] if channels_last else levels
+
+
+def _gives_a_pyramid(body: Any, channels: int, coarsest_stride: int) -> bool:
+    """Tried, because some models state strides that their unpadded maps do not have."""
     strides, widths = body.feature_info.reduction(), body.feature_info.channels()
     try:
         with torch.no_grad():
-            shapes = [level.shape[1:] for level in body.eval()(torch.zeros(1, channels, 64, 96))]
+            shapes = [level.shape[1:] for level in _channels_first(body, body.eval()(torch.zeros(1, channels, 64, 96)))]
     except (RuntimeError, AssertionError):
         return False
     body.train()
     expected = [(width, 64 // stride, 96 // stride) for width, stride in zip(widths, strides, strict=True)]
-    return set(strides) >= REQUIRED_STRIDES and shapes == expected
+    return set(strides) >= {stride for stride in REQUIRED_STRIDES if stride <= coarsest_stride} and shapes == expected

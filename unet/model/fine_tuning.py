@@ -15,18 +15,22 @@ from unet.structures.batch import Tensors
 logger = logging.getLogger(__name__)
 
 
+def read_start(run: str) -> Checkpoint:
+    try:
+        return read_checkpoint(run)
+    except InputError as error:
+        raise InputError(f"Experiment.init_from: {error}") from error
+
+
 @torch.no_grad()
 def start_from(model: JointUNet, run: str) -> None:
     """Copy all that `run` shares with `model`. Classes are matched by name."""
-    try:
-        checkpoint = read_checkpoint(run)
-    except InputError as error:
-        raise InputError(f"Experiment.init_from: {error}") from error
+    checkpoint = read_start(run)
     old, new = spec_of(checkpoint), model.spec
-    for setting in ("encoder", "output_stride"):
-        if getattr(old, setting) != getattr(new, setting):
+    for setting in ("encoder", "output_stride", "foundation"):
+        if (value := getattr(old, setting)) != getattr(new, setting):
             raise InputError(
-                f"Experiment.init_from names a run with UNet.{setting} = {getattr(old, setting)!r}. Set the same here."
+                f"Experiment.init_from names a run with UNet.{setting} = {value or False!r}. Set the same here."
             )
     if new.reads_text and old.text_encoder_width and not _same_text_encoder(checkpoint, model):
         old = replace(old, text_encoder_width=0)
@@ -37,6 +41,8 @@ def start_from(model: JointUNet, run: str) -> None:
     saved = checkpoint["model"]
     _copy(_within(saved, "encoder.body."), model.encoder.body)
     _copy(_within(saved, "decoder."), model.decoder)
+    if model.foundation:
+        _copy(_within(saved, "foundation."), model.foundation)
     for name, head in model.heads.items():
         if name in old.heads:
             _copy(head.adapt(_within(saved, f"heads.{name}."), old), head)

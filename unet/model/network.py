@@ -13,6 +13,7 @@ from unet.imaging.canvas import DETAIL_WINDOW
 from unet.imaging.colour import jitter_colours
 from unet.model.decoder import Decoder
 from unet.model.encoder import Encoder
+from unet.model.foundation import Foundation
 from unet.model.task import Axes, Decoding, Features, HeadOptions, Task
 from unet.model.text_encoder import TextEncoder
 from unet.structures.batch import MIRRORED, Batch, Tensors
@@ -42,6 +43,7 @@ class JointUNet(nn.Module):
         colour_jitter: float = 0.0,
         dropout: float = 0.0,
         text_encoder: TextEncoder | None = None,
+        foundation_weights: Tensors | None = None,
     ) -> None:
         """It gets a head for each of `tasks` that `spec` names."""
         super().__init__()
@@ -49,8 +51,12 @@ class JointUNet(nn.Module):
         self.colour_jitter = colour_jitter
         self.text_encoder = text_encoder  # no part of the state dict: a head that fine-tunes it has a copy
         finest_stride = min(task.finest_stride(spec) for task in self.tasks)
-        self.encoder = Encoder(spec.encoder, spec.preprocessing.channels, pretrained, finest_stride, dropout)
-        self.decoder = Decoder(self.encoder.channels, finest_stride, spec.trained_mirrored)
+        self.foundation = Foundation(spec.foundation, foundation_weights) if spec.foundation else None
+        deepest = self.foundation.channels if self.foundation else {}
+        coarsest_stride = min(deepest, default=64) // 2
+        channels = spec.preprocessing.channels
+        self.encoder = Encoder(spec.encoder, channels, pretrained, finest_stride, dropout, coarsest_stride)
+        self.decoder = Decoder(self.encoder.channels | deepest, finest_stride, spec.trained_mirrored)
         options = HeadOptions(dropout, text_encoder)
         self.heads: Any = nn.ModuleDict({task.name: task.build_head(spec, options) for task in self.tasks})
         self.to(memory_format=torch.channels_last)
@@ -75,7 +81,8 @@ class JointUNet(nn.Module):
 
     def features(self, images: Tensor, mirrored: Tensor | None = None) -> Features:
         """From raw B x H x W x C pixels."""
-        return self.decoder(self.encoder(self._normalise(images)), mirrored)
+        images = self._normalise(images)
+        return self.decoder(self.encoder(images) | (self.foundation(images) if self.foundation else {}), mirrored)
 
     def decode(self, outputs: Outputs, limits: Tensor, threshold: float = 0.0) -> Tensors:
         """The tensors of `output_axes`. `Decoding` explains the arguments."""

@@ -24,8 +24,9 @@ def fastest_pyramid(body: Any, finest_stride: int) -> Callable[[Any, Tensor], li
 
 
 def _is_plain_resnet(body: Any) -> bool:
+    names = [name for name, _ in body.named_children()]
     return (
-        [name for name, _ in body.named_children()] == RESNET_LAYERS
+        names in (RESNET_LAYERS, RESNET_LAYERS[:-2])
         and [type(layer) for layer in body.children()][:4] == [_PackedConv, nn.BatchNorm2d, nn.ReLU, nn.MaxPool2d]
         and _geometry(body.maxpool) == [3, 2, 1, 1]
     )
@@ -39,7 +40,7 @@ def _resnet_pyramid(body: Any, images: Tensor) -> list[Tensor]:
     if not (body.bn1.training and torch.compiler.is_compiling()):
         return body(images)
     levels = [fused_stem(images, body.conv1.weight, body.bn1)]
-    for name in RESNET_LAYERS[4:]:
+    for name in RESNET_LAYERS[4 : len(body)]:
         levels.append(body[name](levels[-1]))
     return levels[1:]
 

@@ -60,8 +60,9 @@ class TextEncoder:
             raise InputError(f"UNet.text_encoder = {name!r}: no such folder. Name a folder, or a model on the hub.")
         logging.disable_progress_bar()
         try:
-            network: Any = AutoModel.from_pretrained(name, dtype=torch.float16, trust_remote_code=False)
-            tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            source = _cached_folder(name) or name
+            network: Any = AutoModel.from_pretrained(source, dtype=torch.float16, trust_remote_code=False)
+            tokenizer: Any = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
             encoder = cls(
                 {
                     "config": network.config.to_json_string(),
@@ -112,6 +113,16 @@ class TextEncoder:
         states = self.network.to(device)(input_ids=tokens, attention_mask=present).last_hidden_state
         embeddings = F.normalize((states * present[..., None]).sum(1)) * self.width**0.5
         return (embeddings * EMBEDDING_SCALE).round().clamp(-127, 127).to(torch.int8).cpu().numpy()
+
+
+def _cached_folder(name: str) -> Path | None:
+    """Where the cache holds all of a model, which can then be read without asking the hub."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if Path(name).is_dir():
+        return None
+    files = [try_to_load_from_cache(name, file) for file in ("config.json", "model.safetensors", "tokenizer.json")]
+    return Path(str(files[0])).parent if all(isinstance(file, str) for file in files) else None
 
 
 def _require_extra() -> None:

@@ -20,6 +20,7 @@ class ModelSpec:
     text_unit: TextUnit = "entities"
     max_detections: int = 100
     text_encoder_width: int = 0  # 0 without a text encoder
+    foundation: str = ""  # a timm name; empty without frozen features
     trained_mirrored: bool = False
     tokens_per_box: int = 0  # on average, for a text encoder that reads whole pages; else 0
     partial_labels: bool = False  # some training boxes had more than one possible class

@@ -13,6 +13,7 @@ from unet.files import write_text
 from unet.sweep.trial_records import Outcome, State
 
 MEASURES = ("precision", "images_per_second", "peak_memory_gib", "skipped_steps", "seconds")
+_CHECKPOINTS = ("best.pt", "last.pt", "crash.pt", "foundation.pt")
 _OUTCOME = TypeAdapter(Outcome)
 
 
@@ -51,7 +52,7 @@ def drop_checkpoints(folder: Path) -> None:
     """Deletes a finished trial's checkpoints, unless they are newer than its outcome: the user continued that run."""
     outcome = folder / "trial.json"
     for path in folder.glob("*.pt") if outcome.exists() else ():
-        if path.name in ("best.pt", "last.pt", "crash.pt") and path.stat().st_mtime_ns <= outcome.stat().st_mtime_ns:
+        if path.name in _CHECKPOINTS and path.stat().st_mtime_ns <= outcome.stat().st_mtime_ns:
             path.unlink()
 
 

@@ -25,7 +25,7 @@ _LOCAL_SETTINGS = {
     *(f"Data.{name}" for name in ("path", "valid_path", "test_path", "images_dir", "masks_dir", "class_file")),
     *("Data.workers", "Data.cache_dir", "Data.cache_gigabytes", "Experiment.device", "Trainer.save_every_seconds"),
 }
-_NAMED_FILES = ("UNet.pretrained", "UNet.text_encoder", "Experiment.init_from", "Data.ocr")
+_NAMED_FILES = ("UNet.pretrained", "UNet.foundation_weights", "UNet.text_encoder", "Experiment.init_from", "Data.ocr")
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from unet.files.guard import LOCK
 from unet.loading.loader import plan_workers
 from unet.logs import console_logging
 from unet.model.checkpoints import read_checkpoint
-from unet.model.encoder import Encoder
+from unet.model.encoder import DEFAULT_ENCODER, Encoder
 from unet.process import reuse_freed_memory
 from unet.settings import Config
 from unet.sweep.outcomes import metric_name, summarise_trial, write_outcome
@@ -47,7 +47,7 @@ def probe(requirements: Requirements, link: Connection) -> None:
         for precision in requirements.precisions:
             plan_precision(precision, first)
         for encoder, pretrained in requirements.encoders:
-            Encoder(encoder, 3, pretrained)  # also downloads the weights, once for all trials
+            Encoder(encoder or DEFAULT_ENCODER, 3, pretrained)  # also downloads the weights, once for all trials
         for earlier_run in requirements.earlier_runs:
             read_checkpoint(earlier_run)
         link.send({str(device): _memory_gib(device) for device in devices})

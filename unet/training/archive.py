@@ -6,7 +6,7 @@ from typing import Any
 
 from unet.devices import dtype_name
 from unet.evaluation.calibration import calibrate
-from unet.model.checkpoints import Checkpoint, write_checkpoint
+from unet.model.checkpoints import FOUNDATION, FOUNDATION_FILE, Checkpoint, write_checkpoint
 from unet.structures.prediction import CONFIDENT_SCORE
 from unet.structures.scores import Scores
 from unet.training.guard import Guard
@@ -21,7 +21,7 @@ class Archive:
         self, folder: RunFolder, description: Checkpoint, best: Checkpoint | None, monitor: str, writes: bool
     ) -> None:
         self.folder, self.description, self.monitor, self.writes = folder, description, monitor, writes
-        self.saved_at = time.monotonic()
+        self.saved_at, self._wrote_foundation = time.monotonic(), False
         # After a kill, best.pt can be newer than last.pt. It gives way only to a better model.
         self.best = best
         # A resumed run that has no steps left measures no speed, and keeps the earlier figures.
@@ -38,7 +38,11 @@ class Archive:
 
     def save_last(self, guard: Guard, history: History) -> None:
         if self.writes and guard.step.weights.finite():
-            write_checkpoint(self.folder.last, self._snapshot(guard, history))
+            snapshot = self._snapshot(guard, history)
+            if (frozen := snapshot.pop(FOUNDATION, None)) and not self._wrote_foundation:
+                write_checkpoint(self.folder.path / FOUNDATION_FILE, frozen)
+                self._wrote_foundation = True
+            write_checkpoint(self.folder.last, snapshot)
         self.saved_at = time.monotonic()
 
     def save_crash(self, guard: Guard, history: History, error: Exception) -> None:

@@ -40,6 +40,7 @@ _SPEC_SOURCES = {
     "preprocessing": "the image size, crops or intensity range",
     "reads_text": "whether boxes have text",
     "text_encoder_width": "UNet.text_encoder",
+    "foundation": "UNet.foundation",
     "trained_mirrored": "whether Augmentation.mirror is 'none'",
     "text_unit": "whether boxes are words or entities",
 }

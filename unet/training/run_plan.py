@@ -9,7 +9,11 @@ import numpy as np
 from unet import tasks
 from unet.errors import InputError
 from unet.loading.data_plan import DataPlan
-from unet.model.encoder import uses_batchnorm
+from unet.loading.label_statistics import scene_variety
+from unet.model.checkpoints import spec_of
+from unet.model.encoder import DEFAULT_ENCODER, uses_batchnorm
+from unet.model.fine_tuning import read_start
+from unet.model.foundation import DEFAULT_FOUNDATION
 from unet.settings import Config
 from unet.structures.preprocessing import Preprocessing
 from unet.structures.records import Dataset, Record
@@ -21,6 +25,7 @@ WEIGHT_DECAYS = {"adamw": 0.05, "adam": 0.0, "sgd": 1e-4}
 LONG_RUN_DROPOUT = 0.15
 PLANNED_PATIENCE = 10
 PATIENCE_STARTS = 0.6  # of the schedule, when planned: scores level off at a high rate, then rise as it decays
+_VARIED = 0.1  # photos of scenes have 0.15 to 0.2, and micrographs and fixed cameras 0.03 to 0.08
 # Compiling costs up to 100 s and saves over a third of each step, which repays it from about this many pixels.
 _PIXELS_WORTH_COMPILING = 6e10
 
@@ -55,7 +60,8 @@ def plan_model(config: Config, dataset: Dataset, plan: DataPlan) -> ModelSpec:
             f"Check {weights}, and run `unet check` on the data."
         )
     spec = ModelSpec(
-        encoder=config.unet.encoder,
+        encoder=config.unet.encoder or DEFAULT_ENCODER,
+        foundation=_plan_foundation(config, dataset, plan),
         output_stride=config.unet.output_stride,
         preprocessing=plan.preprocessing,
         heads=tuple(task.name for task in chosen),
@@ -101,7 +107,8 @@ def plan_schedule(
         wanted_epochs, most_steps = (150, 8000) if spec.mask_classes else (75, 4000)
         steps = min(max(wanted_epochs * steps_per_epoch, 1500), max(most_steps, 30 * steps_per_epoch))
     else:
-        steps = max(300, 15 * steps_per_epoch)
+        # Frozen features make a step a third dearer, and need fewer.
+        steps = max(300, 15 * steps_per_epoch) * 3 // (4 if spec.foundation else 3)
     epochs = trainer.epochs or math.ceil(steps / steps_per_epoch)
     # Validation should take a tenth of the time. Its cost is counted in training samples.
     cost = (2.5 if device == "cuda" else 0.6) * _canvases(valid, plan.preprocessing)
@@ -117,14 +124,14 @@ def plan_schedule(
     )
 
 
-def resolve_settings(config: Config, plan: DataPlan, schedule: Schedule) -> Config:
+def resolve_settings(config: Config, plan: DataPlan, spec: ModelSpec, schedule: Schedule) -> Config:
     """`config` with all that was planned from the data filled in. Choices for the device stay open."""
     optimizer = config.optimizer
     rate = optimizer.learning_rate or LEARNING_RATES[optimizer.name]
     pretrained = _or(config.unet.pretrained, config.data.path is not None and not config.experiment.init_from)
     encoder_rate = optimizer.encoder_learning_rate
     # BatchNorm absorbs large steps. Without it, as in ConvNeXt, the full rate wipes out what the encoder has learnt.
-    if not encoder_rate and (pretrained or config.experiment.init_from) and not uses_batchnorm(config.unet.encoder):
+    if not encoder_rate and (pretrained or config.experiment.init_from) and not uses_batchnorm(spec.encoder):
         encoder_rate = rate / 10
     # Every third pixel is plenty for our own loss, except where the labels are only a few pixels wide.
     fine_masks = plan.preprocessing.tiled or config.unet.output_stride < 4 or config.criterion.segmentation_loss
@@ -135,7 +142,14 @@ def resolve_settings(config: Config, plan: DataPlan, schedule: Schedule) -> Conf
         config,
         data=plan.resolved_data(config.data),
         augmentation=plan.augmentation,
-        unet=replace(config.unet, pretrained=pretrained, dropout=dropout, max_detections=plan.max_detections),
+        unet=replace(
+            config.unet,
+            encoder=spec.encoder,
+            foundation=spec.foundation or False,
+            pretrained=pretrained,
+            dropout=dropout,
+            max_detections=plan.max_detections,
+        ),
         criterion=replace(
             config.criterion, mask_sample_stride=config.criterion.mask_sample_stride or (1 if fine_masks else 3)
         ),
@@ -147,6 +161,21 @@ def resolve_settings(config: Config, plan: DataPlan, schedule: Schedule) -> Conf
         ),
         trainer=replace(config.trainer, epochs=schedule.epochs, validate_every=schedule.validate_every),
     )
+
+
+def _plan_foundation(config: Config, dataset: Dataset, plan: DataPlan) -> str:
+    """Frozen features know the things of the world. They add nothing on print, or on one kind of view under a lens."""
+    settings, records = config.unet, dataset.splits["train"]
+    if settings.foundation is not None:
+        return DEFAULT_FOUNDATION if settings.foundation is True else settings.foundation or ""
+    if config.experiment.init_from:
+        return spec_of(read_start(config.experiment.init_from)).foundation
+    if settings.foundation_weights:
+        return DEFAULT_FOUNDATION
+    if config.data.path is None or settings.encoder or settings.pretrained not in (None, True):
+        return ""
+    may_be_photos = not plan.preprocessing.tiled and not dataset.has_text("train")
+    return DEFAULT_FOUNDATION if may_be_photos and scene_variety(records, plan.preprocessing) >= _VARIED else ""
 
 
 def _canvases(records: Sequence[Record], preprocessing: Preprocessing) -> float:

@@ -49,6 +49,8 @@ class Weights:
             self.parameters[name].data = self.named_values[name]
         if precision.half_weights:
             _halve(self.model, precision)
+        if self.model.foundation:
+            self.model.foundation.frozen.to(precision.dtype)
 
         halved = [name for name, parameter in self.parameters.items() if parameter.dtype != torch.float32]
         self._half_parameters = [self.parameters[name].data for name in halved]

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from unet.data.readers.entry import OWN_WORDS
 from unet.data.readers.tree import root_of
@@ -12,7 +13,7 @@ from unet.settings import Config
 
 
 def with_absolute_paths(config: Config) -> Config:
-    data, pretrained = config.data, config.unet.pretrained
+    data = config.data
     paths = path_list(data.path)
     if data.path is not None and not (paths and all(paths)):
         raise InputError("Data.path is empty. Name a dataset, or set it to None for the demo.")
@@ -23,14 +24,20 @@ def with_absolute_paths(config: Config) -> Config:
         is_path = value and not (name == "ocr" and value in (TESSERACT, OWN_WORDS))
         if is_path and Path(value).exists() and not any((root_of(Path(path)) / value).exists() for path in paths):
             resolved[name] = absolute_paths(value)
-    if isinstance(pretrained, str) and pretrained:  # a link keeps its name, whose suffix says how to read it
-        pretrained = Path(absolute_paths(str(Path(pretrained).parent)), Path(pretrained).name).as_posix()
+    weights = {name: _weights_file(getattr(config.unet, name)) for name in ("pretrained", "foundation_weights")}
     text_encoder = config.unet.text_encoder
     if text_encoder and Path(text_encoder).expanduser().is_dir():
         text_encoder = absolute_paths(text_encoder)
     return replace(
         config,
         data=replace(data, **resolved),
-        unet=replace(config.unet, pretrained=pretrained, text_encoder=text_encoder),
+        unet=replace(config.unet, **weights, text_encoder=text_encoder),
         experiment=replace(config.experiment, init_from=absolute_paths(config.experiment.init_from)),
     )
+
+
+def _weights_file(value: Any) -> Any:
+    """A link keeps its name, whose suffix says how to read it."""
+    if not (isinstance(value, str) and value):
+        return value
+    return Path(absolute_paths(str(Path(value).parent)), Path(value).name).as_posix()

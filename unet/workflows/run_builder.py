@@ -16,13 +16,15 @@ from unet.data.splits import StoredSplit
 from unet.loading.cache import SampleCache
 from unet.loading.data_plan import DataPlan, plan_data
 from unet.loading.loader import TrainingLoader, plan_workers
-from unet.model.checkpoints import Checkpoint, describe_run, text_encoder_of
+from unet.model.checkpoints import FOUNDATION, Checkpoint, describe_run, text_encoder_of
 from unet.model.criterion import JointCriterion
-from unet.model.fine_tuning import start_from
+from unet.model.fine_tuning import read_start, start_from
+from unet.model.foundation import fetch_weights
 from unet.model.network import JointUNet
 from unet.model.task import collator_for
 from unet.model.text_encoder import TextEncoder
 from unet.settings import Config, UNet
+from unet.structures.batch import Tensors
 from unet.structures.boxes import TO_ORIGINAL
 from unet.structures.links import CHOICE, RIVALS, sharing
 from unet.structures.object_masks import MASKS
@@ -60,6 +62,7 @@ class RunParts:
     loader: TrainingLoader
     workers: int
     text_encoder: TextEncoder | None
+    foundation_weights: Tensors | None
     seen: Seen  # by this run, and by those that it started from
 
     @property
@@ -71,6 +74,7 @@ class RunParts:
         described = describe_run(self.spec, config.data, config.experiment.seed, split.digests)
         described |= describe_images(split.left_out, self.seen)
         frozen = {"text_encoder": self.text_encoder.stored} if self.text_encoder else {}
+        frozen |= {FOUNDATION: self.foundation_weights} if self.foundation_weights else {}
         return described | frozen | {"settings": settings_of(config)}
 
 
@@ -94,6 +98,7 @@ def build_run(config: Config, folder: RunFolder, ranks: Ranks, split: StoredSpli
         encode = TextTable(texts, partial(text_encoder.encode, device=device))
         if text_encoder.fine_tuned:
             spec = replace(spec, tokens_per_box=plan_tokens_per_box(train, encode))
+    frozen = _foundation_weights(config, spec, folder) if spec.foundation else None
     cache_folder = Path(data.cache_dir).expanduser() if data.cache_dir else folder.cache
     cache = SampleCache([*train, *valid], plan.preprocessing, cache_folder, data.cache_gigabytes)
     workers = plan_workers(device, ranks.on_this_machine) if data.workers is None else data.workers
@@ -110,8 +115,10 @@ def build_run(config: Config, folder: RunFolder, ranks: Ranks, split: StoredSpli
         world_size=ranks.size,
     )
     schedule = plan_schedule(config, plan, spec, loader.steps_per_epoch, valid, device.type)
-    config = resolve_settings(config, plan, schedule)
-    return RunParts(config, dataset, train, valid, plan, spec, schedule, cache, loader, workers, text_encoder, seen)
+    config = resolve_settings(config, plan, spec, schedule)
+    return RunParts(
+        config, dataset, train, valid, plan, spec, schedule, cache, loader, workers, text_encoder, frozen, seen
+    )
 
 
 def build_step_parts(run: RunParts, ranks: Ranks, saved: dict[str, Tensor] | None) -> StepParts:
@@ -121,7 +128,13 @@ def build_step_parts(run: RunParts, ranks: Ranks, saved: dict[str, Tensor] | Non
     pretrained = False if saved or init_from else config.unet.pretrained or False
     torch.manual_seed(config.experiment.seed)
     model = JointUNet(
-        run.spec, tasks.TASKS, pretrained, config.augmentation.colour, config.unet.dropout or 0.0, run.text_encoder
+        run.spec,
+        tasks.TASKS,
+        pretrained,
+        config.augmentation.colour,
+        config.unet.dropout or 0.0,
+        run.text_encoder,
+        run.foundation_weights,
     )
     if saved:
         model.load_state_dict(saved)
@@ -159,6 +172,15 @@ def _as_used(record: Record, spec: ModelSpec) -> Record:
             extras[RIVALS] = sharing(extras[CHOICE])
         record = replace(record, boxes=replace(record.boxes, extras=extras))
     return record if spec.mask_classes else replace(record, mask=None)
+
+
+def _foundation_weights(config: Config, spec: ModelSpec, folder: RunFolder) -> Tensors:
+    """A run keeps those that it, or the run that it starts from, was trained with."""
+    start = config.experiment.init_from
+    saved = read_for_resuming(folder.last) if folder.last.exists() else read_start(start) if start else {}
+    if FOUNDATION in saved and saved["spec"]["foundation"] == spec.foundation:
+        return saved[FOUNDATION]
+    return fetch_weights(spec.foundation, config.unet.foundation_weights)
 
 
 def _text_encoder(settings: UNet, folder: RunFolder) -> TextEncoder | None:

@@ -14,6 +14,11 @@ from unet.workflows.run_builder import RunParts
 
 logger = logging.getLogger(__name__)
 
+_FOUNDATION = (
+    "Frozen features: {}. They need fewer labels, but predicting on a CPU takes two to three times as long as with "
+    "UNet.foundation = False."
+)
+
 
 def log_plan(run: RunParts, guard: Guard, history: History) -> None:
     config, spec, step, criterion = run.config, run.spec, guard.step, guard.parts.criterion
@@ -28,6 +33,7 @@ def log_plan(run: RunParts, guard: Guard, history: History) -> None:
         f"Model: {spec.encoder} from {origin}, output stride {spec.output_stride}, "
         f"heads: {', '.join(task.title for task in guard.parts.model.tasks)}"
         + (f", text encoder {config.unet.text_encoder}" if spec.text_encoder_width else ""),
+        *([_FOUNDATION.format(spec.foundation)] if spec.foundation else []),
         f"Optimizer: {'your own' if optimizer.factory else optimizer.name}, learning rate {optimizer.learning_rate:g}, "
         f"encoder {optimizer.encoder_learning_rate or optimizer.learning_rate:g}, "
         f"weight decay {optimizer.weight_decay:g}, {optimizer.schedule} decay",

@@ -1,5 +1,7 @@
 """Boxes whose class is not fully known. The model's own odds fill in the rest, as in expectation-maximisation."""
 
+import math
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -10,6 +12,7 @@ from unet.structures.boxes import Boxes
 from unet.structures.links import CHOICE, FIELD, POSSIBLE, RIVALS, ids_of, sharing
 
 _MOST_ODDS = 30.0  # as a logarithm
+_DOUBT = math.log(2)  # of a class that is only possible, or one that is rarely given would soak up the background
 
 
 def is_partial(boxes: Boxes) -> bool:
@@ -32,6 +35,7 @@ def likely_classes(logits: Tensor, batch: Batch, other: int) -> Tensor:
     """B x N x classes: the probabilities of `logits`, given what the labels allow."""
     labelled = F.one_hot(batch.labels.clamp(min=0), logits.shape[2]) > 0
     allowed = labelled | batch.targets["possible"]
+    logits = logits - _DOUBT * (batch.targets["possible"] & ~labelled)
     as_meant = logits.masked_fill(~allowed, -torch.inf)
     choice, place, words, cropped = batch.targets["choices"].unbind(-1)
 
