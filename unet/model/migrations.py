@@ -42,7 +42,7 @@ def migrate(checkpoint: Checkpoint) -> Checkpoint:
     return checkpoint | {
         "format_version": FORMAT_VERSION,
         "data": {name.removeprefix("Data."): value for name, value in data.items() if name.startswith("Data.")},
-        "settings": upgrade_settings(checkpoint.get("settings", {})),
+        "settings": upgrade_settings(FORMER_VALUES | checkpoint.get("settings", {})),
     }
 
 
