@@ -18,6 +18,7 @@ from unet.data.partition import partition
 from unet.data.problems import DatasetError, Fault, Report, by_cause
 from unet.data.readers import Entry, Source
 from unet.data.readers.entry import ERASED, OWN_WORDS
+from unet.data.readers.formats import VALUES
 from unet.data.readers.gather import gather
 from unet.data.readers.layout import SPLITS
 from unet.data.readers.source import absolute
@@ -25,7 +26,9 @@ from unet.data.readers.split_names import check_split_settings, given_paths
 from unet.data.record_builder import make_record
 from unet.data.seen import NOTHING_SEEN, Seen
 from unet.data.splits import StoredSplit
+from unet.data.value_matching import match_values
 from unet.documents.fields import is_field
+from unet.documents.sources import AUTO
 from unet.errors import InputError, counted, some
 from unet.files import path_list
 from unet.files.walking import is_present
@@ -80,7 +83,10 @@ def inspect_dataset(
     with _without_garbage_collection():
         tested: set[Path] | None = set() if "train" in wanted and not stored else None
         paths = _paths(settings, wanted)
-        parts = [_read_part(path, split, settings, report, wanted, unnamed, tested) for path, split in paths]
+        gathered = [_gather(path, split, settings, report, wanted, unnamed, tested) for path, split in paths]
+        if settings.ocr is None and any(entry.values for _, entries in gathered for entry in entries):
+            settings = replace(settings, ocr=AUTO)  # values have no boxes but their words
+        parts = [_inspect(part, entries, settings) for part, entries in gathered]
         tests = {} if tested is None else _test_fingerprints(tested, parts, settings)
         left_out, crossing = leave_out_copies(parts, tests, stored, report)
         for part in parts:
@@ -88,6 +94,8 @@ def inspect_dataset(
             _settle_links(part)
         classes = build_classes(parts, settings, to_train)
         classes = with_other_class(classes) if settings.ocr or _has_background_text(parts) else classes
+        for part in parts:
+            match_values(part, classes)
         record_of = partial(make_record, classes=classes, masks_from_boxes=settings.masks_from_boxes)
         placed, known = partition(parts, record_of, settings, seed, stored, seen, report)
         records = {split: placed[split] for split in placed if split in asked}
@@ -95,7 +103,7 @@ def inspect_dataset(
     unit: TextUnit = "words" if settings.ocr else "entities"
     tables = classes.boxes, classes.masks, classes.category_ids
     dataset = Dataset(formats, records, *tables, text_unit=unit, ignore_value=classes.ignore_value)
-    dataset = replace(dataset, left_out=left_out | known, near_duplicates=crossing)
+    dataset = replace(dataset, left_out=left_out | known, near_duplicates=crossing, ocr=settings.ocr)
     warn_of_uncovered(dataset, report)
     _warn_of_absent_classes(dataset, parts[0].source.path, report)
     faults = list(dict.fromkeys(fault for fault in report.faults if (fault.split or unnamed) in wanted))
@@ -137,6 +145,8 @@ def lack_for_training(dataset: Dataset) -> str | None:
         return "has no labelled box or region in its training split, so there is nothing to learn. Label some."
     counts = zip(dataset.box_classes, dataset.box_counts("train"), strict=True)
     if dataset.text_unit == "words" and not any(count for name, count in counts if is_field(name)):
+        if dataset.format == VALUES.name:
+            return "has no value that is printed in its document. Check that each file has its own values."
         return "has no word inside a labelled field in its training split. Check Data.ocr and the rectangles."
     if not any(_is_measurable(dataset)):
         return "has no label to validate on. Label a validation image, or one more image if the split is automatic."
@@ -209,7 +219,7 @@ def _test_fingerprints(within: set[Path], parts: Sequence[Part], settings: Data)
     return dict(sorted((known | fingerprints_of(images - known.keys(), settings.alpha)).items()))
 
 
-def _read_part(
+def _gather(
     path: Path,
     whole: str | None,
     settings: Data,
@@ -217,12 +227,13 @@ def _read_part(
     wanted: set[str],
     unnamed: str,
     tested: set[Path] | None,
-) -> Part:
-    """Adds the path's own test images to `tested`."""
+) -> tuple[Part, list[Entry]]:
+    """The path's entries, and its part without items. Adds the path's own test images to `tested`."""
     source = Source(path, settings, report, with_test="test" in wanted)
     known_faults = len(report.faults)
     format_name, entries = gather(source)
-    report.faults[known_faults:] = _explain_pdfs(report.faults[known_faults:], source)
+    if format_name != VALUES.name:
+        report.faults[known_faults:] = _explain_pdfs(report.faults[known_faults:], source)
     if tested is not None and not whole:
         tested |= tested_within(source, entries)
     if whole:
@@ -236,12 +247,19 @@ def _read_part(
     entries = sorted((entry for entry in entries if entry.split in wanted), key=lambda entry: str(entry.image))
     is_alone = whole is None and len(path_list(settings.path)) == 1
     prefix = "" if is_alone else f"{source.root.name}/"
-    if settings.ocr == OWN_WORDS and any(entry.shapes and entry.words is None for entry in entries):
+    return Part(source, format_name, prefix, []), entries
+
+
+def _inspect(part: Part, entries: list[Entry], settings: Data) -> Part:
+    source = part.source
+    source.settings = settings
+    if settings.ocr == OWN_WORDS and any((entry.shapes or entry.values) and entry.words is None for entry in entries):
         raise InputError(
-            f"{path}: {format_name} labels hold no words for Data.ocr = '{OWN_WORDS}'. Use 'tesseract' or TSV files."
+            f"{source.path}: {part.format} labels hold no words for Data.ocr = '{OWN_WORDS}'. Use '{AUTO}', or files "
+            "of words."
         )
     read_words = word_source(source) if entries else None
-    return Part(source, format_name, prefix, inspect_entries(entries, settings, report, read_words))
+    return replace(part, items=inspect_entries(entries, settings, source.report, read_words))
 
 
 def _explain_pdfs(faults: list[Fault], source: Source) -> list[Fault]:

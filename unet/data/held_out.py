@@ -8,9 +8,9 @@ from unet.data.problems import READING_ERRORS, DatasetError, Report
 from unet.data.readers import Entry, Source
 from unet.data.readers.formats import choose_format
 from unet.data.readers.gather import gather
+from unet.documents.pages import find_pages
 from unet.errors import InputError
 from unet.imaging.fingerprint import fingerprint, pixels_digest
-from unet.imaging.images import load_image
 from unet.imaging.raster import Alpha
 from unet.parallel import map_all
 
@@ -61,6 +61,6 @@ def _has_unread_test_file(source: Source) -> bool:
 
 def _fingerprint(image: Path, alpha: Alpha | None) -> bytes | None:
     with suppress(InputError):
-        pixels = load_image(image, alpha=alpha or "transparency")
+        pixels = find_pages([image])[0].load(alpha or "transparency")
         return fingerprint(pixels, pixels_digest(pixels))
     return None

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
 
 from unet.data.cleaning import clean_shapes
@@ -13,6 +14,8 @@ from unet.data.mask_shapes import gives_shapes, shapes_of
 from unet.data.problems import READING_ERRORS, Report, describe
 from unet.data.readers import Entry, Shape
 from unet.data.readers.entry import OWN_WORDS, MaskDetails
+from unet.documents.pages import find_pages
+from unet.documents.turn import Turn
 from unet.documents.words import PageImage, WordSource
 from unet.errors import InputError, counted
 from unet.imaging.fingerprint import fingerprint, pixels_digest
@@ -21,10 +24,14 @@ from unet.imaging.raster import UPRIGHT, turn_back, turn_upright
 from unet.parallel import map_all
 from unet.settings import Data
 from unet.structures.boxes import MAX_BOXES_PER_IMAGE, Boxes
-from unet.structures.records import Pixels
+from unet.structures.records import Pixels, TrueValues
 
 _SMALL_BYTES, _BATCH = 2**14, 4096
-PDF_REFUSAL = "is a PDF, which cannot be trained on. Save each page as an image, and label that."
+_PAGED = (".pdf", ".tif", ".tiff")
+PDF_REFUSAL = (
+    "is a PDF, whose boxes cannot be trained on. Save each page as an image and label that, or give the values alone "
+    "(docs/values.md)."
+)
 
 
 @dataclass(slots=True)
@@ -47,6 +54,9 @@ class Inspected:
     blank_mask: bool = False  # an image without shapes is all background
     repairs: Counter[str] = field(default_factory=Counter)
     ocr_words: Boxes | None = None  # upright, without classes
+    turn: Turn | None = None  # that makes the page upright. Its size and shapes are those before it
+    values: TrueValues | None = None  # with the model's names for their classes
+    labelled_words: Boxes | None = None  # from those values
     own_words: list[Shape] | None = None  # as the shapes are
     links: LinkKinds = field(default_factory=LinkKinds)  # that its dataset labels
     exif: ExifEvidence = field(default_factory=ExifEvidence)
@@ -61,6 +71,8 @@ class _Failure:
 def inspect_entries(
     entries: Sequence[Entry], settings: Data, report: Report, read_words: WordSource | None = None
 ) -> list[Inspected]:
+    """One item for each page. A document with a page at fault gives none."""
+    entries = [page for entry in entries for page in _pages(entry)]
     sound, results = [], _inspect_all(entries, settings, read_words)
     _ask_once([failure for result in results if isinstance(result, list) for failure in result])
     results = _with_exif_settled(results, settings, report, read_words)
@@ -72,7 +84,25 @@ def inspect_entries(
         else:
             for failure in result:
                 report.fault(failure.file, failure.message, entry.split)
-    return sound
+    return _whole_documents(sound)
+
+
+def _pages(entry: Entry) -> list[Entry]:
+    pages = find_pages([entry.image]) if entry.values and entry.image.suffix.lower() in _PAGED else []
+    return [replace(entry, page=page) for page in pages if page.dpi or page.count > 1] or [entry]
+
+
+def _whole_documents(items: list[Inspected]) -> list[Inspected]:
+    """Pages take the fingerprint of the first, or the same terms of sale would make copies of all invoices."""
+    kept = []
+    for _, group in groupby(items, lambda item: (item.entry.image, item.entry.split)):
+        pages = list(group)
+        page = pages[0].entry.page
+        if page is None or len(pages) == page.count:
+            kept += pages
+            for item in pages if page else ():
+                item.fingerprint = pages[0].fingerprint
+    return kept
 
 
 def _with_exif_settled(
@@ -117,12 +147,17 @@ def _take_fingerprint(item: Inspected) -> None:
 
 
 def _inspect(entry: Entry, settings: Data, read_words: WordSource | None) -> Inspected | list[_Failure]:
-    if entry.image.suffix.lower() == ".pdf":
+    if entry.image.suffix.lower() == ".pdf" and not entry.page:
         return [_Failure(entry.image, PDF_REFUSAL)]
     try:
-        pixels, orientation = load_with_orientation(entry.image, alpha=settings.alpha)
+        if entry.page:
+            page, orientation = entry.page.open(settings.alpha), UPRIGHT
+        else:
+            pixels, orientation = load_with_orientation(entry.image, alpha=settings.alpha)
+            page = PageImage(entry.image, pixels)
     except InputError as error:
         return [_Failure(entry.image, str(error))]
+    pixels = page.pixels
     height, width, channels = pixels.shape
     item = Inspected(entry, (height, width), channels, 8 * pixels.itemsize, pixels_digest(pixels), pixels)
     if pixels.nbytes > _SMALL_BYTES:
@@ -135,7 +170,7 @@ def _inspect(entry: Entry, settings: Data, read_words: WordSource | None) -> Ins
         failures.append(_Failure(entry.image, f"{message} Its labels are in {entry.file}." if entry.file else message))
     if read_words and item.shapes is not None:
         try:
-            item.ocr_words = read_words(PageImage(entry.image, pixels)).boxes
+            item.ocr_words, item.turn = read_words(page)
         except InputError as error:
             failures.append(_Failure(entry.image, str(error)))
     if entry.mask:

@@ -1,6 +1,7 @@
 """Giving every image its id and its split, across all the paths of a dataset."""
 
 import os
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -12,7 +13,7 @@ from typing import NamedTuple
 
 from unet.data.bands import with_usual_bands
 from unet.data.classes import Part
-from unet.data.duplicates import find_duplicates
+from unet.data.duplicates import Duplicates, find_duplicates
 from unet.data.inspection import Inspected
 from unet.data.problems import Report
 from unet.data.readers.layout import SPLITS
@@ -66,7 +67,7 @@ def partition(
     elif undecided:
         fixed = {index: rows[index].split for index in used if index not in undecided}
         members = [Member(*groups[i], _classes_in(records[i]), fixed.get(i), was_seen[i]) for i in used]
-        duplicates = find_duplicates(records[index].fingerprint for index in used)
+        duplicates = _duplicates([records[index] for index in used])
         held = {used[index] for index in hold_out(members, duplicates, settings.valid_fraction, seed)}
         if not any(was_seen.values()):
             _warn_of_share(len(held), len(undecided), parts[0].source.path, settings, report)
@@ -85,15 +86,33 @@ def rows_of(part: Part) -> Iterator[Row]:
     folder_name = cache(lambda folder: _relative_folder(Path(folder), part.source.root))
     for item in part.items:
         folder, name = os.path.split(item.entry.image)
+        page = item.entry.page
+        name += f"#page={page.number}" if page and page.count > 1 else ""
         yield Row(part.prefix + unicodedata.normalize("NFC", folder_name(folder) + name), item, part)
+
+
+def document_id(page_id: str) -> str:
+    return re.sub(r"#page=\d+", "", page_id)
 
 
 def _groups(rows: Sequence[Row], settings: Data) -> list[tuple[str, Hashable]]:
     """The name of each row's group, and its key."""
     group_of = grouping(settings.group_by)
     is_pattern = settings.group_by not in (None, "folder")  # whose groups may span datasets
-    names = (group_of(row.id.removeprefix(row.part.prefix)) for row in rows)
+    paths = [document_id(row.id).removeprefix(row.part.prefix) for row in rows]
+    firsts: dict[object, str] = {}  # a document's pages go with its first
+    keys = ((id(row.part), row.item.entry.document or index) for index, row in enumerate(rows))
+    names = (group_of(firsts.setdefault(key, path)) for key, path in zip(keys, paths, strict=True))
     return [(name, name if is_pattern else (row.part.source.root, name)) for row, name in zip(rows, names, strict=True)]
+
+
+def _duplicates(records: Sequence[Record]) -> Duplicates:
+    """Documents with different values are different, however alike their template makes them."""
+    pictures, near = find_duplicates(record.fingerprint for record in records)
+    values = [record.values and repr((record.values.values, record.values.rows)) for record in records]
+    firsts: dict[object, int] = {}
+    pictures = [firsts.setdefault(key, index) for index, key in enumerate(zip(pictures, values, strict=True))]
+    return Duplicates(pictures, [pair for pair in near if values[pair[0]] == values[pair[1]]])
 
 
 def _undecided(rows: dict[int, Row]) -> set[int]:
@@ -125,7 +144,9 @@ def _warn_of_shared_groups(splits: dict[str, list[tuple[Row, Hashable]]], report
 
 def _renamed(record: Record, taken: Counter[str]) -> Record:
     name = unique_id(record.id, taken)
-    return record if name == record.id else replace(record, id=name)
+    if name == record.id:
+        return record
+    return replace(record, id=name, page=record.page and record.page._replace(document=document_id(name)))
 
 
 def _relative_folder(folder: Path, root: Path) -> str:

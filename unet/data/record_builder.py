@@ -12,22 +12,30 @@ from unet.data.inspection import Inspected
 from unet.data.label_masks import LabelMask, MaskFile, count_values
 from unet.data.link_labels import link_labels
 from unet.data.outlines import has_outline, is_object
+from unet.data.partition import document_id
 from unet.data.readers import Shape
 from unet.data.readers.entry import ERASED, IGNORED
 from unet.data.shape_masks import ShapeMask, upright_corners
 from unet.data.shapes import area, rectangle
+from unet.data.upright import UprightMask, UprightPage, upright_rectangles
 from unet.documents.labelling import label_words, link_own_words, true_fields
+from unet.documents.pages import Page
 from unet.documents.words import plain_text
 from unet.errors import InputError
 from unet.structures.boxes import NO_BOXES, Boxes
 from unet.structures.object_masks import with_masks
-from unet.structures.records import IGNORE, Record, TrueFields
+from unet.structures.records import IGNORE, PageOf, Record, TrueFields
 
 
 def make_record(item: Inspected, identifier: str, classes: Classes, masks_from_boxes: bool) -> Record:
     boxes, crowd = _boxes(item, classes)
-    boxes, fields = _as_words(item, boxes, crowd, classes)
     digest = hashlib.sha256(item.pixels_digest)
+    if turn := item.turn:
+        boxes, crowd = boxes and upright_rectangles(boxes, turn), turn.boxes(crowd)
+        digest.update(repr(turn).encode())
+    if item.values:
+        digest.update(ascii(item.values).encode())
+    boxes, fields = _as_words(item, boxes, crowd, classes)
     for part in (boxes, crowd, fields.boxes if fields else None):
         if part is not None:
             digest.update(part.corners.tobytes() + part.labels.tobytes() + ascii(part.texts).encode())
@@ -37,10 +45,23 @@ def make_record(item: Inspected, identifier: str, classes: Classes, masks_from_b
         counts, content = _count_and_hash(mask, item)
         pixels = counts[: len(classes.masks)].copy()
         digest.update(content)
-    name = digest.hexdigest()[:32]
-    image, size = item.entry.image, item.size
+    image, page, size = item.entry.image, item.entry.page, turn.upright_size if turn else item.size
     return Record(
-        identifier, image, *size, item.channels, item.bits, name, boxes, crowd, mask, pixels, fields, item.fingerprint
+        identifier,
+        image,
+        *size,
+        item.channels,
+        item.bits,
+        digest.hexdigest()[:32],
+        boxes,
+        crowd,
+        mask=UprightMask(mask, turn) if mask and turn else mask,
+        mask_pixels=pixels,
+        fields=fields,
+        fingerprint=item.fingerprint,
+        page=PageOf(document_id(identifier), page.number, page.count) if page and page.count > 1 else None,
+        values=item.values,
+        pixels=UprightPage(page or Page(0, image.stem, image), turn) if page or turn else None,
     )
 
 
@@ -48,6 +69,8 @@ def _as_words(
     item: Inspected, boxes: Boxes | None, crowd: Boxes, classes: Classes
 ) -> tuple[Boxes | None, TrueFields | None]:
     """With Data.ocr, the words take the place of the user's rectangles, which are kept as the true fields."""
+    if item.labelled_words is not None:
+        return item.labelled_words, None
     if boxes is not None and item.ocr_words is not None:
         words = label_words(item.ocr_words, boxes, crowd, classes.boxes)
     elif boxes is not None and item.own_words is not None:

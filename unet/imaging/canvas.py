@@ -99,7 +99,8 @@ def sample_of(record: Record, image: Pixels, mask: Mask | None) -> Sample:
 
 
 def load_scaled_image(record: Record, preprocessing: Preprocessing) -> Pixels:
-    image = load_image(record.image, alpha=alpha_of(record.channels, "transparency"))
+    alpha = alpha_of(record.channels, "transparency")
+    image = record.pixels.load(alpha) if record.pixels else load_image(record.image, alpha=alpha)
     if image.shape[:2] != (record.height, record.width):
         raise InputError(f"{record.image} has changed its size since the dataset was read. Start the command again.")
     try:

@@ -1,7 +1,10 @@
 """What `unet check` says about a dataset, as text or as JSON."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -35,7 +38,37 @@ def summary(dataset: Dataset, faults: Sequence[Problem], plans: Mapping[str, lis
         "near_duplicates": dataset.near_duplicates,
         "plan": dict(plans),
         **(_coverage(dataset) if dataset.text_unit == "words" else {}),
+        **_matches(dataset),
     }
+
+
+def _matches(dataset: Dataset) -> dict[str, Any]:
+    """How many of the known values were found among their documents' words. Empty without values."""
+    records = (record for split in dataset.splits.values() for record in split)
+    documents = [(each, each.values) for each in records if each.values and (not each.page or each.page.number == 1)]
+    rows = (row for _, values in documents for row in chain([values.values], *values.rows.values()))
+    given = Counter(name for row in rows for name, text in row.items() if text)
+    lost = [
+        {"file": str(record.image), "class": name, "text": text}
+        for record, values in documents
+        for name, text in values.unmatched
+    ]
+    found = given - Counter(each["class"] for each in lost)
+    shares = {
+        name: {"given": count, "matched": found[name], "share": found[name] / count} for name, count in given.items()
+    }
+    return {"documents": len(documents), "values": shares, "unmatched_values": lost} if documents else {}
+
+
+def _match_lines(matches: dict[str, Any]) -> list[str]:
+    lost = {
+        each["class"]: f"{Path(each['file']).name}: {each['text'][:40]}" for each in matches["unmatched_values"][::-1]
+    }
+    rows = [
+        (f"  {printable(name)}", each["given"], each["matched"], f"{each['share']:.0%}", printable(lost.get(name, "")))
+        for name, each in matches["values"].items()
+    ]
+    return ["", *Table(("Values", "given", "matched", "share", "first miss"), rows).as_text().splitlines()]
 
 
 def _coverage(dataset: Dataset) -> dict[str, Any]:
@@ -67,7 +100,9 @@ def report_lines(dataset: Dataset, plans: Mapping[str, list[str]]) -> list[str]:
     lines = describe_splits(dataset)
     has_words = dataset.text_unit == "words"
     lines += _count_lines("Words" if has_words else "Boxes", dataset, dataset.box_classes, dataset.box_counts)
-    if has_words:
+    if matches := _matches(dataset):
+        lines += _match_lines(matches)
+    if has_words and dataset.format != "values":
         lines += _coverage_lines(dataset)
     lines += _count_lines("Mask pixels", dataset, dataset.mask_classes, dataset.pixel_counts)
     if dataset.problems:

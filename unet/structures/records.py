@@ -31,6 +31,7 @@ class TrueValues:
 
     values: dict[str, str]  # by class; '' where the document has none
     rows: dict[str, list[dict[str, str]]]  # line items, by their table's name
+    unmatched: tuple[tuple[str, str], ...] = ()  # the class and text of each that its words do not show
 
 
 class PageOf(NamedTuple):
@@ -45,6 +46,12 @@ class MaskSource(Protocol):
     """Whatever can give an image's mask on demand. It must pickle."""
 
     def render(self, height: int, width: int) -> Mask: ...
+
+
+class PixelSource(Protocol):
+    """Whatever can give a page's pixels on demand. It must pickle."""
+
+    def load(self, alpha: Literal["transparency", "channel"] | None) -> Pixels: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +73,7 @@ class Record:
     fingerprint: bytes = b""  # of the pixels alone, as unet.imaging.fingerprint makes it
     page: PageOf | None = None  # None: the image is a document by itself
     values: TrueValues | None = None  # of its whole document
+    pixels: PixelSource | None = None  # None: `image` holds them as they are
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +99,7 @@ class Dataset:
     ignore_value: int | None = None  # that its mask files were read with, if they agree on one
     left_out: dict[str, str] = field(default_factory=dict)  # sample id -> why it would have been a leak
     near_duplicates: dict[str, int] = field(default_factory=dict)  # by split: images with one in an earlier split
+    ocr: str | None = None  # Data.ocr, as bound or planned
 
     def has_text(self, split: str) -> bool:
         return any(text.strip() for record in self.splits[split] if record.boxes for text in record.boxes.texts)

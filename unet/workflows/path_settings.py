@@ -6,7 +6,7 @@ from typing import Any
 
 from unet.data.readers.entry import OWN_WORDS
 from unet.data.readers.tree import root_of
-from unet.documents.tesseract import TESSERACT
+from unet.documents.sources import NAMED_SOURCES
 from unet.errors import InputError
 from unet.files import absolute_paths, path_list
 from unet.settings import Config
@@ -21,7 +21,7 @@ def with_absolute_paths(config: Config) -> Config:
     # These may be relative to the dataset instead, and then move with it.
     for name in ("images_dir", "masks_dir", "class_file", "ocr"):
         value = getattr(data, name)
-        is_path = value and not (name == "ocr" and value in (TESSERACT, OWN_WORDS))
+        is_path = value and not (name == "ocr" and value in (*NAMED_SOURCES, OWN_WORDS))
         if is_path and Path(value).exists() and not any((root_of(Path(path)) / value).exists() for path in paths):
             resolved[name] = absolute_paths(value)
     weights = {name: _weights_file(getattr(config.unet, name)) for name in ("pretrained", "foundation_weights")}

@@ -12,12 +12,12 @@ from unet.data.problems import DatasetError, by_cause
 from unet.data.readers.entry import OWN_WORDS
 from unet.data.seen import Seen
 from unet.data.splits import StoredSplit
-from unet.documents.tesseract import TESSERACT
+from unet.documents.sources import NAMED_SOURCES
 from unet.errors import InputError, counted, some
 from unet.files import path_list
 from unet.model.checkpoints import Trained
 from unet.settings import Config, Data
-from unet.structures.records import Dataset, Record
+from unet.structures.records import Dataset, Record, TextUnit
 from unet.workflows.seen_images import seen_by, stored_split
 
 logger = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ def reading_config(
     saved, is_own = trained.data, _places(path) == _places(trained.data.path)
     if not is_own:
         saved = replace(saved, **dict.fromkeys(_OF_ONE_DATASET))  # type: ignore[arg-type]
-        saved = replace(saved, ocr=saved.ocr if saved.ocr in (TESSERACT, OWN_WORDS) else None)
+        saved = replace(saved, ocr=saved.ocr if saved.ocr in (*NAMED_SOURCES, OWN_WORDS) else None)
     (scratch / "run.gin").write_text(format_config(Config(data=saved), {}), encoding="utf-8")
     config = load_config([scratch / "run.gin", *files], params)
     if is_own and trained.needs_reader and config.data.reader is None:
@@ -61,11 +61,13 @@ def reading_config(
 
 def select_images(trained: Trained, settings: Data, split: str | None) -> Selection:
     """Without a `split`: test, else validation. Another dataset without named splits is taken whole."""
-    _refuse_other_unit(trained, settings)
+    if settings.ocr:
+        _refuse_other_unit(trained, "words")  # before the OCR runs
     selection = _select(trained, settings, split)
     if not selection.records:
         cure = "Choose another --split, or leave it out." if split else "Check --data."
         raise InputError(f"{settings.path} has no images in the split '{selection.split}'. {cure}")
+    _refuse_other_unit(trained, selection.dataset.text_unit)
     problems = by_cause(selection.dataset.problems)
     for problem in problems[:_MOST_PROBLEMS_SHOWN]:
         logger.warning("%s: %s", problem.file, problem.message)
@@ -94,14 +96,17 @@ def _without_seen(selection: Selection, seen: Seen, keeps: bool) -> Selection:
     return replace(selection, records=unseen).noting(f"{note}. They are left out of the scores.")
 
 
-def _refuse_other_unit(trained: Trained, settings: Data) -> None:
-    if trained.model.spec.text_unit == "words" and not settings.ocr:
+def _refuse_other_unit(trained: Trained, unit: TextUnit) -> None:
+    if trained.model.spec.text_unit == "words" and unit == "entities":
         raise InputError(
             "This model learned from words, so it cannot be scored on whole entities. Say where this dataset's words "
-            "come from: --gin-param \"Data.ocr = 'tesseract'\", or its folder of TSV files."
+            "come from: --gin-param \"Data.ocr = 'auto'\", or its folder of word files."
         )
-    if trained.model.spec.text_unit == "entities" and settings.ocr:
-        raise InputError("This model learned from whole entities, so it cannot be scored on words. Unset Data.ocr.")
+    if trained.model.spec.text_unit == "entities" and unit == "words":
+        raise InputError(
+            "This model learned from whole entities, so it cannot be scored on words. Unset Data.ocr, and name a "
+            "dataset with boxes."
+        )
 
 
 def _select(trained: Trained, settings: Data, split: str | None) -> Selection:

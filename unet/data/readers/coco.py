@@ -96,6 +96,7 @@ def _read_file(source: Source, file: Path) -> Iterator[Entry]:
             entry = source.entry_of(file, name)
             entry.size = stated_size(image.get("height"), image.get("width"))
             entry.shapes = _linked_shapes(annotations, names) if has_boxes else None
+            entry.document = text_of(image.get("document")) if "page" in image else ""
             entry.mask = file.parent / image["mask_file"].replace("\\", "/") if image.get("mask_file") else None
             if is_results or results.AS_PREDICTED in image:
                 _settle_prediction(source, entry, file, image, annotations, names)

@@ -7,6 +7,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from unet.documents.pages import Page
+from unet.structures.records import TrueValues
+
 BACKGROUND = "_background_"
 IGNORED = "__ignore__"
 ERASED = "__none__"  # the class of what Data.class_map makes background
@@ -69,6 +72,9 @@ class Entry:
     mask_details: MaskDetails | None = None  # `mask` is then the first of its files
     name: str = ""  # what the labels call the image
     is_upright: bool = False  # its format's tool shows photos turned by their EXIF tag
+    values: TrueValues | None = None  # of the whole file, which may then be a PDF or have several pages
+    page: Page | None = None  # set later, for each page of such a file
+    document: str = ""  # the name that it shares with the other pages of one document
 
     @property
     def own_file(self) -> Path:

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Literal
 
 from unet.data.problems import DatasetError
-from unet.data.readers import coco, cvat, funsd, label_studio, labelme, masks, results, voc, yolo
+from unet.data.readers import coco, cvat, funsd, label_studio, labelme, masks, results, values, voc, yolo
 from unet.data.readers.entry import Entry
-from unet.data.readers.proposal import show_files
+from unet.data.readers.proposal import propose_pairs, show_files
 from unet.data.readers.several_sets import several_sets
 from unet.data.readers.source import Source
 from unet.data.readers.unread import name_unread
@@ -41,12 +41,20 @@ FORMATS = {
         Format("masks", masks.read, masks.recognise, "", "ask"),
     )
 }
+VALUES = Format("values", values.read, values.recognise, ".json")  # apart, as any JSON file or table looks like it
 
 
 def choose_format(source: Source) -> Format:
     settings = source.settings
     if settings.reader is not None:
         return Format("custom", settings.reader)
+    if settings.format == VALUES.name:
+        if not values.recognise(source):
+            raise InputError(
+                f"{source.path}: holds neither JSON files named after its documents, nor a table with a column of "
+                "their file names. docs/values.md shows the layouts."
+            )
+        return VALUES
     if settings.format in (None, "coco", "labelme", "funsd", "label-studio"):
         _report_damaged_json(source)
     found = recognise_format(source)
@@ -55,14 +63,23 @@ def choose_format(source: Source) -> Format:
     for folder in source.results:
         cure = f"To use them, add {folder / results.COCO_FILE} to --data."
         source.report.warn(folder, f"Passed over the results of `unet predict`. {cure}")
+    if not found and _holds_values(source):
+        return VALUES
     if not found:
         raise _nothing_found(source)
     return FORMATS[next(iter(found))]
 
 
+def _holds_values(source: Source) -> bool:
+    """Where nothing suggests boxes in a format that is not read, or masks in an unknown layout."""
+    if source.settings.format or source.settings.pairs or not values.recognise(source):
+        return False
+    return not name_unread(source, with_archives=False) and not propose_pairs(source.root, source.settings)
+
+
 def recognise_format(source: Source) -> dict[str, list[Path]]:
     """The label files of the one format that the path holds, if it holds one."""
-    candidates = [FORMATS[source.settings.format]] if source.settings.format else FORMATS.values()
+    candidates = [each for each in FORMATS.values() if source.settings.format in (None, each.name)]
     found = {each.name: files for each in candidates if (files := each.recognise(source))}
     if len(found) > 1:
         found.pop("masks", None)  # masks go with any format
@@ -115,7 +132,7 @@ def _nothing_found(source: Source) -> InputError:
     if source.results:
         files = some([folder / results.COCO_FILE for folder in source.results])
         return InputError(f"{source.path}: holds only predictions. To use them as labels, point --data at {files}.")
-    formats = source.settings.format or "COCO, Pascal VOC, YOLO, LabelMe, CVAT, Label Studio, FUNSD or mask"
+    formats = source.settings.format or "COCO, Pascal VOC, YOLO, LabelMe, CVAT, Label Studio, FUNSD, value or mask"
     outside = "" if source.with_test else " outside a test split"
     return InputError(
         f"{source.path}: holds no {formats} labels{outside}. Name the folder that holds both the images "

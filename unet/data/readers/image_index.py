@@ -10,6 +10,7 @@ from unet.errors import InputError, some
 from unet.files.names import Likeness, best_matches, fold, shared_start
 from unet.imaging.images import IMAGE_SUFFIXES
 
+PDF = ".pdf"
 _FEW = 16
 
 
@@ -34,6 +35,8 @@ class ImageIndex:
                 self._by_path[str(image)] = image
                 self._by_stem[stem := image_stem(image.name)].append(image)
                 self._namesakes.pop(stem, None)
+                if stem.endswith(PDF):  # labels name it with its suffix or without
+                    self._by_stem[stem.removesuffix(PDF)].append(image)
 
     def remove(self, images: Iterable[Path]) -> None:
         for image in images:

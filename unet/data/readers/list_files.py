@@ -20,7 +20,7 @@ from unet.imaging.images import IMAGE_SUFFIXES
 Row = list[str]  # a whole line, then its cells
 
 _OTHER_TASKS = ("Layout", "Action")  # VOC's lists of people, not of images
-_SPLIT_TITLES = {"split", "set", "subset", "partition", "stage", "phase", "usage"}
+SPLIT_TITLES = {"split", "set", "subset", "partition", "stage", "phase", "usage"}
 _TITLE = re.compile(r"((image|img|file)s?[ _-]?)?(ids?|names?|paths?|filenames?)?", re.IGNORECASE)
 _TABLES = (".csv", ".tsv")
 _SAMPLE = 20  # rows that show which column names the images
@@ -141,9 +141,9 @@ def _rows_with_splits(file: Path) -> Iterator[tuple[str, Row]]:
             yield from ((key, row) for row in _json_rows(value))
         return
     rows = _rows(file)
-    titles = next((row for row in rows[:_SAMPLE] if _SPLIT_TITLES & {cell.lower() for cell in row[1:]}), None)
+    titles = next((row for row in rows[:_SAMPLE] if SPLIT_TITLES & {cell.lower() for cell in row[1:]}), None)
     if titles:
-        column = next(index for index, cell in enumerate(titles) if index and cell.lower() in _SPLIT_TITLES)
+        column = next(index for index, cell in enumerate(titles) if index and cell.lower() in SPLIT_TITLES)
         yield from ((row[column], row) for row in rows if len(row) > column)
 
 

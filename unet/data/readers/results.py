@@ -42,10 +42,11 @@ def _written_in(folder: Path) -> set[Path]:
     return {folder / COCO_FILE, folder / "fields.json", folder / "fields.csv", *(folder / MASKS).glob("*")}
 
 
-def mentions(path: Path, text: str) -> bool:
-    """Whether `text` is in the first kilobyte of the file."""
+def mentions(path: Path, *texts: str) -> bool:
+    """Whether one of `texts` is in the first kilobyte of the file."""
     with suppress(OSError), path.open("rb") as file:
-        return text.encode() in file.read(1024)
+        start = file.read(1024)
+        return any(text.encode() in start for text in texts)
     return False
 
 

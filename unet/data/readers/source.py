@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from unet.data.problems import READING_ERRORS, Report, describe
 from unet.data.readers import layout, results, tree
 from unet.data.readers.entry import Entry, class_name
-from unet.data.readers.image_index import ImageIndex, image_stem, suffix_of
+from unet.data.readers.image_index import PDF, ImageIndex, image_stem, suffix_of
 from unet.data.readers.pairs import Pairs, find_pairs, stated_splits
 from unet.data.readers.proposal import refuse_pairs
 from unet.data.readers.split_names import Named, SplitNames, given_paths
@@ -56,6 +56,8 @@ class Source:
             self.results.pop(path.parent, None)
         if self.results:
             self._scan()
+        if self.files(PDF) and self._may_hold_values():
+            self._add_pdfs()
 
     def files(self, *suffixes: str) -> list[Path]:
         """Every file with one of these lower-case suffixes, whatever its split."""
@@ -224,6 +226,24 @@ class Source:
         self._further_folders = [] if self._images_dir else [folder for folder in further if folder.is_dir()]
         if self._further_folders and not self.images.all() and self._further_folders[0] != self.root:
             self.images.add(tree.images_under(self._further_folders.pop(0)))
+
+    def _may_hold_values(self) -> bool:
+        """Known before the format is, because lists of splits may name PDFs. No other labels can be of a PDF."""
+        if self.settings.format or self.settings.reader:
+            return self.settings.format == "values"
+        has_boxes = any(map(self.json_keys, self.files(".json"))) or any(
+            map(self._image_of, self.files(".txt", ".xml"))
+        )
+        return not (
+            self.masks or has_boxes or any(results.mentions(each, "<annotation") for each in self.files(".xml"))
+        )
+
+    def _add_pdfs(self) -> None:
+        """A PDF takes the place of a picture of its name beside it, which shows one of its pages."""
+        pdfs = {file.with_suffix("") for file in self.files(PDF)}
+        self.images.remove([image for image in self.images.all() if image.with_suffix("") in pdfs])
+        self.images.add(self.files(PDF))
+        self.image_of = cache(self._image_of)
 
     def _find_pairs(self, patterns: tuple[str, str]) -> Pairs | None:
         """Among several paths, those in which the patterns match nothing are read as usual."""

@@ -44,10 +44,10 @@ _UNREAD = (
 )
 
 
-def name_unread(source: Source) -> str | None:
+def name_unread(source: Source, with_archives: bool = True) -> str | None:
     """A sentence on the first file that is in such a format. An archive may be left from unpacking, so it is last."""
     for known in sorted(_UNREAD, key=lambda each: each.name == "an archive"):
-        for suffix in known.suffixes:
+        for suffix in known.suffixes if with_archives or known.name != "an archive" else ():
             files = [source.path] if source.path.is_file() else source.files(suffix[suffix.rfind(".") :])
             for file in [file for file in files if file.name.lower().endswith(suffix)][:_FILES_OPENED]:
                 if re.search(known.start, _start_of(file)):

@@ -1,0 +1,243 @@
+"""Where a known value is printed in a document, whatever its case, spacing or spelling."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date
+from decimal import Decimal
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from rapidfuzz.distance.Levenshtein import distance
+
+from unet.documents.readings import DateOrder, amount_readings, date_readings, folded
+from unet.documents.rows import runs
+from unet.structures.boxes import Boxes
+
+DOUBTFUL = 0.75  # the error of a small whole number, which only its place can show to be the amount that is sought
+_SLIGHT = 0.25  # of a match that counts where there is no plain one
+
+_LOOKALIKES = str.maketrans("oilsb", "01158")
+_DIGITS_FOR_LETTERS = str.maketrans("OoIlSB", "001158")
+_LEAST_LOOSE = 4  # letters and digits of a value that may be misread or glued to something
+_BEAM = 24
+_WRAP = 2.5  # heights of the print between the middles of two rows of one value
+_MOST_DATE_WORDS, _MOST_AMOUNT_WORDS = 5, 3
+# Where a caption may end within a word: after a sign that is not inside a number, or where the kind of letter changes.
+_SEAM = re.compile(r"(?<=\D\W)(?=\w)|(?<=\d\W)(?=[^\W\d])|(?<=[^\W\d])(?=\d)|(?<=[a-z])(?=[A-Z])|(?<=\w)(?=\()")
+_TIME = re.compile(r"[T ]\d\d?:\d\d.*")
+_AMOUNT = re.compile(
+    r"\W*(?P<before>[^\W\d]{0,3})\W*?(?P<number>(?!0\d)\d[\d.,'\u2019\s]*)\W*(?P<after>[^\W\d]{0,3})\W*"
+)
+_DECIMALS = re.compile(r"\d[.,]\d\d(?!\d)")
+
+Words = tuple[int, ...]  # numbered through the document
+
+
+class Occurrence(NamedTuple):
+    error: float  # in wrong letters
+    words: Words
+
+
+class PrintedText:
+    """The words of all of a document's pages."""
+
+    def __init__(self, pages: Sequence[Boxes]) -> None:
+        self.texts = [text for page in pages for text in page.texts]
+        self.corners = np.concatenate([page.corners for page in pages])
+        self.pages = np.repeat(np.arange(len(pages)), [len(page) for page in pages])
+        self.starts = np.cumsum([0, *map(len, pages)]).tolist()  # each page's first word, and then the end
+        self._lines = [
+            [start + word for word in line]
+            for start, page in zip(self.starts, pages, strict=False)
+            for line in runs(Boxes.of(page.corners), max_gap=math.inf)
+        ]
+        self._right = {left: right for line in self._lines for left, right in pairwise(line)}
+        self._keys = [_key(text) for text in self.texts]
+        self._following: dict[int, list[int]] = {}
+        self._found: dict[str, list[Occurrence]] = {}
+
+    def find(self, value: str) -> list[Occurrence]:
+        """The places that may show `value`, the best first. No two share a word."""
+        if value not in self._found:
+            self._found[value] = _disjoint(self._find(value))
+        return self._found[value]
+
+    def _find(self, value: str) -> list[Occurrence]:
+        """A date or an amount that is one digit off is another one, so they are compared by what they mean."""
+        day = _TIME.sub("", value)
+        if _is_amount(value):
+            found = list(self._find_amount(value))
+            if value.isdecimal() and len(value) >= _LEAST_LOOSE:  # it may be a code
+                found = found or self._find_text(value, _allowed_errors(value)) or list(self._find_date(value))
+            return found
+        if _is_date(day.split()):
+            return list(self._find_date(day)) or self._find_text(day, 0)
+        return self._find_text(value, _allowed_errors(value))
+
+    def _find_amount(self, value: str) -> Iterator[Occurrence]:
+        for amount in set(amount_readings(value).values()):
+            for words, text, printed in self._amounts.get(abs(amount), ()):
+                is_whole = not re.search(r"[.,]\d", text)
+                is_glued = is_whole and re.search(r"[^\W\d]", text.rpartition(":")[2])
+                lacks_decimals = is_whole and text.isdecimal() and _DECIMALS.search(value)
+                is_padded = re.search(r"(?<![\d.,])0\d+(?![\d.,])", text) and is_whole
+                error = DOUBTFUL if abs(amount) < 100 else _SLIGHT
+                is_odd = is_glued or lacks_decimals or is_padded
+                yield Occurrence(error if is_odd else _SLIGHT * (printed != amount), words)
+
+    def _find_date(self, value: str) -> Iterator[Occurrence]:
+        readings = date_readings(value)
+        for words, printed in self._dates:
+            if set(readings.values()) & set(printed.values()):
+                is_swapped = min(len(readings), len(printed)) > 1 and not readings.items() & printed.items()
+                yield Occurrence(_SLIGHT * (is_swapped or self._text(words).isdecimal()), words)
+
+    def _find_text(self, value: str, allowed: int) -> list[Occurrence]:
+        """A beam search along the rows, which may go on in the next row after any word."""
+        target, found = _key(value), []
+        if len(target) < _LEAST_LOOSE:
+            return self._find_short(value)
+        paths = [(error, (word,), key) for word, key, error in self._beginnings]
+        while paths := _most_promising(paths, target, allowed):
+            for error, words, key in paths:
+                for cut, extra in self._endings(words[-1], len(key)):
+                    if (wrong := distance(key[: len(key) - cut], target, score_cutoff=allowed)) <= allowed:
+                        found.append(Occurrence(wrong + error + extra, words))
+            paths = [
+                (error, (*words, word), key + self._keys[word])
+                for error, words, key in paths
+                if len(key) < len(target) + allowed and len(words) <= len(value)
+                for word in self._after(words[-1])
+                if word not in words
+            ]
+        return sorted(found, key=lambda each: (each.error, distance(folded(self._text(each.words)), folded(value))))
+
+    def _find_short(self, value: str) -> list[Occurrence]:
+        target = _letters(value) or folded(value)
+        return [
+            Occurrence(0, words)
+            for words in self._windows(len(value.split()))
+            if target in (_letters(text := self._text(words).rpartition(":")[2] or self._text(words)), folded(text))
+            and (len(words) == 1 or all(self._keys[word] for word in words))
+        ]
+
+    @cached_property
+    def _beginnings(self) -> list[tuple[int, str, float]]:
+        """Each word, and what is left of it without a caption."""
+        found = [(word, key, 0.0) for word, key in enumerate(self._keys) if key]
+        for word, text in enumerate(self.texts):
+            for seam in _seams(text):
+                if (key := _key(text[seam:])) and key != self._keys[word]:
+                    found.append((word, key, 0.0 if text[seam - 1] in ":#" else 2 * _SLIGHT))
+        return found
+
+    def _endings(self, word: int, length: int) -> Iterator[tuple[int, float]]:
+        """How many letters to leave off the last word, and the error of doing so."""
+        if self._keys[word]:
+            yield 0, 0.0
+            cuts = (len(_key(self.texts[word][seam:])) for seam in _seams(self.texts[word]))
+            yield from ((cut, 2 * _SLIGHT) for cut in cuts if 0 < cut < min(length, len(self._keys[word])))
+
+    def _after(self, word: int) -> list[int]:
+        if word not in self._following:
+            start, end = self.starts[self.pages[word] : self.pages[word] + 2]
+            others, (_, top, right, bottom) = self.corners[start:end], self.corners[word]
+            drop = (others[:, 1] + others[:, 3] - top - bottom) / 2
+            height = np.maximum(others[:, 3] - others[:, 1], bottom - top)
+            below = start + np.flatnonzero((drop > height / 2) & (drop < _WRAP * height) & (others[:, 0] < right))
+            beside = [self._right[word]] if word in self._right else []
+            self._following[word] = beside + [each for each in below.tolist() if self._keys[each]]
+        return self._following[word]
+
+    @cached_property
+    def _amounts(self) -> dict[Decimal, list[tuple[Words, str, Decimal]]]:
+        """By size. An amount takes several words where a space groups its digits, or stands beside its mark."""
+        found = defaultdict(list)
+        for words in self._windows(_MOST_AMOUNT_WORDS):
+            if all(re.search(r"\d", self.texts[word]) for word in (words[0], words[-1])) and self._are_close(words):
+                text = re.sub(r" ?([.,]) ?", r"\1", self._text(words))
+                readings = amount_readings(text) or amount_readings(text.translate(_DIGITS_FOR_LETTERS))
+                for amount in set(readings.values()):
+                    found[abs(amount)].append((words, text, amount))
+        return found
+
+    @cached_property
+    def _dates(self) -> list[tuple[Words, dict[DateOrder, date]]]:
+        return [
+            (words, date_readings(self._text(words)))
+            for words in self._windows(_MOST_DATE_WORDS)
+            if re.search(r"\d", self.texts[words[-1]]) and _is_date([self.texts[word] for word in words])
+        ]
+
+    def _windows(self, longest: int) -> Iterator[Words]:
+        for line in self._lines:
+            for start in range(len(line)):
+                yield from (tuple(line[start:end]) for end in range(start + 1, min(start + longest, len(line)) + 1))
+
+    def _are_close(self, words: Words) -> bool:
+        boxes = self.corners[list(words)]
+        return bool((boxes[1:, 0] - boxes[:-1, 2] < boxes[1:, 3] - boxes[1:, 1]).all())
+
+    def _text(self, words: Words) -> str:
+        return " ".join(self.texts[word] for word in words)
+
+
+def _most_promising(paths: list[tuple[float, Words, str]], target: str, allowed: int) -> list[tuple[float, Words, str]]:
+    """All that spell the start of the target, as a value may be printed often, and the best of those that nearly do."""
+    exact, near = [], []
+    for path in paths:
+        key = path[2][: len(target)]
+        if target.startswith(key):
+            exact.append(path)
+        elif allowed and (wrong := distance(key, target[: len(key)], score_cutoff=2 * allowed)) <= 2 * allowed:
+            near.append((2 * wrong - len(key), path))
+    # Of the ways to one word with the same letters, the longest has the punctuation.
+    distinct = {(words[0], words[-1], key): (error, words, key) for error, words, key in reversed(exact)}
+    return [*distinct.values(), *(path for _, path in sorted(near)[:_BEAM])]
+
+
+def _disjoint(found: Iterable[Occurrence]) -> list[Occurrence]:
+    kept, taken = [], set[int]()
+    for occurrence in sorted(found, key=lambda each: each.error):
+        if taken.isdisjoint(occurrence.words):
+            kept.append(occurrence)
+            taken.update(occurrence.words)
+    return kept
+
+
+def _is_amount(value: str) -> bool:
+    """'RM9.00' and 'EUR 9' are amounts, and 'A9' and '009' are codes."""
+    from babel.numbers import is_currency
+
+    match = _AMOUNT.fullmatch(value) if amount_readings(value) else None
+    unit = match["before"] + match["after"] if match else ""
+    is_spaced_code = match and " " in match["number"].strip() and not _DECIMALS.search(value)
+    return bool(match and not is_spaced_code and (not unit or _DECIMALS.search(value) or is_currency(unit)))
+
+
+def _is_date(words: Sequence[str]) -> bool:
+    """Whether the words are a date and nothing more."""
+    parts = (words[1:], words[:-1])
+    return bool(date_readings(" ".join(words))) and not any(date_readings(" ".join(part)) for part in parts)
+
+
+def _allowed_errors(value: str) -> int:
+    """A fifth of the letters, and a tenth of the digits."""
+    return sum(1 if letter.isdecimal() else 2 for letter in _letters(value)) // 10
+
+
+def _seams(text: str) -> list[int]:
+    return [match.start() for match in _SEAM.finditer(text)]
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, folded(text)))
+
+
+def _key(text: str) -> str:
+    """Letters and digits, with one spelling for those that an OCR confuses."""
+    return _letters(text).translate(_LOOKALIKES)

@@ -1,0 +1,69 @@
+"""Reading CSV files and Excel workbooks as rows of text."""
+
+import csv
+import io
+import zipfile
+from datetime import date, datetime, time
+from decimal import Decimal
+from math import isfinite
+from pathlib import Path
+
+from unet.errors import InputError
+from unet.files.parsing import MAX_TEXT_BYTES, MEBIBYTE, read_text
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
+_SEPARATORS = ",;\t"
+_SAMPLE = 20  # rows that show the separator
+
+Rows = list[list[str]]
+
+
+def read_sheets(path: Path) -> dict[str, Rows]:
+    """By sheet, or by the stem of a CSV file. Cells are stripped, and blank rows left out."""
+    sheets = _workbook(path) if path.suffix.lower() == ".xlsx" else {path.stem: _csv(path)}
+    return {
+        name: [cells for row in rows if any(cells := [cell.strip() for cell in row])] for name, rows in sheets.items()
+    }
+
+
+def cell_text(value: object) -> str:
+    """Numbers with a decimal point and no exponent, and dates as in ISO 8601."""
+    if isinstance(value, float):
+        return format(Decimal(f"{value:.15g}"), "f") if isfinite(value) else ""
+    if isinstance(value, datetime) and value.time() == time():
+        value = value.date()
+    return "" if value is None else value.isoformat() if isinstance(value, date) else str(value)
+
+
+def _csv(path: Path) -> Rows:
+    text = read_text(path)
+    if text.startswith("sep="):  # Excel's hint
+        text = text.partition("\n")[2]
+
+    def rows(separator: str, lines: str, strict: bool) -> Rows:
+        return list(csv.reader(io.StringIO(lines, newline=""), delimiter=separator, strict=strict))
+
+    def columns(separator: str) -> int:
+        """Of the titles, which hold no decimal commas."""
+        start = rows(separator, "\n".join(text[:65536].splitlines()[:_SAMPLE]), strict=False)
+        return next((len(row) for row in start if any(row)), 0)
+
+    try:
+        return rows(max(_SEPARATORS, key=columns), text, strict=True)
+    except csv.Error as error:
+        raise InputError(f"{path}: is not valid CSV ({error}). Check its quotation marks, or save it again.") from error
+
+
+def _workbook(path: Path) -> dict[str, Rows]:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(each.file_size for each in archive.infolist()) > MAX_TEXT_BYTES:
+                raise InputError(f"{path}: unpacks to over {MAX_TEXT_BYTES // MEBIBYTE} MiB. Divide it.")
+        with CalamineWorkbook.from_path(path) as book:
+            names = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
+            sheets = {name: book.get_sheet_by_name(name).to_python() for name in names}
+    except (CalamineError, zipfile.BadZipFile, OSError) as error:
+        raise InputError(f"{path}: cannot be read as a workbook ({error}). Save it again, with no password.") from error
+    return {name: [list(map(cell_text, row)) for row in rows] for name, rows in sheets.items()}
