@@ -17,6 +17,8 @@ from unet.structures.links import NONE
 _FAR = 2.5  # a gap that no item spans
 _CLEARLY_WIDER = 0.3  # of the gap between two items, than the gaps within them
 
+_FULL = 0.6  # of the longest line's width
+
 Alignment = Literal["top", "middle", "bottom"]  # where an item's figures stand beside its wrapped text
 
 
@@ -71,10 +73,13 @@ def rows_by_geometry(fields: Sequence[Field], typed: Collection[str] = ()) -> li
     between = _lines_between(items, _bands(each for each in fields if each.label in wrapping))
     alignment = _alignment(items, between, height)
     rows = [list(item.fields) for item in items]
-    strays = []
+    strays, leading = [], 0
     for index, lines in enumerate(between):
         above, below = (items[at] if 0 <= at < len(items) else None for at in (index - 1, index))
-        upper, alone, lower = _share_out(above, lines, below, alignment, height)
+        usual_cut = {"top": len(lines), "middle": min(leading, len(lines)), "bottom": 0}[alignment]
+        cut = _cut(above, lines, below, usual_cut, height)
+        upper, alone, lower = _share_out(above, lines, below, cut, height)
+        leading = len(lines) - cut
         if upper:
             rows[index - 1] += upper
         if lower:
@@ -167,25 +172,46 @@ def _alignment(items: list[_Band], between: list[list[_Band]], height: float) ->
     for above, lines, below in zip(items, between[1:], items[1:], strict=False):
         if lines and (cut := _widest_gap([above, *lines, below], height)) is not None:
             hanging, leading = hanging + cut, leading + len(lines) - cut
+    if not hanging and not leading:
+        return _alignment_by_wrapping(items, between)
+    return _by_votes(hanging, leading)
+
+
+def _by_votes(hanging: int, leading: int) -> Alignment:
+    """From the numbers of lines that lie below and above their items' figures."""
     if min(hanging, leading) > max(hanging, leading) / 2:
         return "middle"
     return "bottom" if leading > hanging else "top"
 
 
+def _alignment_by_wrapping(items: list[_Band], between: list[list[_Band]]) -> Alignment:
+    """Text wraps only after a full line, so a short one ends its item."""
+    hanging = leading = 0
+    for above, lines in zip(items[:-1], between[1:], strict=False):
+        if lines:
+            own = [each for each in above.fields if each.label in lines[0].labels]
+            widths = [_width(own), *(_width(line.fields) for line in lines)]
+            cut = next((index for index, width in enumerate(widths) if width < _FULL * max(widths)), len(lines))
+            hanging, leading = hanging + cut, leading + len(lines) - cut
+    return _by_votes(hanging, leading)
+
+
+def _width(fields: list[Field]) -> float:
+    return sum(each.place.right - each.place.left for each in fields)
+
+
+def _cut(above: _Band | None, lines: list[_Band], below: _Band | None, usual: int, height: float) -> int:
+    """How many of the lines between two items belong to the upper one."""
+    if above is None or below is None or not lines:
+        return len(lines) if above else 0
+    widest = _widest_gap([above, *lines, below], height)
+    return usual if widest is None else widest
+
+
 def _share_out(
-    above: _Band | None, lines: list[_Band], below: _Band | None, alignment: Alignment, height: float
+    above: _Band | None, lines: list[_Band], below: _Band | None, cut: int, height: float
 ) -> tuple[list[Field], list[list[Field]], list[Field]]:
     """The lines' fields: for the item above, as items of their own, and for the item below."""
-    if not lines:
-        return [], [], []
-    if above is None or below is None:
-        cut = len(lines) if above else 0
-    elif (widest := _widest_gap([above, *lines, below], height)) is not None:
-        cut = widest
-    elif alignment == "middle":
-        cut = sum(_gap(above, line, height, np.inf) <= _gap(line, below, height, np.inf) for line in lines)
-    else:
-        cut = len(lines) if alignment == "top" else 0
     blocks = [list[Field]()]
     for upper, lower in pairwise([above, *lines[:cut], None, *lines[cut:], below]):
         if upper and lower and _gap(upper, lower, height) >= _FAR:
