@@ -77,21 +77,29 @@ def evaluate(
 
 
 def _as_json(result: "Assessment") -> str:
+    from unet.reporting.document_tables import review_figures
+
     details: dict[str, Any] = {"per_class": result.scores.per_class, "unknown_classes": result.unknown_classes}
     if len(result.objects):
         details["threshold"] = result.objects.threshold
     details["seen_in_training"] = result.seen_in_training
     if result.scores.fields:
         details["fields"] = {name: tally._asdict() | tally.scores() for name, tally in result.scores.fields.items()}
+        details |= review_figures(result.scores, result.calibration)
     if result.field_caveats:
         details["field_caveats"] = result.field_caveats
     return json.dumps({"split": result.split, "images": result.images, **result.scores.metrics, **details}, indent=2)
 
 
 def _as_text(result: "Assessment") -> str:
+    from unet.reporting.document_tables import review_tables
     from unet.reporting.report_tables import class_tables, overall_table
 
-    tables = [*class_tables(result.scores), overall_table(result.scores)]
+    tables = [
+        *class_tables(result.scores),
+        *review_tables(result.scores, result.calibration),
+        overall_table(result.scores),
+    ]
     return "\n\n".join([result.notes[0], *(table.as_text() for table in tables)])
 
 
@@ -103,7 +111,7 @@ def _write_report(result: "Assessment", title: str, folder: Path) -> None:
     measured = {name for image in result.review.images for name in image.metrics}
     columns = [name for name in result.scores.metrics if name in measured]
     contents = {
-        REPORT: render_report(title, result.notes, result.scores, result.review, result.objects),
+        REPORT: render_report(title, result.notes, result.scores, result.review, result.objects, result.calibration),
         TABLE: image_table(result.review.worst_first(), columns),
     }
     for name, content in contents.items():

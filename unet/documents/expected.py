@@ -50,8 +50,11 @@ def page_labels(truth: Truth | Record, classes: Sequence[str]) -> PageLabels | N
             label, text = classes[boxes.labels[index]], plain_text(boxes.texts[index])
             if is_field(label) and (text or truth.fields):
                 printed.append(Printed(label, text, int(boxes.extras[ROW][index]) if ROW in boxes.extras else 0))
-    document, number = truth.page[:2] if truth.page else (truth.id, 1)
-    return PageLabels(document, number, printed, truth.values)
+    return PageLabels(document_of(truth), truth.page.number if truth.page else 1, printed, truth.values)
+
+
+def document_of(truth: Truth | Record) -> str:
+    return truth.page.document if truth.page else truth.id
 
 
 def expected_documents(

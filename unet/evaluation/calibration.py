@@ -64,13 +64,24 @@ def passages(verdicts: Collection[Verdict], calibration: Calibration) -> Iterato
     rated = []
     for verdict in (each for each in verdicts if not each.faulty):
         confidences = [calibration.confidence(claim.label, claim.evidence) for claim in verdict.claims]
-        least = min([*confidences, *(calibration.confidence(*each) for each in verdict.unchecked)], default=1.0)
-        rated.append((least, verdict.errors, len(verdict.outcomes), len(confidences) - sum(confidences)))
+        rated.append(
+            (
+                least_confidence(verdict, calibration),
+                verdict.errors,
+                len(verdict.outcomes),
+                len(confidences) - sum(confidences),
+            )
+        )
     rated.sort(reverse=True)
     sums = np.cumsum([each[1:] for each in rated], 0).tolist()
     for count, ((least, *_), (errors, values, doubt)) in enumerate(zip(rated, sums, strict=True), 1):
         if values and (count == len(rated) or rated[count][0] < least):
             yield Passage(least, count / len(verdicts), 1 - errors / values, 1 - doubt / values)
+
+
+def least_confidence(verdict: Verdict, calibration: Calibration) -> float:
+    texts = [*(claim[:2] for claim in verdict.claims), *verdict.unchecked]
+    return min((calibration.confidence(*each) for each in texts), default=1.0)
 
 
 def straight_through(verdicts: Collection[Verdict], calibration: Calibration) -> dict[float, Passage | None]:

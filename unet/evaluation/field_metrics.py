@@ -99,11 +99,7 @@ class FieldMetrics(Metric):
         if given is not None:
             predicted = self._extractor.page(given, links, labels.number)
         if self._with_ceiling and truth.boxes:
-            certain = np.eye(len(self._spec.box_classes), dtype=np.float32)[truth.boxes.labels]
-            true_links = None if links is None else _true_links(truth.boxes)
-            flawless = self._extractor.page(
-                ScoredBoxes(truth.boxes, certain.max(1), certain), true_links, labels.number
-            )
+            flawless = flawless_page(self._extractor, truth.boxes, links is not None, labels.number)
         self._pages.append((labels, predicted, flawless))
         if truth.fields is not None and truth.values is None:
             rows = np.array(truth.fields.rows)
@@ -139,6 +135,14 @@ class FieldMetrics(Metric):
 def _single(spec: ModelSpec, documents: Iterable[Expected]) -> tuple[str, ...]:
     """A model from before habits were stored leaves it to the scored documents."""
     return single_classes(documents) if spec.field_habits.single is None else spec.field_habits.single
+
+
+def flawless_page(extractor: Extractor, words: Boxes, with_links: bool, number: int = 1) -> PageFields:
+    """What a page gives if each word gets its true class."""
+    certain = np.eye(len(extractor.spec.box_classes), dtype=np.float32)[words.labels]
+    return extractor.page(
+        ScoredBoxes(words, certain.max(1), certain), _true_links(words) if with_links else None, number
+    )
 
 
 def _true_links(words: Boxes) -> Links | None:

@@ -5,12 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
+import numpy as np
+
+from unet.documents.expected import document_of
+from unet.documents.extraction import Extractor
+from unet.documents.fields import as_boxes
 from unet.evaluation.evaluator import Example
+from unet.evaluation.field_metrics import flawless_page
 from unet.evaluation.object_metrics import has_false_alarm
 from unet.evaluation.previews import preview_prediction, preview_truth
 from unet.model.task import Task
-from unet.structures.boxes import Boxes, scale_boxes
-from unet.structures.prediction import Prediction
+from unet.structures.boxes import NO_BOXES, Boxes, scale_boxes
+from unet.structures.prediction import Prediction, ScoredBoxes
+from unet.structures.records import Truth
 from unet.structures.scores import Dispute, Scores
 from unet.structures.spec import ModelSpec
 from unet.structures.tiles import PreparedImage
@@ -24,6 +31,7 @@ class ImageReview:
     score: float | None  # None: the image has no labels to score
     metrics: dict[str, float]
     disputes: list[Dispute]
+    field_errors: int | None = None  # in its document, for a model of words
 
 
 @dataclass
@@ -38,15 +46,36 @@ class Review:
     def add(self, image: PreparedImage, prediction: Prediction, scores: Scores, outcomes: Boxes | None) -> None:
         truth = image.source
         disputes = [each for task in self.tasks for each in task.disputes(self.spec, truth, prediction)]
-        review = ImageReview(truth.id, self._score(scores, outcomes), scores.metrics, disputes)
+        verdict = scores.documents.get(document_of(truth)) if self.spec.text_unit == "words" else None
+        review = ImageReview(
+            truth.id, self._score(scores, outcomes), scores.metrics, disputes, verdict and verdict.errors
+        )
         self.images.append(review)
         if review.score is not None and (len(self.worst) < WORST_SHOWN or _rank(review) < _rank(self.worst[-1][0])):
             labels = preview_truth(image.sample, self.spec.preprocessing)
+            if verdict:
+                true, prediction = self._whole_fields(truth, prediction)
+                labels = replace(
+                    labels, boxes=scale_boxes(true, image.size, (len(labels.image), labels.image.shape[1]))
+                )
             shown = preview_prediction(prediction.confident(self.threshold), image)
             shown = replace(shown, mask_classes=self.spec.mask_classes, box_classes=self.spec.box_classes)
             outcomes = outcomes and scale_boxes(outcomes, image.size, (len(labels.image), labels.image.shape[1]))
             insort(self.worst, (review, (labels, shown), outcomes), key=lambda entry: _rank(entry[0]))
             del self.worst[WORST_SHOWN:]
+
+    def _whole_fields(self, truth: Truth, prediction: Prediction) -> tuple[Boxes, Prediction]:
+        """The user's rectangles, or else where the known values are printed, and fields in place of words."""
+        extractor, classes, given = Extractor(self.spec), self.spec.box_classes, prediction.given
+        if truth.fields:
+            true = truth.fields.boxes
+        else:
+            true = as_boxes(flawless_page(extractor, truth.boxes or NO_BOXES, with_links=True).fields, classes)
+        if given is None:
+            return true, prediction
+        found = as_boxes(extractor.page(given, prediction.links).fields, classes)
+        ones = np.ones(len(found), np.float32)
+        return true, replace(prediction, given=ScoredBoxes(found, ones, ones[:, None]))
 
     def _score(self, scores: Scores, outcomes: Boxes | None) -> float | None:
         """The mean of the headline metrics. A clean image has none, but can still be got wrong."""
@@ -61,5 +90,5 @@ class Review:
         return sorted(self.images, key=_rank)
 
 
-def _rank(image: ImageReview) -> tuple[float, str]:
-    return (2.0 if image.score is None else image.score), image.id
+def _rank(image: ImageReview) -> tuple[int, float, str]:
+    return -(image.field_errors or 0), (2.0 if image.score is None else image.score), image.id

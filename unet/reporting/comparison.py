@@ -34,6 +34,7 @@ def draw_comparison(sample: Sample, prediction: Prediction, outcomes: Boxes | No
             boxes=None if boxes is None else scale_boxes(boxes, (height, width), size[::-1]),
             box_classes=classes,
             keep_size=False,
+            text_boxes=sample.boxes,
         )
 
     panels = {f"Truth: {sample.id}": panel(sample.mask, sample.boxes)}

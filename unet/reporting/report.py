@@ -9,10 +9,12 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
+from unet.documents.confidence import Calibration
 from unet.evaluation.object_metrics import ObjectMetrics
 from unet.evaluation.review import Review
 from unet.reporting.captions import Picture
 from unet.reporting.comparison import draw_comparison
+from unet.reporting.document_tables import review_tables, wrong_documents
 from unet.reporting.report_tables import class_tables, overall_table
 from unet.reporting.tables import Table
 from unet.structures.scores import Confusion, Scores
@@ -20,7 +22,9 @@ from unet.structures.scores import Confusion, Scores
 _MOST_DISPUTES = 100
 
 
-def render_report(title: str, notes: Sequence[str], scores: Scores, review: Review, objects: ObjectMetrics) -> bytes:
+def render_report(
+    title: str, notes: Sequence[str], scores: Scores, review: Review, objects: ObjectMetrics, calibration: Calibration
+) -> bytes:
     disputes = sorted((each for image in review.images for each in image.disputes), key=lambda each: -each.confidence)
     rows = [(each.image, each.subject, each.text, each.labelled, each.predicted, each.confidence) for each in disputes]
     loader = PackageLoader("unet.reporting")
@@ -30,6 +34,8 @@ def render_report(title: str, notes: Sequence[str], scores: Scores, review: Revi
         notes=notes,
         overall=overall_table(scores),
         by_class=class_tables(scores),
+        review_tables=review_tables(scores, calibration),
+        documents=wrong_documents(scores, calibration),
         matrices=[_matrix(confusion) for confusion in scores.confusions.values()],
         worst=[(image, _base64_jpeg(draw_comparison(*example, outcomes))) for image, example, outcomes in review.worst],
         curves=_curves(objects),

@@ -14,7 +14,9 @@ class Table(NamedTuple):
 
     def numeric(self) -> list[bool]:
         """Which columns hold numbers, and so align to the right."""
-        return [not isinstance(value, str) for value in (self.rows[0] if self.rows else self.header)]
+        return [
+            any(not isinstance(value, str) for value in column) for column in zip(self.header, *self.rows, strict=True)
+        ]
 
     def as_text(self) -> str:
         lines = [self.header, *([printable(cell) for cell in row] for row in self.cells())]

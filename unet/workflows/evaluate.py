@@ -3,7 +3,8 @@
 import logging
 import math
 import tempfile
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from tqdm import tqdm
 
 from unet.devices import pick_device
 from unet.documents.confidence import Calibration
+from unet.documents.expected import document_of
 from unet.documents.field_plan import with_settings
 from unet.errors import InputError, counted, some
 from unet.evaluation.classes import Aligned, align_classes
@@ -22,6 +24,7 @@ from unet.evaluation.metrics import Metrics
 from unet.evaluation.object_metrics import ObjectMetrics
 from unet.evaluation.review import Review
 from unet.imaging.canvas import load_sample
+from unet.inference.engine import Result
 from unet.inference.objects import cleaned
 from unet.inference.predictor import Options
 from unet.inference.tiling import default_batch_size
@@ -29,6 +32,7 @@ from unet.model.checkpoints import Trained
 from unet.model.network import JointUNet
 from unet.settings import Data
 from unet.structures.prediction import MaskDetail
+from unet.structures.records import Record
 from unet.structures.scores import Scores
 from unet.workflows.load import open_run
 from unet.workflows.split_selection import reading_config, select_images
@@ -129,17 +133,31 @@ class _Scorer:
             self.model, self.batch_size or default_batch_size(spec.preprocessing, self.device), MaskDetail.CONFIDENCE
         )
         total = Metrics(tasks, spec, with_ceiling=True)
-        for result in tqdm(results, total=len(aligned.records), unit="image", disable=None, leave=False):
-            truth, metrics = result.image.source, Metrics(tasks, spec, with_ceiling=True)
-            prediction = cleaned(result.prediction(), self.options.min_confidence, self.options.min_area)
-            metrics.add(truth, prediction)
+        shown = tqdm(results, total=len(aligned.records), unit="image", disable=None, leave=False)
+        for document in _by_document(shown, aligned.records):
+            metrics, pages = Metrics(tasks, spec, with_ceiling=True), []
+            for result in document:
+                truth = result.image.source
+                prediction = cleaned(result.prediction(), self.options.min_confidence, self.options.min_area)
+                metrics.add(truth, prediction)
+                named = replace(prediction, mask_classes=spec.mask_classes, box_classes=spec.box_classes)
+                pages.append((result.image, prediction, objects.add(truth, named)))
             total.merge(metrics)
-            outcomes = objects.add(
-                truth, replace(prediction, mask_classes=spec.mask_classes, box_classes=spec.box_classes)
-            )
             if review:
-                review.add(result.image, prediction, metrics.scores(), outcomes)
+                scores = metrics.scores()
+                for image, prediction, outcomes in pages:
+                    review.add(image, prediction, scores, outcomes)
         return total
+
+
+def _by_document(results: Iterable[Result], records: Sequence[Record]) -> Iterator[list[Result]]:
+    """Pages finish in any order."""
+    sizes, waiting = Counter(map(document_of, records)), defaultdict[str, list[Result]](list)
+    for result in results:
+        name = document_of(result.image.source)
+        waiting[name].append(result)
+        if len(waiting[name]) == sizes[name]:
+            yield waiting.pop(name)
 
 
 def _threshold_on_validation(trained: Trained, settings: Data, scorer: _Scorer, target: RecallTarget) -> float:
