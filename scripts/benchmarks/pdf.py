@@ -15,9 +15,8 @@ import click
 from scripts.generators.invoice_pdfs import scanned, write_pdf
 from unet.data.demo.layout import make_page
 from unet.documents.pages import find_pages
-from unet.documents.words import PageImage
+from unet.documents.words import PageImage, PageWords
 from unet.process import share_cores_with_programs
-from unet.structures.boxes import Boxes
 
 PARTS = 5
 
@@ -40,7 +39,7 @@ def main(run: str, count: int, dpi: int, overlays: bool, device: str) -> None:
         tesseract = predictor.word_source(pages, "tesseract", None)
         assert tesseract is not None
 
-        def read_words(page: PageImage) -> Boxes:
+        def read_words(page: PageImage) -> PageWords:
             memory[page.number] = resident_megabytes()
             return tesseract(page)
 

@@ -179,7 +179,6 @@ def test_a_model_is_never_fed_the_other_kind(scans, tmp_path):
         ("words", boxes, "--boxes-are words"),
         ("words", (*boxes, "--boxes-are", "entities"), "would misread"),
         ("entities", (*boxes, "--boxes-are", "words"), "would misread"),
-        ("entities", ("--ocr", scans / "ocr"), "would misread"),
     ]:
         assert message in predict(run, image, *options, out=out, status=2)[1]
     with pytest.raises(InputError, match="boxes_are"):

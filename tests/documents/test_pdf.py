@@ -12,6 +12,7 @@ from unet.documents.tesseract import Tesseract
 from unet.documents.text_layer import NoTextLayerError, read_text_layer
 from unet.errors import InputError
 from unet.settings import Data
+from unet.structures.boxes import OCR_CONFIDENCE
 
 
 def opened(path, dpi=144):
@@ -24,8 +25,9 @@ def test_a_words_box_is_where_its_ink_is_drawn(tmp_path, rotation, crop):
     lines = [(60, 150, "Total"), *([(40, 10, "cropped")] if crop else [])]
     page = opened(write_pdf(tmp_path / "a.pdf", [text_sheet(*lines, entries=f"/Rotate {rotation}{crop}")]))
     rows, columns = np.nonzero(page.pixels[..., 0] < 200)
-    words = read_text_layer(page).boxes
-    assert words.texts == ("Total",)
+    upright, turn = read_text_layer(page)
+    words = turn.inverse.boxes(upright)
+    assert (words.texts, turn.degrees, words.extras[OCR_CONFIDENCE].tolist()) == (("Total",), rotation, [1])
     np.testing.assert_allclose(words.corners[0], (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1), atol=2)
 
 
@@ -61,6 +63,58 @@ def test_a_scan_is_not_taken_for_a_page_without_words(tmp_path, stamp):
     path = write_pdf(tmp_path / "a.pdf", [picture_sheet(Image.linear_gradient("L"), 300, 200, stamp)])
     with pytest.raises(NoTextLayerError, match="--ocr"):
         read_text_layer(opened(path))
+
+
+@pytest.mark.parametrize("flags", [2, 6, 32, 36])
+def test_a_hidden_form_field_is_no_word(tmp_path, flags):
+    look = stream(b"BT /F 12 Tf 2 5 Td (42.50) Tj ET", "/Subtype/Form/BBox[0 0 80 20]/Resources<</Font<</F 3 0 R>>>>")
+    widget = f"<</Subtype/Widget/FT/Tx/T(total)/V(42.50)/F {flags}/Rect[100 145 180 165]/AP<</N 6 0 R>>>>"
+    entries, content, _ = text_sheet((20, 150, "Total"), entries=f"/Annots[{widget}]")
+    page = opened(write_pdf(tmp_path / "a.pdf", [(entries, content, look)], "/AcroForm<</Fields[]>>"), dpi=72)
+    assert read_text_layer(page).boxes.texts == ("Total",) and page.pixels[:, 100:].min() == 255
+
+
+def test_skewed_text_is_straightened(tmp_path):
+    entries, content, image = text_sheet((20, 120, "Total due"), (200, 120, "1234.00"))
+    level = read_text_layer(opened(write_pdf(tmp_path / "a.pdf", [(entries, content, image)]))).boxes
+    tilt = b"1 0 0 1 150 100 cm .99756 -.06976 .06976 .99756 0 0 cm 1 0 0 1 -150 -100 cm "
+    words, turn = read_text_layer(opened(write_pdf(tmp_path / "b.pdf", [(entries, tilt + content, image)])))
+    assert turn.degrees == 4
+    np.testing.assert_allclose(words.corners, level.corners, atol=1.5)
+
+
+INVOICE = [(20, 180 - 18 * row, f"Item number {row} costs {7 * row}.50 in all") for row in range(7)]
+STAMP = b"BT /Font 5 Tf 5 20 Td 7 TL " + b"(Received and approved for payment by the accounts office) ' " * 3 + b"ET "
+
+
+@pytest.mark.parametrize("dpi", [36, 200])
+def test_a_stamp_does_not_pass_for_a_scans_text_but_hidden_text_and_a_letterhead_do(tmp_path, dpi):
+    typed = text_sheet(*INVOICE)
+    scan = Image.fromarray(opened(write_pdf(tmp_path / "typed.pdf", [typed])).pixels)
+    paper = Image.fromarray(opened(write_pdf(tmp_path / "paper.pdf", [text_sheet((200, 30, "ACME Ltd"))])).pixels)
+
+    def read(picture, text):
+        return read_text_layer(opened(write_pdf(tmp_path / "a.pdf", [picture_sheet(picture, 300, 200, text)]), dpi))
+
+    with pytest.raises(NoTextLayerError, match="is a scan"):
+        read(scan, STAMP)
+    assert len(read(scan, STAMP + b"3 Tr " + typed[1]).boxes) == 27 + 49
+    assert len(read(paper, typed[1]).boxes) == 49
+
+
+@pytest.mark.parametrize(("inner", "outer", "matrix"), [(1, 200, 1), (1, 1, 200), (200, 0.1, 1), (200, 1, 0.1)])
+def test_a_picture_in_a_form_is_measured_as_it_is_shown(tmp_path, inner, outer, matrix):
+    picture = b"%g 0 0 %g 0 0 cm BI /W 1/H 1/CS/G/BPC 8 ID \x80 EI" % (inner, inner)
+    form = stream(picture, f"/Subtype/Form/BBox[0 0 300 300]/Matrix[{matrix} 0 0 {matrix} 0 0]")
+    entries, text, _ = text_sheet((220, 150, "Paid"))
+    page = opened(
+        write_pdf(tmp_path / "a.pdf", [(entries, b"q %g 0 0 %g 0 0 cm /Scan Do Q " % (outer, outer) + text, form)])
+    )
+    if (page.pixels == 128).mean() > 0.5:
+        with pytest.raises(NoTextLayerError):
+            read_text_layer(page)
+    else:
+        assert inner == 200 and read_text_layer(page).boxes.texts == ("Paid",)
 
 
 def test_a_blank_page_has_no_words(tmp_path):

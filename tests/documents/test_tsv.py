@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.document_builders import HEADER, tsv
-from unet.documents.tsv_files import TsvFiles
+from unet.documents.word_files.matching import WordFiles
 from unet.documents.words import PageImage
 from unet.errors import InputError
 
@@ -20,7 +20,7 @@ def page(path="a.png", size=(100, 200), **changes):
 
 def read(folder, text, image=None):
     (folder / "words.tsv").write_bytes(text.encode())
-    return TsvFiles(folder / "words.tsv", [Path("a.png")])(image or page()).boxes
+    return WordFiles(folder / "words.tsv", [Path("a.png")])(image or page()).boxes
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_each_image_finds_its_own_file_or_none(tmp_path):
         (tmp_path / name).write_text(tsv((100, 200), [(1, 1, 9, 9, name)]))
     (tmp_path / "train/d.tsv").write_text(TABLE)
     (tmp_path / "e.tsv").write_text(TABLE)
-    source = TsvFiles(tmp_path, [Path(f"/x/{split}/{name}.jpg") for split in ("train", "test") for name in "ade"])
+    source = WordFiles(tmp_path, [Path(f"/x/{split}/{name}.jpg") for split in ("train", "test") for name in "ade"])
     found = [source(page(name)).boxes.texts[0] for name in ("/x/test/a.jpg", "/x/train/a.jpg", "/x/b.png")]
     assert found == ["test/a.tsv", "train/a.tsv", "B.png.TSV"]
     for name, message in [
@@ -86,7 +86,7 @@ def test_one_table_serves_many_images_only_by_naming_them(tmp_path):
     images = [Path("a.png"), Path("b.png")]
     (tmp_path / "all.tsv").write_text(TABLE)
     with pytest.raises(InputError, match="file_name"):
-        TsvFiles(tmp_path / "all.tsv", images)(page())
+        WordFiles(tmp_path / "all.tsv", images)(page())
     rows = [f"{name}.png\t{row}" for name in "ab" for row in tsv((100, 200), [(1, 1, 9, 9, name)]).splitlines()[1:]]
     (tmp_path / "all.tsv").write_text("\n".join([f"file_name\t{HEADER}", *rows]))
-    assert TsvFiles(tmp_path / "all.tsv", images)(page("b.png")).boxes.texts == ("b",)
+    assert WordFiles(tmp_path / "all.tsv", images)(page("b.png")).boxes.texts == ("b",)

@@ -18,7 +18,10 @@ from unet.workflows.results.result_folder import refuse_inputs
 @click.option("--boxes", type=click.Path(path_type=Path), help="Classify these COCO or FUNSD boxes, not found ones.")
 @click.option("--boxes-are", type=click.Choice(["words", "entities"]), help="What a COCO file's boxes are.")
 @click.option(
-    "--ocr", metavar="tesseract|pdf|auto|none|TSV", help="Where words come from. Default: a PDF's text layer."
+    "--ocr",
+    metavar="SOURCE",
+    help="Where words come from: rapidocr, tesseract, pdf, auto, none, or files of TSV, hOCR, ALTO or Textract. "
+    "Default: a PDF's text layer, else the run's OCR.",
 )
 @click.option("--ocr-language", metavar="NAME", help="Tesseract's, such as deu+eng. Default: the run's.")
 @click.option("--dpi", type=int, help="The resolution of PDF pages. Default: 200.")
@@ -68,7 +71,7 @@ def predict(
     out, boxes = out.expanduser().resolve(), boxes and boxes.expanduser()
     pages = find_pages(inputs, DEFAULT_DPI if dpi is None else dpi)
     refuse_inputs(out, [*dict.fromkeys(page.path for page in pages), *([boxes] if boxes else [])])
-    if ocr:
+    if ocr or any(page.dpi for page in pages):
         share_cores_with_programs()
 
     from unet.inference.predictor import Options

@@ -11,7 +11,7 @@ from unet.documents.fields import OTHER, is_field
 from unet.documents.labelling import Uncovered, uncovered_fields
 from unet.documents.ocr import cache_folder
 from unet.documents.sources import NAMED_SOURCES, TEXT_LAYER, named_source
-from unet.documents.tsv_files import TsvFiles
+from unet.documents.word_files.matching import WordFiles
 from unet.documents.words import WordSource
 from unet.errors import InputError, counted, some
 from unet.structures.records import Dataset
@@ -21,6 +21,13 @@ logger = logging.getLogger(__name__)
 
 def word_source(source: Source) -> WordSource | None:
     """What reads each image's words. None if the dataset is read as entities, or its reader brings the words."""
+    read = _chosen_source(source)
+    if read is None or source.settings.straighten:
+        return read
+    return lambda page: read(replace(page, straighten=False))
+
+
+def _chosen_source(source: Source) -> WordSource | None:
     settings = source.settings
     if settings.ocr in (None, OWN_WORDS):
         return None
@@ -34,7 +41,7 @@ def word_source(source: Source) -> WordSource | None:
         raise InputError(
             f"{error} Name a file of words or a folder of them, or one of {', '.join(NAMED_SOURCES)} and {OWN_WORDS}."
         ) from error
-    return TsvFiles(path, set(source.images.all())) if path else None
+    return WordFiles(path, set(source.images.all())) if path else None
 
 
 def with_other_class(classes: Classes) -> Classes:

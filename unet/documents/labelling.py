@@ -26,7 +26,7 @@ class Uncovered(NamedTuple):
     text: str
 
 
-def _assign_words(words: Boxes, rectangles: Boxes) -> NDArray[np.intp]:
+def assign_words(words: Boxes, rectangles: Boxes) -> NDArray[np.intp]:
     """For each word, the rectangle that holds most of it, and the smallest among equals.
 
     It must hold half the word's width. Heights count by the smaller of the two, as OCR draws some words far too tall.
@@ -47,15 +47,15 @@ def _assign_words(words: Boxes, rectangles: Boxes) -> NDArray[np.intp]:
 
 def label_words(words: Boxes, rectangles: Boxes, ignored: Boxes, classes: Sequence[str]) -> Boxes:
     """Gives each word its rectangle's class and links. Words that lie only in an ignored region are left out."""
-    assigned = _assign_words(words, rectangles)
+    assigned = assign_words(words, rectangles)
     other = next(index for index, name in enumerate(classes) if not is_field(name))
     labelled = _with_links(replace(words, labels=np.append(rectangles.labels, other)[assigned]), assigned, rectangles)
-    return labelled.select((assigned != _UNASSIGNED) | (_assign_words(words, ignored) == _UNASSIGNED))
+    return labelled.select((assigned != _UNASSIGNED) | (assign_words(words, ignored) == _UNASSIGNED))
 
 
 def link_own_words(words: Boxes, stated: Sequence[int | None], rectangles: Boxes) -> Boxes:
     """For words that bring their class. One whose rectangle is not `stated` joins that of its class which holds it."""
-    assigned = _assign_words(words, rectangles)
+    assigned = assign_words(words, rectangles)
     assigned[np.append(rectangles.labels, -1)[assigned] != words.labels] = _UNASSIGNED
     places = [found if place is None else place for place, found in zip(stated, assigned, strict=True)]
     return _with_links(words, np.array(places, np.intp), rectangles)
@@ -71,7 +71,7 @@ def _with_links(words: Boxes, assigned: NDArray[np.intp], rectangles: Boxes) -> 
 
 def true_fields(words: Boxes, rectangles: Boxes, classes: Sequence[str]) -> TrueFields:
     """The rectangles that are fields. One without text of its own gets that of its words."""
-    assigned = _assign_words(words, rectangles)
+    assigned = assign_words(words, rectangles)
     kept = np.flatnonzero([is_field(classes[label]) for label in rectangles.labels])
     texts, rows, borrowed = [], [], []
     for index in kept:

@@ -59,6 +59,12 @@ def _flatten(page: Any) -> bool:
     """Merges forms and annotations into the page, in memory only. False if there were none."""
     from pypdfium2 import raw
 
+    for index in reversed(range(raw.FPDFPage_GetAnnotCount(page.raw))):  # PDFium would merge those that no one sees
+        annotation = raw.FPDFPage_GetAnnot(page.raw, index)
+        flags = raw.FPDFAnnot_GetFlags(annotation)
+        raw.FPDFPage_CloseAnnot(annotation)
+        if flags & (raw.FPDF_ANNOT_FLAG_HIDDEN | raw.FPDF_ANNOT_FLAG_NOVIEW):
+            raw.FPDFPage_RemoveAnnot(page.raw, index)
     shown = page.get_bbox()  # PDFium would turn a page that inherits its size into US Letter
     page.set_mediabox(*shown)
     page.set_cropbox(*shown)

@@ -4,6 +4,7 @@ import math
 import re
 import threading
 from collections.abc import Iterator
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,6 +31,7 @@ _VOTERS = 12
 _WORD_GAP = 10  # between letters, in the reading model's columns, of which six make a line's height
 # The model often leaves out the space after a caption. The colon of a time or a URL ends no word.
 _WORD = re.compile(r"(?:[^\s:\uff1a]|(?<=\d):(?=\d)|:(?=[/\\]))+[:\uff1a]*|[:\uff1a]+")
+_LOADING = threading.Lock()
 
 
 class _Line(NamedTuple):
@@ -47,11 +49,14 @@ class RapidOcr:
             self.identity: tuple[Any, ...] = (RAPIDOCR, metadata.version("rapidocr"))
         except metadata.PackageNotFoundError as error:
             raise InputError(f"RapidOCR is not installed. Run: {INSTALL_RAPIDOCR}") from error
-        self._threads, self._lock, self._models = threads, threading.Lock(), dict[str, Any]()
+        self._threads = threads
+
+    @property
+    def _models(self) -> dict[str, Any]:
+        with _LOADING:
+            return _load_models(self._threads)
 
     def read(self, rgb: Pixels) -> Reading:
-        with self._lock:
-            self._models = self._models or _load_models(self._threads)
         page = cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR)
         lines = self._find_lines(page)
         if turn := Turn.of(page.shape[:2], 90 * self._quarter_turns(page, lines)):
@@ -98,6 +103,7 @@ class RapidOcr:
         return _Line(read.txts[0], confidences, columns, info.line_txt_len)
 
 
+@cache
 def _load_models(threads: int) -> dict[str, Any]:
     try:
         with without_telemetry():

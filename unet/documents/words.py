@@ -11,7 +11,11 @@ import numpy as np
 from unet.documents.turn import Quads, Turn, bounds, main_direction
 from unet.errors import InputError
 from unet.structures.boxes import MAX_BOXES_PER_IMAGE, OCR_CONFIDENCE, Boxes
+from unet.structures.preprocessing import Size
 from unet.structures.records import Pixels
+
+NO_WORDS = "has no words to classify, and so no fields. It is blank, or its print cannot be read."
+_RELATIVE = 1.1  # the most that corners reach if they are shares of the page; some OCR engines overshoot
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class PageImage:
     number: int = 1
     count: int = 1  # of pages in its file
     is_pdf: bool = False
+    straighten: bool = True  # False: its words stay as they lie
 
     @property
     def size(self) -> tuple[int, int]:
@@ -65,8 +70,29 @@ def words_on(page: PageImage, reading: Reading) -> PageWords:
         raise InputError(
             f"{page}: has {len(quads):,} words, over the limit of {MAX_BOXES_PER_IMAGE:,} a page. Cut it into parts."
         )
-    turn = Turn.of(page.size, main_direction(quads[:, 1] - quads[:, 0]), quads.clip(0, page.size[::-1]))
+    degrees = main_direction(quads[:, 1] - quads[:, 0]) if page.straighten else 0
+    turn = Turn.of(page.size, degrees, quads.clip(0, page.size[::-1]))
     corners = bounds(turn.points(reading.quads)).clip(0, turn.upright_size[::-1] * 2)
     confidences = np.asarray(reading.confidences, np.float32).clip(0, 1)
     words = Boxes.of(corners, None, texts, **{OCR_CONFIDENCE: confidences})
     return PageWords(words.select(kept & (words.corners[:, 2:] > words.corners[:, :2]).all(1)), turn)
+
+
+def check_boxes(name: str, boxes: Boxes, size: Size) -> None:
+    height, width = size
+    if len(boxes) > MAX_BOXES_PER_IMAGE:
+        raise InputError(
+            f"{name}: has {len(boxes)} boxes, over the limit of {MAX_BOXES_PER_IMAGE}. Pass fewer at once."
+        )
+    start, end = boxes.corners[:, :2], boxes.corners[:, 2:]
+    sound = np.isfinite(boxes.corners).all(1) & ((start <= end) & (end >= 0) & (start <= (width, height))).all(1)
+    if not sound.all():
+        raise InputError(
+            f"{name}: the box with corners {boxes.corners[sound.argmin()].tolist()} is reversed or outside its "
+            f"{width} x {height} pixels. Give the boxes in pixels of this very image."
+        )
+    if 0 < boxes.corners.max(initial=0) <= _RELATIVE < min(size) / 2:
+        raise InputError(
+            f"{name}: its boxes all lie from 0 to 1, but must be in pixels. "
+            f"Multiply them by its width and height, {width} x {height}."
+        )

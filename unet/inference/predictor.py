@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,26 +15,37 @@ from PIL import Image
 from unet.documents.confidence import Calibration
 from unet.documents.document import Document
 from unet.documents.extraction import Extractor
+from unet.documents.own_words import OwnWords, Word
 from unet.documents.pages import Page, find_pages
 from unet.documents.pdf import DEFAULT_DPI
-from unet.documents.sources import choose_words, read_words
-from unet.documents.words import WordSource
+from unet.documents.sources import AUTO, NONE, choose_words
+from unet.documents.turn import Turn
+from unet.documents.words import NO_WORDS, WordSource, check_boxes
 from unet.errors import InputError
 from unet.imaging.canvas import resize_image
 from unet.imaging.images import alpha_of, pixels_from_pil
 from unet.inference.engine import Engine
+from unet.inference.entities import entities_of
 from unet.inference.given_boxes import boxes_at_size, refuse_other_unit
 from unet.inference.objects import cleaned
 from unet.inference.tiling import TileBatch, batch_tiles, default_batch_size
+from unet.inference.turned_pages import turned_back
 from unet.model.network import JointUNet
 from unet.parallel import map_ahead, usable_cpus
 from unet.settings import Data
-from unet.structures.boxes import MAX_BOXES_PER_IMAGE, Boxes
+from unet.structures.boxes import OCR_CONFIDENCE, Boxes
 from unet.structures.prediction import MaskDetail, Prediction
 from unet.structures.records import Pixels, Sample, TextUnit
 from unet.structures.tiles import PreparedImage
 
 logger = logging.getLogger(__name__)
+
+_ILLEGIBLE = 0.5  # the mean confidence of a page's words
+
+
+class _Turned(NamedTuple):
+    source: Any
+    turn: Turn
 
 
 @dataclass(frozen=True)
@@ -109,11 +120,17 @@ class Predictor:
         ocr: str | Path | None = None,
         ocr_language: str | None = None,
         dpi: int = DEFAULT_DPI,
+        words: Iterable[Word] | None = None,
     ) -> Iterator[Prediction]:
-        """Each page of a PDF, a TIFF or an image, in order. The keywords are the options of `unet predict`."""
+        """Each page of a PDF, a TIFF or an image, in order. The keywords are the options of `unet predict`.
+
+        `words` are your own, in place of an OCR's: dicts of `text`, `box`, and optionally `confidence` and `page`.
+        """
         pages = _pages_of_file(path, dpi)
-        words = self.word_source(pages, ocr, ocr_language)
-        for prepared in map_ahead(lambda page: self.prepare_page(page, words), pages, usable_cpus()):
+        if words is not None and ocr is not None:
+            raise InputError("`words` and `ocr` both give the words. Pass one of them.")
+        source = self.word_source(pages, ocr, ocr_language) if words is None else OwnWords(words, len(pages))
+        for prepared in map_ahead(lambda page: self.prepare_page(page, source), pages, usable_cpus()):
             [(_, prediction)] = self.run(self.batches([prepared]), Options())
             yield prediction
 
@@ -124,23 +141,49 @@ class Predictor:
         ocr: str | Path | None = None,
         ocr_language: str | None = None,
         dpi: int = DEFAULT_DPI,
+        words: Iterable[Word] | None = None,
     ) -> Document:
-        """The fields on all the pages of one file."""
-        pages = []
-        for number, page in enumerate(self.predict_pages(path, ocr=ocr, ocr_language=ocr_language, dpi=dpi), 1):
+        """The fields on all the pages of one file. A page without words is a reason to review it."""
+        if ocr is None and words is None and self.spec.text_unit == "entities":
+            ocr = AUTO
+        pages, errors = [], []
+        predictions = self.predict_pages(path, ocr=ocr, ocr_language=ocr_language, dpi=dpi, words=words)
+        for number, page in enumerate(predictions, 1):
             if page.given is None:
-                raise InputError("Fields are made of words. Use a model trained with Data.ocr, and a source of words.")
-            pages.append(self.extractor.page(page.given, page.links, number))
-        return self.extractor.document(pages)
+                raise InputError(f"Fields are made of words, and ocr='{NONE}' gives none. Name a source of words.")
+            if page.given.boxes:
+                pages.append(self.extractor.page(page.given, page.links, number))
+            else:
+                errors.append(f"{path}, page {number}: {NO_WORDS}")
+                logger.warning("%s", errors[-1])
+        return self.extractor.document(pages, errors)
 
     def word_source(self, pages: Sequence[Page], ocr: str | Path | None, language: str | None) -> WordSource | None:
-        settings = replace(self._data, ocr_language=language or self._data.ocr_language)
-        return choose_words(ocr, self.spec.text_unit, pages, settings)
+        """None if no words are wanted. A model of entities reads them only when it is asked to."""
+        if ocr == NONE or (ocr is None and self.spec.text_unit == "entities"):
+            return None
+        self._require_word_reader()
+        # Data.straighten is about training: whatever the model saw then, it is best at upright pages.
+        settings = replace(self._data, ocr_language=language or self._data.ocr_language, straighten=True)
+        return choose_words(ocr, pages, settings)
 
-    def prepare_page(self, page: Page, words: WordSource | None) -> PreparedImage:
+    def prepare_page(self, page: Page, words: WordSource | None, threshold: float | None = None) -> PreparedImage:
+        """With `words`, the model sees the page upright. For a model of entities, `threshold` picks their boxes."""
         image = page.open(self._alpha)
-        given = read_words(words, image) if words else boxes_at_size(page, image.size)
-        return self.prepare(str(page), image.pixels, given, source=(page, image.size))
+        name, source = str(page), (page, image.size)
+        if words is None:
+            return self.prepare(name, image.pixels, boxes_at_size(page, image.size), source)
+        self._require_word_reader()
+        given, turn = words(image)
+        if given and given.extras[OCR_CONFIDENCE].mean() < _ILLEGIBLE:
+            logger.warning("%s: the OCR doubts most of its words. The page may be faint, or another way up.", page)
+        pixels = turn.image(image.pixels)
+        if self.spec.text_unit == "entities" and given:
+            [(_, seen)] = self.run(self.batches([self.prepare(name, pixels, None)]), Options(threshold))
+            found = seen.confident(0).found
+            assert found is not None
+            given = entities_of(found, given)
+        return self.prepare(name, pixels, given, _Turned(source, turn))
 
     def prepare(self, name: str, pixels: Pixels, given: Boxes | None, source: Any = None) -> PreparedImage:
         """The part of the work that threads can share."""
@@ -148,7 +191,7 @@ class Predictor:
         self._check_pixels(name, pixels)
         if given is not None:
             self.require_box_reader()
-            _check_boxes(name, given, *size)
+            check_boxes(name, given, size)
         return PreparedImage.of(Sample(name, resize_image(pixels, preprocessing)), size, given, preprocessing, source)
 
     def batches(self, images: Iterable[PreparedImage]) -> Iterator[TileBatch]:
@@ -161,13 +204,24 @@ class Predictor:
         detail = options.detail if self.finds_boxes else max(options.detail, MaskDetail.CONFIDENCE)
         engine = Engine(self.model, self.device, threshold, detail)
         for result in engine.results(batches):
-            yield result.image.source, result.prediction()
+            source, prediction = result.image.source, result.prediction()
+            if isinstance(source, _Turned):
+                source, prediction = source.source, turned_back(prediction, source.turn)
+            yield source, prediction
 
     def require_box_reader(self) -> None:
         if not any(task.reads_boxes for task in self.model.tasks):
             raise InputError(
                 "This model cannot classify boxes: it was trained without box labels or with "
                 "Criterion.box_weight = 0. Leave the boxes out, or use another run."
+            )
+
+    def _require_word_reader(self) -> None:
+        self.require_box_reader()
+        if self.spec.text_unit == "entities" and not self.finds_boxes:
+            raise InputError(
+                "This model learned from whole entities and cannot find them, so it would misread single words. "
+                "Give entities with --boxes, or train a model with Data.ocr = 'auto'."
             )
 
     def _check_pixels(self, name: str, pixels: Pixels) -> None:
@@ -231,17 +285,3 @@ def _given_boxes(boxes: ArrayLike | None, texts: Sequence[str] | None) -> Boxes 
     ):
         raise InputError(f"`texts` must hold one string for each of the {len(corners)} boxes. Use '' for no text.")
     return Boxes.of(corners, texts=() if texts is None else texts)
-
-
-def _check_boxes(name: str, boxes: Boxes, height: int, width: int) -> None:
-    if len(boxes) > MAX_BOXES_PER_IMAGE:
-        raise InputError(
-            f"{name}: has {len(boxes)} boxes, over the limit of {MAX_BOXES_PER_IMAGE}. Pass fewer at once."
-        )
-    start, end = boxes.corners[:, :2], boxes.corners[:, 2:]
-    sound = np.isfinite(boxes.corners).all(1) & ((start <= end) & (end >= 0) & (start <= (width, height))).all(1)
-    if not sound.all():
-        raise InputError(
-            f"{name}: the box with corners {boxes.corners[sound.argmin()].tolist()} is reversed or outside its "
-            f"{width} x {height} pixels. Give the boxes in pixels of this very image."
-        )

@@ -9,7 +9,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from unet.documents.pages import Page
-from unet.documents.words import WordSource
+from unet.documents.words import NO_WORDS, WordSource
 from unet.errors import InputError, RunError
 from unet.inference.objects import UNNAMED_CLASSES
 from unet.inference.predictor import Options, Predictor
@@ -53,6 +53,8 @@ def predict_files(
     with_boxes = predictor.finds_boxes or has_given
     if not with_boxes and not spec.mask_classes:
         raise InputError("This model only classifies the boxes that it is given. Name them with --boxes or --ocr.")
+    if spec.reads_text and spec.text_unit == "entities" and not has_given:
+        logger.warning("Found boxes have no text, so there will be no fields. For those, pass --ocr auto or --boxes.")
     ahead = images_ahead(spec.preprocessing, predictor.batch_size)
     wanted = {MASKS: spec.mask_classes, OVERLAYS: overlays, PROBABILITIES: spec.mask_classes and options.probabilities}
     wanted[PAGES] = with_fields and any(map(needs_picture, pages))
@@ -72,7 +74,7 @@ def predict_files(
             tables = ObjectWriter(draft, lines, spool)
             coco = CocoWriter(draft, encoder.categories, spec.text_unit, spool)
             fields = FieldWriter(folder, draft, spool, predictor.extractor)
-            images = _prepared_images(predictor, pages, words, ahead, problems)
+            images = _prepared_images(predictor, pages, words, options, ahead, problems)
             results = predictor.run(one_ahead(predictor.batches(images)), options)
             # Probabilities take 2 bytes per class and pixel, so few of them may wait, and none is copied.
             waiting, processes = (3, 0) if options.probabilities else (ahead, _writer_processes(predictor, len(pages)))
@@ -104,13 +106,19 @@ def _writer_processes(predictor: Predictor, pages: int) -> int:
 
 
 def _prepared_images(
-    predictor: Predictor, pages: Sequence[Page], words: WordSource | None, ahead: int, problems: dict[int, InputError]
+    predictor: Predictor,
+    pages: Sequence[Page],
+    words: WordSource | None,
+    options: Options,
+    ahead: int,
+    problems: dict[int, InputError],
 ) -> Iterator[PreparedImage]:
     def prepare(page: Page) -> PreparedImage | InputError:
         try:
-            return predictor.prepare_page(page, words)
+            image = predictor.prepare_page(page, words, options.threshold)
         except InputError as error:
             return InputError(str(error))  # without the traceback, which holds the pixels
+        return InputError(f"{page}: {NO_WORDS}") if words and not image.given else image
 
     # A page waits for its OCR far longer than for the model, so every core gets one.
     images = map_ahead(prepare, pages, max(ahead, usable_cpus()) if words else ahead)

@@ -45,6 +45,12 @@ def log_plan(run: RunParts, guard: Guard, history: History) -> None:
         logger.info("%s", line)
     for problem in run.dataset.problems:  # the console had them before the log file was open
         logger.warning("%s: %s", problem.file, problem.message, extra={"file_only": True})
+    if spec.reads_text and spec.text_unit == "entities":
+        logger.info(
+            "This model learns from whole boxes with their text. For the fields of new scans, predict with %s. "
+            "Training with Data.ocr = 'auto' suits scans better.",
+            "--ocr auto" if "found_boxes" in guard.parts.model.output_axes else "--boxes",
+        )
     if history.step:
         logger.info("Resuming after step %d.", history.step)
 

@@ -1,0 +1,1 @@
+"""The files in which other OCR engines store their words: a module for each format."""
