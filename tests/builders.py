@@ -87,9 +87,11 @@ def random_batch(count=2, boxes=3, seed=0, bucket=8, device="cpu"):
     return batch.map(lambda tensor: tensor.to(device))
 
 
-def tiny_parts(device="cpu", spec=None, criterion=None, cuda_graph=True, **optimizer):
+def tiny_parts(device="cpu", spec=None, criterion=None, cuda_graph=True, text_encoder=None, **optimizer):
     torch.manual_seed(0)
-    model = JointUNet(spec or tiny_spec(heads=ALL_HEADS), TASKS, colour_jitter=0.1, dropout=0.1)
+    model = JointUNet(
+        spec or tiny_spec(heads=ALL_HEADS), TASKS, colour_jitter=0.1, dropout=0.1, text_encoder=text_encoder
+    )
     return StepParts(
         model,
         tiny_criterion(model, criterion),

@@ -6,10 +6,11 @@ import onnxruntime
 import pytest
 import torch
 from click.testing import CliRunner
-from transformers import AutoModel, AutoTokenizer, BertConfig, BertModel, BertTokenizer
+from transformers import AutoModel, AutoTokenizer
 
 import unet
 from tests.builders import CLASSIFIER_ONLY, tiny_params, tiny_spec
+from tests.language_model import WIDTH, write_language_model
 from unet.cli import main
 from unet.errors import InputError
 from unet.model import text_encoder
@@ -21,17 +22,8 @@ from unet.settings import Data
 from unet.structures.text_rows import TEXT_BYTES, TextTable, encode_texts
 from unet.tasks import TASKS
 
-CPU, WIDTH = torch.device("cpu"), 16
+CPU = torch.device("cpu")
 TEXTS = ["total", "", "date of the invoice", "  ", "12"]
-
-
-def write_language_model(folder, seed=0):
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "total", "date", "of", "the", "invoice", "12"]
-    BertTokenizer({word: index for index, word in enumerate(words)}).save_pretrained(folder)
-    torch.manual_seed(seed)
-    sizes = {"hidden_size": WIDTH, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
-    BertModel(BertConfig(vocab_size=len(words), max_position_embeddings=64, **sizes)).save_pretrained(folder)
-    return folder
 
 
 @pytest.fixture(scope="module")

@@ -1,12 +1,16 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
-from tests.model.test_text_encoder import write_language_model
+from tests.builders import random_batch, take_step, tiny_spec, tiny_step
+from tests.language_model import write_language_model
 from unet.model.text_encoder import TextEncoder
 from unet.structures.text_rows import count_tokens
 from unet.tasks.classifier.page_reader import PageReader, fair_lengths, phrase_starts
 
+NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 TEXTS = ["date of the invoice", "12", "", "total", "12 12"]
 BOXES = torch.tensor([[0, 0, 40, 10], [45, 1, 60, 11], [0, 20, 9, 30], [0, 40, 30, 50], [90, 41, 99, 51.0]])
 
@@ -56,3 +60,17 @@ def test_positions_restart_after_a_gap_and_on_each_row():
     corners = np.array([[10 * index, 0, 10 * index + 8, 8] for index in range(7)] + [[99, 0, 110, 8], [0, 9, 8, 17]])
     starts = phrase_starts(torch.tensor(corners[None]).float(), torch.tensor([[1, 2, 3, 1, 1, 1, 1, 1, 1]]))
     assert starts.tolist() == [[0, 1, 3, 6, 7, 8, 9, 0, 0]]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NEEDS_GPU)])
+@pytest.mark.parametrize(("level", "dtype"), [("O0", None), ("O1", "bfloat16"), ("O2", "float16"), ("O3", "bfloat16")])
+def test_it_trains_at_its_own_rate_beside_frozen_features_at_every_level(encoder, device, level, dtype):
+    spec = tiny_spec(heads=("classifier", "links"), text_encoder_width=16, tokens_per_box=2, foundation="test_vit")
+    step = tiny_step(level, dtype, device, spec=spec, text_encoder=encoder, text_learning_rate=0.01, weight_decay=0)
+    step.scale.value.clamp_(max=64)
+    rows = torch.from_numpy(encoder.encode([*TEXTS, *TEXTS[:3]], torch.device("cpu")))
+    batch = replace(random_batch(boxes=5, device=device), text=rows.repeat(2, 1, 1).to(device))
+    weight = step.weights.masters["heads.classifier.page.language_model.encoder.layer.0.output.dense.weight"]
+    before = weight.clone()
+    assert take_step(step, batch).applied and step.graphed == (device == "cuda")
+    assert (weight - before).abs().median().item() == pytest.approx(0.01, rel=0.1)  # Adam's first step is its rate

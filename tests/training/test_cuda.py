@@ -88,6 +88,16 @@ def test_the_compiled_step_gives_the_plain_losses_and_gradients_even_if_the_side
     assert {name: error for name, error in errors.items() if error > 1e-3} == {}
 
 
+def test_attention_by_blocks_replays_with_the_same_losses(monkeypatch):
+    losses = []
+    for pairs in (10**6, 200):
+        monkeypatch.setattr("unet.tasks.classifier.attention._PAIRS_AT_ONCE", pairs)
+        step, batch = tiny_step("O1", "bfloat16", "cuda"), random_batch(boxes=13, bucket=16, device="cuda")
+        losses.append([take_step(step, batch, index).terms["box"] for index in range(3)])
+        assert step.graphed
+    assert losses[0] == pytest.approx(losses[1], rel=0.03)
+
+
 def test_a_step_does_not_wait_for_the_gpu():
     step, batch = tiny_step("O1", "float16", "cuda"), random_batch(device="cuda")
     take_step(step, batch)

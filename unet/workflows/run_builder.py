@@ -85,8 +85,9 @@ def build_run(config: Config, folder: RunFolder, ranks: Ranks, split: StoredSpli
     if data.path is None:
         write_demo(folder.demo)
     dataset, seen = _load(config, folder, split)
-    if data.ignore_value is None:  # saved with the run, so that other data is read by the same rule
-        config = replace(config, data=replace(data, ignore_value=dataset.ignore_value))
+    # Saved with the run, so that other data is read by the same rules.
+    ignore_value = dataset.ignore_value if data.ignore_value is None else data.ignore_value
+    config = replace(config, data=replace(data, ignore_value=ignore_value, ocr=data.ocr or dataset.ocr))
     plan = plan_data(dataset, config, accelerated=device.type == "cuda")
     spec = plan_model(config, dataset, plan)
     train, valid = ([_as_used(record, spec) for record in dataset.splits[name]] for name in TRAINING_SPLITS)
