@@ -95,6 +95,7 @@ def test_no_held_out_pixels_reach_a_training_batch(layout, tested, validated, ov
         data, params = write_layout(root, layout, splits, overlaps)
         paths = [data, write_set(root / "more", more)] if more else [data]
         plain = [f"Augmentation.{name} = 0" for name in ("scale", "shift", "splice")]
+        plain.append("Augmentation.mirror = 'none'")
         config = load_config([], tiny_params(*params, *plain, f"Experiment.seed = {seed}"), paths)
         run = build_run(config, RunFolder(root / "run"), Ranks(torch.device("cpu")))
         with run.loader:

@@ -84,8 +84,10 @@ def inspect_dataset(
         tested: set[Path] | None = set() if "train" in wanted and not stored else None
         paths = _paths(settings, wanted)
         gathered = [_gather(path, split, settings, report, wanted, unnamed, tested) for path, split in paths]
-        if settings.ocr is None and any(entry.values for _, entries in gathered for entry in entries):
-            settings = replace(settings, ocr=AUTO)  # values have no boxes but their words
+        if settings.ocr is None and any(
+            entry.values or entry.listed_words for _, entries in gathered for entry in entries
+        ):
+            settings = replace(settings, ocr=AUTO)  # these labels are of words
         parts = [_inspect(part, entries, settings) for part, entries in gathered]
         tests = {} if tested is None else _test_fingerprints(tested, parts, settings)
         left_out, crossing = leave_out_copies(parts, tests, stored, report)
@@ -253,12 +255,13 @@ def _gather(
 def _inspect(part: Part, entries: list[Entry], settings: Data) -> Part:
     source = part.source
     source.settings = settings
-    if settings.ocr == OWN_WORDS and any((entry.shapes or entry.values) and entry.words is None for entry in entries):
+    unread = [entry for entry in entries if not entry.listed_words]
+    if settings.ocr == OWN_WORDS and any((entry.shapes or entry.values) and entry.words is None for entry in unread):
         raise InputError(
             f"{source.path}: {part.format} labels hold no words for Data.ocr = '{OWN_WORDS}'. Use '{AUTO}', or files "
             "of words."
         )
-    read_words = word_source(source) if entries else None
+    read_words = word_source(source) if unread else None
     return replace(part, items=inspect_entries(entries, settings, source.report, read_words))
 
 

@@ -14,8 +14,9 @@ from unet.data.mask_shapes import gives_shapes, shapes_of
 from unet.data.problems import READING_ERRORS, Report, describe
 from unet.data.readers import Entry, Shape
 from unet.data.readers.entry import OWN_WORDS, MaskDetails
+from unet.data.upright import upright_rectangles
 from unet.documents.pages import find_pages
-from unet.documents.turn import Turn
+from unet.documents.turn import Turn, quads_of
 from unet.documents.words import PageImage, WordSource
 from unet.errors import InputError, counted
 from unet.imaging.fingerprint import fingerprint, pixels_digest
@@ -168,7 +169,11 @@ def _inspect(entry: Entry, settings: Data, read_words: WordSource | None) -> Ins
     except READING_ERRORS as error:
         message = describe(error)
         failures.append(_Failure(entry.image, f"{message} Its labels are in {entry.file}." if entry.file else message))
-    if read_words and item.shapes is not None:
+    if entry.listed_words and settings.ocr:
+        words, degrees = entry.listed_words
+        item.turn = Turn.of(item.size, degrees * settings.straighten, quads_of(words.corners))
+        item.ocr_words = upright_rectangles(words, item.turn)
+    elif read_words and item.shapes is not None:
         try:
             item.ocr_words, item.turn = read_words(page)
         except InputError as error:

@@ -101,7 +101,7 @@ def _groups(rows: Sequence[Row], settings: Data) -> list[tuple[str, Hashable]]:
     is_pattern = settings.group_by not in (None, "folder")  # whose groups may span datasets
     paths = [document_id(row.id).removeprefix(row.part.prefix) for row in rows]
     firsts: dict[object, str] = {}  # a document's pages go with its first
-    keys = ((id(row.part), row.item.entry.document or index) for index, row in enumerate(rows))
+    keys = ((id(row.part), page.document if (page := row.item.entry.page_of) else i) for i, row in enumerate(rows))
     names = (group_of(firsts.setdefault(key, path)) for key, path in zip(keys, paths, strict=True))
     return [(name, name if is_pattern else (row.part.source.root, name)) for row, name in zip(rows, names, strict=True)]
 

@@ -13,7 +13,7 @@ from unet.data.label_masks import LabelMask, MaskFile, count_values
 from unet.data.link_labels import link_labels
 from unet.data.outlines import has_outline, is_object
 from unet.data.partition import document_id
-from unet.data.readers import Shape
+from unet.data.readers import Entry, Shape
 from unet.data.readers.entry import ERASED, IGNORED
 from unet.data.shape_masks import ShapeMask, upright_corners
 from unet.data.shapes import area, rectangle
@@ -59,10 +59,15 @@ def make_record(item: Inspected, identifier: str, classes: Classes, masks_from_b
         mask_pixels=pixels,
         fields=fields,
         fingerprint=item.fingerprint,
-        page=PageOf(document_id(identifier), page.number, page.count) if page and page.count > 1 else None,
+        page=_page_of(item.entry, identifier),
         values=item.values,
         pixels=UprightPage(page or Page(0, image.stem, image), turn) if page or turn else None,
     )
+
+
+def _page_of(entry: Entry, identifier: str) -> PageOf | None:
+    page = PageOf(document_id(identifier), entry.page.number, entry.page.count) if entry.page else entry.page_of
+    return page if page and page.pages > 1 else None
 
 
 def _as_words(

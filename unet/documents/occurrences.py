@@ -19,6 +19,7 @@ from unet.structures.boxes import Boxes
 
 DOUBTFUL = 0.75  # the error of a small whole number, which only its place can show to be the amount that is sought
 _SLIGHT = 0.25  # of a match that counts where there is no plain one
+_GLUED = 1.5  # of a value that is only part of a word, as a name is of its web address
 
 _LOOKALIKES = str.maketrans("oilsb", "01158")
 _DIGITS_FOR_LETTERS = str.maketrans("OoIlSB", "001158")
@@ -32,6 +33,7 @@ _TIME = re.compile(r"[T ]\d\d?:\d\d.*")
 _AMOUNT = re.compile(
     r"\W*(?P<before>[^\W\d]{0,3})\W*?(?P<number>(?!0\d)\d[\d.,'\u2019\s]*)\W*(?P<after>[^\W\d]{0,3})\W*"
 )
+_MISREAD_AMOUNT = re.compile(r"(?:\d[\dOoIlSB]*|\b[OoIl]\d*)[.,][\dOoIlSB]{2}(?![^\W\d])")
 _DECIMALS = re.compile(r"\d[.,]\d\d(?!\d)")
 
 Words = tuple[int, ...]  # numbered through the document
@@ -104,17 +106,26 @@ class PrintedText:
         paths = [(error, (word,), key) for word, key, error in self._beginnings]
         while paths := _most_promising(paths, target, allowed):
             for error, words, key in paths:
-                for cut, extra in self._endings(words[-1], len(key)):
-                    if (wrong := distance(key[: len(key) - cut], target, score_cutoff=allowed)) <= allowed:
-                        found.append(Occurrence(wrong + error + extra, words))
+                if len(key) >= len(target) - allowed and self._keys[words[-1]]:
+                    for tail in ("", *self._tails[words[-1]]):
+                        if (wrong := distance(key.removesuffix(tail), target, score_cutoff=allowed)) <= allowed:
+                            found.append(Occurrence(wrong + error + _GLUED * bool(tail), words))
             paths = [
                 (error, (*words, word), key + self._keys[word])
                 for error, words, key in paths
                 if len(key) < len(target) + allowed and len(words) <= len(value)
                 for word in self._after(words[-1])
-                if word not in words
+                if word not in words and self._may_follow(words[-1], word, target)
             ]
-        return sorted(found, key=lambda each: (each.error, distance(folded(self._text(each.words)), folded(value))))
+        found = [each for each in found if not _is_other_code(value, self._text(each.words))]
+        least, spelt = min((each.error for each in found), default=0), folded(value)
+
+        def rank(each: Occurrence) -> tuple[float, int, int]:
+            """Among equals, the one on fewest rows, and then the one with the right punctuation."""
+            wraps = sum(self._right.get(word) != following for word, following in pairwise(each.words))
+            return each.error, wraps, distance(folded(self._text(each.words)), spelt) if each.error == least else 0
+
+        return sorted(found, key=rank)
 
     def _find_short(self, value: str) -> list[Occurrence]:
         target = _letters(value) or folded(value)
@@ -129,18 +140,29 @@ class PrintedText:
     def _beginnings(self) -> list[tuple[int, str, float]]:
         """Each word, and what is left of it without a caption."""
         found = [(word, key, 0.0) for word, key in enumerate(self._keys) if key]
-        for word, text in enumerate(self.texts):
-            for seam in _seams(text):
-                if (key := _key(text[seam:])) and key != self._keys[word]:
-                    found.append((word, key, 0.0 if text[seam - 1] in ":#" else 2 * _SLIGHT))
-        return found
+        return found + [(word, *tail) for word, tails in enumerate(self._tails) for tail in tails.items()]
 
-    def _endings(self, word: int, length: int) -> Iterator[tuple[int, float]]:
-        """How many letters to leave off the last word, and the error of doing so."""
-        if self._keys[word]:
-            yield 0, 0.0
-            cuts = (len(_key(self.texts[word][seam:])) for seam in _seams(self.texts[word]))
-            yield from ((cut, 2 * _SLIGHT) for cut in cuts if 0 < cut < min(length, len(self._keys[word])))
+    @cached_property
+    def _tails(self) -> list[dict[str, float]]:
+        """For each word, what may follow a seam in it, and the error of beginning there."""
+        return [
+            {
+                tail: 0.0 if text[seam.start() - 1] in ":#" else _GLUED
+                for seam in _SEAM.finditer(text)
+                if (tail := _key(text[seam.start() :])) not in ("", key)
+            }
+            for text, key in zip(self.texts, self._keys, strict=True)
+        ]
+
+    def _may_follow(self, last: int, word: int, target: str) -> bool:
+        """Going on in the middle of another row takes a word that is clearly the value's."""
+        if self._right.get(last) == word or word not in self._close_behind:
+            return True
+        return len(self._keys[word]) > 2 and self._keys[word] in target
+
+    @cached_property
+    def _close_behind(self) -> set[int]:
+        return {right for left, right in self._right.items() if self._are_close((left, right))}
 
     def _after(self, word: int) -> list[int]:
         if word not in self._following:
@@ -160,7 +182,8 @@ class PrintedText:
         for words in self._windows(_MOST_AMOUNT_WORDS):
             if all(re.search(r"\d", self.texts[word]) for word in (words[0], words[-1])) and self._are_close(words):
                 text = re.sub(r" ?([.,]) ?", r"\1", self._text(words))
-                readings = amount_readings(text) or amount_readings(text.translate(_DIGITS_FOR_LETTERS))
+                text = _MISREAD_AMOUNT.sub(lambda match: match[0].translate(_DIGITS_FOR_LETTERS), text)
+                readings = amount_readings(text)
                 for amount in set(readings.values()):
                     found[abs(amount)].append((words, text, amount))
         return found
@@ -195,7 +218,7 @@ def _most_promising(paths: list[tuple[float, Words, str]], target: str, allowed:
             exact.append(path)
         elif allowed and (wrong := distance(key, target[: len(key)], score_cutoff=2 * allowed)) <= 2 * allowed:
             near.append((2 * wrong - len(key), path))
-    # Of the ways to one word with the same letters, the longest has the punctuation.
+    # Of two ways to one word, the first stays on its rows longest.
     distinct = {(words[0], words[-1], key): (error, words, key) for error, words, key in reversed(exact)}
     return [*distinct.values(), *(path for _, path in sorted(near)[:_BEAM])]
 
@@ -225,13 +248,17 @@ def _is_date(words: Sequence[str]) -> bool:
     return bool(date_readings(" ".join(words))) and not any(date_readings(" ".join(part)) for part in parts)
 
 
+def _is_other_code(value: str, text: str) -> bool:
+    """INV-1002 is no misreading of INV-1001. Only a digit that was read as a letter is."""
+    digits, printed = (re.sub(r"\D", "", each) for each in (value, text))
+    if 2 * len(digits) < len(_letters(value)) or _key(value) in _key(text):
+        return False
+    return len(_key(text)) < len(_key(value)) or distance(digits, printed) > len(digits) - len(printed)
+
+
 def _allowed_errors(value: str) -> int:
     """A fifth of the letters, and a tenth of the digits."""
     return sum(1 if letter.isdecimal() else 2 for letter in _letters(value)) // 10
-
-
-def _seams(text: str) -> list[int]:
-    return [match.start() for match in _SEAM.finditer(text)]
 
 
 def _letters(text: str) -> str:

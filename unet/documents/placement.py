@@ -71,11 +71,10 @@ class _Table:
                 gaps = (self._gaps(cell, occurrence.words).min() for cell in found if cell is not anchor)
                 support = sum(1 if gap < _SAME_ROW else 0.5 if gap <= _REACH else 0 for gap in gaps)
                 if support or len(found) == 1 or len(self._printed.find(anchor.text)) == 1:
-                    offers.append(
-                        (occurrence.error / 2 - support, self._span(occurrence.words), number, occurrence, anchor)
-                    )
+                    rank = occurrence.error / 2 - support, -len(anchor.text), self._span(occurrence.words), number
+                    offers.append((rank, number, occurrence.words, anchor))
         anchors, taken = {}, set[int]()
-        for _, _, number, (_, words), anchor in sorted(offers, key=lambda offer: offer[:3]):
+        for _, number, words, anchor in sorted(offers, key=lambda offer: offer[0]):
             if number not in anchors and taken.isdisjoint(words):
                 anchors[number] = anchor, words
                 taken.update(words)

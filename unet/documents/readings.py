@@ -84,6 +84,8 @@ def date_readings(text: str) -> dict[DateOrder, date]:
 
 def folded(text: str) -> str:
     """Without case, accents, variant forms and runs of white space."""
+    if text.isascii():
+        return " ".join(text.lower().split())
     letters = (letter for letter in normalize("NFKD", text).casefold() if not combining(letter))
     return " ".join(normalize("NFC", "".join(letters)).split())
 

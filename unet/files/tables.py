@@ -3,6 +3,7 @@
 import csv
 import io
 import zipfile
+from collections import Counter
 from datetime import date, datetime, time
 from decimal import Decimal
 from math import isfinite
@@ -37,19 +38,18 @@ def cell_text(value: object) -> str:
 
 def _csv(path: Path) -> Rows:
     text = read_text(path)
-    if text.startswith("sep="):  # Excel's hint
-        text = text.partition("\n")[2]
 
     def rows(separator: str, lines: str, strict: bool) -> Rows:
         return list(csv.reader(io.StringIO(lines, newline=""), delimiter=separator, strict=strict))
 
-    def columns(separator: str) -> int:
-        """Of the titles, which hold no decimal commas."""
+    def merit(separator: str) -> tuple[int, int]:
+        """How many rows it cuts alike, and into how many cells. Decimal commas do not cut the titles."""
         start = rows(separator, "\n".join(text[:65536].splitlines()[:_SAMPLE]), strict=False)
-        return next((len(row) for row in start if any(row)), 0)
+        widths = Counter(len(row) for row in start if len(row) > 1)
+        return max(((count, width) for width, count in widths.items()), default=(0, 0))
 
     try:
-        return rows(max(_SEPARATORS, key=columns), text, strict=True)
+        return rows(max(_SEPARATORS, key=merit), text, strict=True)
     except csv.Error as error:
         raise InputError(f"{path}: is not valid CSV ({error}). Check its quotation marks, or save it again.") from error
 
@@ -63,7 +63,7 @@ def _workbook(path: Path) -> dict[str, Rows]:
                 raise InputError(f"{path}: unpacks to over {MAX_TEXT_BYTES // MEBIBYTE} MiB. Divide it.")
         with CalamineWorkbook.from_path(path) as book:
             names = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
-            sheets = {name: book.get_sheet_by_name(name).to_python() for name in names}
+            sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False).to_python() for name in names}
     except (CalamineError, zipfile.BadZipFile, OSError) as error:
         raise InputError(f"{path}: cannot be read as a workbook ({error}). Save it again, with no password.") from error
     return {name: [list(map(cell_text, row)) for row in rows] for name, rows in sheets.items()}

@@ -5,15 +5,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from unet.data.problems import READING_ERRORS, describe
 from unet.data.readers import panoptic, results
-from unet.data.readers.entry import UNNAMED, Bitmap, Entry, Shape, class_name, stated_size, text_of
+from unet.data.readers.entry import UNNAMED, Bitmap, Entry, ListedWords, Shape, class_name, stated_size, text_of
 from unet.data.readers.layout import split_named, words
 from unet.data.readers.many_images import read_files
 from unet.data.readers.source import Source
 from unet.data.shapes import rotated
 from unet.errors import InputError, counted, some
 from unet.files.parsing import read_json
+from unet.structures.boxes import MAX_BOXES_PER_IMAGE, OCR_CONFIDENCE, Boxes
+from unet.structures.records import PageOf
 
 Json = dict[str, Any]
 _YES = (1, "1", "true", "True")
@@ -68,6 +72,19 @@ def shape_of(annotation: Json, label: str) -> Shape:
     return shape
 
 
+def words_of(image: Json) -> ListedWords | None:
+    """Each of `words` is left, top, right, bottom, text and the OCR's confidence."""
+    if "words" not in image:
+        return None
+    rows = image["words"]
+    numbers = np.array([[*row[:4], row[5]] for row in rows], np.float32).reshape(-1, 5)
+    degrees = float(image.get("turn") or 0)
+    if len(rows) > MAX_BOXES_PER_IMAGE or not np.isfinite(numbers.sum() + degrees):
+        raise InputError(f"has over {MAX_BOXES_PER_IMAGE:,} `words`, or one without numbers. Predict again.")
+    boxes = Boxes.of(numbers[:, :4], None, [str(row[4]) for row in rows], **{OCR_CONFIDENCE: numbers[:, 4]})
+    return ListedWords(boxes, degrees)
+
+
 def _list_images(source: Source, file: Path, with_unlabelled: bool) -> Iterator[Path]:
     document = read_json(file)
     for image in document["images"] if "images" in source.json_keys(file) else ():
@@ -96,7 +113,9 @@ def _read_file(source: Source, file: Path) -> Iterator[Entry]:
             entry = source.entry_of(file, name)
             entry.size = stated_size(image.get("height"), image.get("width"))
             entry.shapes = _linked_shapes(annotations, names) if has_boxes else None
-            entry.document = text_of(image.get("document")) if "page" in image else ""
+            if image.keys() >= {"document", "page", "pages"}:
+                entry.page_of = PageOf(str(image["document"]), int(image["page"]), int(image["pages"]))
+            entry.listed_words = words_of(image) if is_results else None
             entry.mask = file.parent / image["mask_file"].replace("\\", "/") if image.get("mask_file") else None
             if is_results or results.AS_PREDICTED in image:
                 _settle_prediction(source, entry, file, image, annotations, names)

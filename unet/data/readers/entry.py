@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from unet.documents.pages import Page
-from unet.structures.records import TrueValues
+from unet.structures.boxes import Boxes
+from unet.structures.records import PageOf, TrueValues
 
 BACKGROUND = "_background_"
 IGNORED = "__ignore__"
@@ -40,6 +41,13 @@ class Shape:
     keys: Sequence[object] = ()  # the ids of the shapes that caption it
     row: object = None  # the shapes of one line item share this
     part_of: object = None  # of a word: the id of its shape. None: the shape that it lies in
+
+
+class ListedWords(NamedTuple):
+    """As the results of a model of words hold them."""
+
+    boxes: Boxes  # on the image as it lies
+    degrees: float  # by which that is turned anticlockwise to make it upright
 
 
 class Segment(NamedTuple):
@@ -74,7 +82,8 @@ class Entry:
     is_upright: bool = False  # its format's tool shows photos turned by their EXIF tag
     values: TrueValues | None = None  # of the whole file, which may then be a PDF or have several pages
     page: Page | None = None  # set later, for each page of such a file
-    document: str = ""  # the name that it shares with the other pages of one document
+    page_of: PageOf | None = None  # where the image is one page of a document
+    listed_words: ListedWords | None = None  # which take the place of an OCR's
 
     @property
     def own_file(self) -> Path:

@@ -72,9 +72,9 @@ def choose_format(source: Source) -> Format:
 
 def _holds_values(source: Source) -> bool:
     """Where nothing suggests boxes in a format that is not read, or masks in an unknown layout."""
-    if source.settings.format or source.settings.pairs or not values.recognise(source):
+    if source.settings.format or source.settings.pairs or not (files := values.recognise(source)):
         return False
-    return not name_unread(source, with_archives=False) and not propose_pairs(source.root, source.settings)
+    return not name_unread(source, set(files)) and not propose_pairs(source.root, source.settings)
 
 
 def recognise_format(source: Source) -> dict[str, list[Path]]:

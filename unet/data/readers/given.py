@@ -54,7 +54,9 @@ def _pages(file: Path, document: object, unit: TextUnit) -> Iterator[tuple[str, 
         stated = document["info"].get("text_unit") if isinstance(document.get("info"), dict) else None
         for image, annotations in coco.annotations_by_image(document):
             name, shapes = str(image["file_name"]), [coco.shape_of(each, UNNAMED) for each in annotations]
-            yield name, GivenBoxes(_boxes(name, shapes), stated_size(image.get("height"), image.get("width")), stated)
+            listed = coco.words_of(image) if stated == "words" else None  # the annotations are then whole fields
+            boxes = listed.boxes if listed else _boxes(name, shapes)
+            yield name, GivenBoxes(boxes, stated_size(image.get("height"), image.get("width")), stated)
     else:
         raise InputError("is neither COCO (with `images` and `annotations`) nor FUNSD (with `form`).")
 

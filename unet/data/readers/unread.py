@@ -1,6 +1,7 @@
 """Formats that are known but not read, and the way out of each."""
 
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -44,11 +45,12 @@ _UNREAD = (
 )
 
 
-def name_unread(source: Source, with_archives: bool = True) -> str | None:
+def name_unread(source: Source, among: Collection[Path] | None = None) -> str | None:
     """A sentence on the first file that is in such a format. An archive may be left from unpacking, so it is last."""
     for known in sorted(_UNREAD, key=lambda each: each.name == "an archive"):
-        for suffix in known.suffixes if with_archives or known.name != "an archive" else ():
+        for suffix in known.suffixes:
             files = [source.path] if source.path.is_file() else source.files(suffix[suffix.rfind(".") :])
+            files = [file for file in files if among is None or file in among]
             for file in [file for file in files if file.name.lower().endswith(suffix)][:_FILES_OPENED]:
                 if re.search(known.start, _start_of(file)):
                     return f"{file} is {known.name}, which is not read. {known.way_out}"

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,11 @@ def recognise(source: Source) -> list[Path]:
     files, found = _files(source), []
     for file in files:
         try:
-            found += [file] if any(_name_column(source, file, rows) is not None for rows in _sheets(file)) else []
+            found += (
+                [file]
+                if any(_name_column(source, file, rows) is not None for rows in _sheets(source, file).values())
+                else []
+            )
         except InputError:
             found += [file] if len(files) == 1 or source.settings.format else []
     return found
@@ -44,7 +49,7 @@ def read(source: Source) -> Iterator[tuple[Entry, Json]]:
     sheets = []
     for file in recognise(source):
         with source.reading(file, skippable=False):
-            sheets += filter(None, (_read_sheet(source, file, *sheet) for sheet in read_sheets(file).items()))
+            sheets += filter(None, (_read_sheet(source, file, *sheet) for sheet in _sheets(source, file).items()))
     single = [sheet for sheet in sheets if all(len(rows) == 1 for rows in sheet.documents.values())]
     repeating = [sheet for sheet in sheets if sheet not in single]
     described = {image for sheet in single for image in sheet.documents}
@@ -72,8 +77,15 @@ def _files(source: Source) -> list[Path]:
     return [file for file in files if not file.name.startswith("~$") and file not in saved]
 
 
-def _sheets(file: Path) -> Iterator[Rows]:
-    return iter(read_sheets(file).values())
+def _sheets(source: Source, file: Path) -> dict[str, Rows]:
+    """Each from its titles on: the widest of the rows above the first that names a document."""
+
+    def from_titles(rows: Rows) -> Rows:
+        above = takewhile(lambda row: not any(source.has_image(cell, file.parent) for cell in row), rows[:_SAMPLE])
+        widths = [max(column for column, cell in enumerate(row) if cell) for row in above]
+        return rows[widths.index(max(widths)) :] if widths else []
+
+    return {name: from_titles(rows) for name, rows in read_sheets(file).items()}
 
 
 def _name_column(source: Source, file: Path, rows: Rows) -> int | None:
@@ -111,10 +123,11 @@ def _read_sheet(source: Source, file: Path, name: str, rows: Rows) -> _Sheet | N
         if any(cells[len(titles) :]):
             raise InputError(f"has more cells than titles in the row of '{cells[names]}'. Put its values in quotes.")
         if not cells[names]:
-            source.report.count(file, "Rows without a file name left out")
-            continue
+            raise InputError(f"has a row without a file name: {some([*filter(None, row)])}. Fill it in, or remove it.")
         with source.reading_image(file, cells[names]):
-            image = source.entry_of(file, cells[names]).image
+            image = source.seek_image(cells[names], file.parent)
+            if image is None:
+                raise InputError(f"the document '{cells[names]}' is missing. Add it, or remove its row.")
             sheet.documents[image].append({titles[column]: cells[column] for column in columns if column != names})
             stated = None if split is None else layout.split_named(cells[split])
             sheet.splits[image] = (
