@@ -116,6 +116,8 @@ class CocoEncoder:
         boxes = reported_boxes(prediction)
         if prediction.given is not None and self._spec.text_unit == "words":
             image["words"], boxes = word_list(prediction.given.boxes), None  # the fields follow, with their document
+            if "turn" in prediction.extras:
+                image["turn"] = prediction.extras["turn"]
         annotations = [] if boxes is None else [*self._annotations(page, boxes, is_given=boxes is prediction.given)]
         if prediction.mask is not None:
             image[AS_PREDICTED] = digests(prediction.mask, annotations)
