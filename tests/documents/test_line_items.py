@@ -69,3 +69,9 @@ def test_learnt_rows_win_over_geometry_and_a_cell_in_none_flags_the_document():
     rows, document = items(page, links=[links])
     assert rows == ["green tea | 2 | 4.50", "rye bread | 3.00"]
     assert document.review_reasons == ["In no line item: '1'."] and document.values == {}
+
+
+def test_text_that_the_links_leave_alone_joins_its_item_over_the_page_too():
+    first, second = line(0, "green tea", "2", "3.00") + line(12, "in a tin"), line(0, "with a lid")
+    links = [Links(np.arange(len(rows)), np.ones(4, np.float32), rows=np.array(rows)) for rows in ([0, 0, 0, 1], [0])]
+    assert items(first, second, links=links)[0] == ["green tea in a tin with a lid | 2 | 3.00"]

@@ -52,8 +52,8 @@ def test_a_document_is_scored_whole_when_its_pages_lie_on_two_ranks():
     assert {name: scores.metrics[name] for name in expected} == pytest.approx(expected)
     assert [each[:3] for each in scores.documents["a"].outcomes if not each.right] == [
         ("total", "8.5", "85"),
-        ("items", "name: jam; price: 4.5", "name: jam; price: 45.0"),
-        ("items", "name: rye; price: 1", ""),
+        ("items", "name: jam | price: 4.5", "name: jam | price: 45.0"),
+        ("items", "name: rye | price: 1", ""),
     ]
 
 

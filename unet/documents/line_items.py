@@ -46,18 +46,18 @@ class _Band:
 
 
 def linked_rows(fields: Sequence[Field], typed: Collection[str]) -> list[list[Field]]:
-    """By `Field.row`. Text alone at the top of a page continues the item before it."""
-    by_number = defaultdict[tuple[int, int], list[Field]](list)
-    for each in fields:
-        if each.row != NONE:
-            by_number[each.page, each.row].append(each)
-    wrapping, rows = _wrapping(fields, typed), list[list[Field]]()
-    for row in by_number.values():
-        if rows and rows[-1][-1].page < row[0].page and all(each.label in wrapping for each in row):
-            rows[-1] += row
-        else:
-            rows.append(row)
-    return rows
+    """By `Field.row`. Links stop at a page's end and may miss a wrapped line, so geometry places text that is left over."""
+    linked = [each for each in fields if each.row != NONE]
+    wrapping = _wrapping(linked, typed)
+    with_figures = {(each.page, each.row) for each in linked if each.label not in wrapping}
+    beside_figures = {each.label for each in linked if (each.page, each.row) in with_figures}
+    rows = defaultdict[tuple[int, int], list[Field]](list)
+    for nearby in rows_by_geometry(linked, typed):
+        item = next(((each.page, each.row) for each in nearby if each.label not in wrapping), None)
+        for each in nearby:
+            is_left_over = (each.page, each.row) not in with_figures and each.label in beside_figures
+            rows[item if item and is_left_over else (each.page, each.row)].append(each)
+    return _in_order(rows.values())
 
 
 def rows_by_geometry(fields: Sequence[Field], typed: Collection[str] = ()) -> list[list[Field]]:
@@ -85,8 +85,7 @@ def rows_by_geometry(fields: Sequence[Field], typed: Collection[str] = ()) -> li
         if lower:
             rows[index] += lower
         strays += alone
-    ordered = [_in_reading_order(row) for row in rows + strays]
-    return sorted(ordered, key=lambda row: (row[0].page, row[0].place.top))
+    return _in_order(rows + strays)
 
 
 def _wrapping(fields: Sequence[Field], typed: Collection[str]) -> set[str]:
@@ -221,6 +220,10 @@ def _share_out(
         elif lower is not below:
             blocks[-1] += lower.fields
     return blocks[0], [block for block in blocks[1:-1] if block], blocks[-1]
+
+
+def _in_order(rows: Iterable[list[Field]]) -> list[list[Field]]:
+    return sorted(map(_in_reading_order, rows), key=lambda row: (row[0].page, row[0].place.top))
 
 
 def _in_reading_order(row: list[Field]) -> list[Field]:

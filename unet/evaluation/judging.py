@@ -1,9 +1,9 @@
 """Compares one extracted document with what was expected of it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import product, zip_longest
 
 from unet.documents.document import Document, Row
 from unet.documents.expected import Expected
@@ -90,23 +90,37 @@ def _rows(document: Document, name: str, true: list[dict[str, str]], checked: di
         [frozenset((label, key(label, text)) for label, text in row.items()) for row in rows] for rows in (true, texts)
     )
     matches, missed = _match(true_keys, found_keys)
-    for row, own, keys, match in zip(found, texts, found_keys, matches, strict=True):
-        nearest = match
-        if match is None and missed:
-            nearest = max(missed, key=lambda index: len(true_keys[index] & keys))
-            missed.remove(nearest)
-        shared = set() if nearest is None else {label for label, _ in true_keys[nearest] & keys}
+    likest = _pair_off(
+        {index: true_keys[index] for index in missed},
+        {index: found_keys[index] for index, match in enumerate(matches) if match is None},
+    )
+    for index, (row, match) in enumerate(zip(found, matches, strict=True)):
+        partner = likest.get(index, match)
+        shared = set() if partner is None else {label for label, _ in true_keys[partner] & found_keys[index]}
         checked |= {id(each): label in shared for label, each in row.items()}
-        order = [*row, *known]
-        yield Outcome(
-            name, "" if nearest is None else _line(true[nearest], order), _line(own, order), match is not None
-        )
-    for index in missed:
-        yield Outcome(name, _line(true[index], list(true[index])), "", False)
+        context = [label for label in row if label in shared][:1]  # tells which item it is
+        sides = {} if partner is None else true[partner], texts[index]
+        lines = (_line(side, [*context, *sorted(side.keys() - shared)]) for side in sides)
+        yield Outcome(name, next(lines), next(lines), match is not None)
+    for index in sorted(set(missed) - set(likest.values())):
+        yield Outcome(name, _line(true[index], true[index]), "", False)
 
 
-def _line(row: dict[str, str], order: list[str]) -> str:
-    return "; ".join(f"{label}: {row[label]}" for label in sorted(row, key=order.index))
+def _line(row: dict[str, str], labels: Iterable[str]) -> str:
+    return " | ".join(f"{label}: {row[label]}" for label in labels)
+
+
+def _pair_off(true: Mapping[int, Set[Hashable]], found: Mapping[int, Set[Hashable]]) -> dict[int, int]:
+    """From found rows to true ones, those that share most cells first."""
+    likeness = sorted(
+        (-shared, own, other) for own, other in product(found, true) if (shared := len(found[own] & true[other]))
+    )
+    pairs, taken = {}, set()
+    for _, own, other in likeness:
+        if own not in pairs and other not in taken:
+            pairs[own] = other
+            taken.add(other)
+    return pairs
 
 
 def _match(true: Sequence[Hashable], found: Sequence[Hashable]) -> tuple[list[int | None], list[int]]:
