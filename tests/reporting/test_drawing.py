@@ -134,3 +134,16 @@ def test_side_by_side_puts_each_title_over_its_image():
 def test_importing_needs_neither_torch_nor_matplotlib():
     code = "import sys, unet.reporting.drawing, unet.reporting.plots; print({'torch', 'matplotlib'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_neither_tags_nor_the_legend_cover_print():
+    page = plain(600, 600, 255)
+    page[70:96, 100:300:3] = page[585:595, 5:300:3] = 0  # a caption above the first field, and a footer
+    page[385:398, 0:600:3] = page[422:435, 0:600:3] = page[400:420, 0:90:3] = page[400:420, 210:600:3] = 0
+    page[104:116, 104:196:3] = page[404:416, 104:196:3] = 0
+    boxes = Boxes.of([(100, 100, 200, 120), (100, 405, 200, 415)], [1, 2], ["a", "b"])
+    page[400:420, 90:210] = 255
+    page[408:412, 104:196:3] = 0
+    picture = draw_overlay(page, boxes=boxes, box_classes=["other", "total", "date"])
+    assert (picture[:600][page == 0] == 0).all()
+    assert has_colour(picture, 1)[100:120, 205:240].any() and len(picture) > 600

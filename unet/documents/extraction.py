@@ -52,13 +52,15 @@ class Extractor:
     def document(self, pages: Sequence[PageFields], errors: Sequence[str] = ()) -> Document:
         """`pages` are in order. `errors` say why others are missing."""
         fields = [each for page in pages for each in page.fields]
-        faults, tables, placed = list(errors), {}, set[int]()
+        faults, tables, placed = list(errors), {}, dict[int, Field | None]()
         for name, columns in self.spec.field_rows.items():
             group = linked_rows if any(page.has_linked_rows for page in pages) else rows_by_geometry
             rows = group([each for each in fields if each.label in columns], self.types.types)
             tables[name] = [self._row(row, columns) for row in rows]
-            placed |= {id(each) for row in rows for each in row}
+            for row in rows:
+                placed |= self._whole(row)
         loose = [each for each in fields if id(each) not in placed]
+        fields = [whole for each in fields if (whole := placed.get(id(each), each))]
         if strays := [each.text for each in loose if self.is_only_a_column(each.label)]:
             faults.append(f"In no line item: {some(list(map(repr, strays)))}.")
         candidates = defaultdict[str, list[Field]](list)
@@ -111,6 +113,17 @@ class Extractor:
                 else:
                     row[label] = self._rated(joined(parts))
         return row
+
+    def _whole(self, row: list[Field]) -> dict[int, Field | None]:
+        """What each field becomes: the first line of a wrapped cell takes in the others on its page."""
+        cells, whole = defaultdict[tuple[int, str], list[Field]](list), dict[int, Field | None]()
+        for each in row:
+            whole[id(each)] = each
+            if self.spec.text_unit == "words" and each.label not in self.types.types:
+                cells[each.page, each.label].append(each)
+        for parts in cells.values():
+            whole |= dict.fromkeys(map(id, parts)) | {id(parts[0]): joined(parts)}
+        return whole
 
     def _weigh(self, label: str, candidates: list[Field], rivals: bool = False) -> dict[int, Field]:
         """Where only one value can be right, the places that show it support each other, and other values detract."""

@@ -46,7 +46,7 @@ class _Band:
 
 
 def linked_rows(fields: Sequence[Field], typed: Collection[str]) -> list[list[Field]]:
-    """By `Field.row`. Links stop at a page's end and may miss a wrapped line, so geometry places text that is left over."""
+    """By `Field.row`. Links stop at a page's end and may miss a wrapped line, so geometry places leftover text."""
     linked = [each for each in fields if each.row != NONE]
     wrapping = _wrapping(linked, typed)
     with_figures = {(each.page, each.row) for each in linked if each.label not in wrapping}

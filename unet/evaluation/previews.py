@@ -2,14 +2,21 @@
 
 from dataclasses import replace
 
-from unet.imaging.canvas import preview, scale_mask, scale_sample
+from unet.imaging.canvas import load_sample, preview, scale_mask, scale_sample
 from unet.structures.boxes import scale_boxes
 from unet.structures.prediction import Prediction, ScoredBoxes
 from unet.structures.preprocessing import Preprocessing, Size
-from unet.structures.records import Sample
+from unet.structures.records import Record, Sample
 from unet.structures.tiles import PreparedImage
 
 _LONGEST_SIDE = 768
+
+
+def legible(record: Record, preprocessing: Preprocessing) -> PreparedImage:
+    """A page at the previews' size. A model that is given the text may see it far smaller."""
+    size = _LONGEST_SIDE, _LONGEST_SIDE
+    larger = replace(preprocessing, canvas=size, fit=size)
+    return PreparedImage.of(load_sample(record, larger), (record.height, record.width), None, larger)
 
 
 def preview_truth(sample: Sample, preprocessing: Preprocessing) -> Sample:

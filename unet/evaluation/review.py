@@ -1,7 +1,7 @@
 """Goes through a split image by image, for the report."""
 
 from bisect import insort
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
@@ -13,11 +13,11 @@ from unet.documents.fields import as_boxes
 from unet.evaluation.evaluator import Example
 from unet.evaluation.field_metrics import flawless_page
 from unet.evaluation.object_metrics import has_false_alarm
-from unet.evaluation.previews import preview_prediction, preview_truth
+from unet.evaluation.previews import legible, preview_prediction, preview_truth
 from unet.model.task import Task
 from unet.structures.boxes import NO_BOXES, Boxes, scale_boxes
 from unet.structures.prediction import Prediction, ScoredBoxes
-from unet.structures.records import Truth
+from unet.structures.records import Record, Truth
 from unet.structures.scores import Dispute, Scores
 from unet.structures.spec import ModelSpec
 from unet.structures.tiles import PreparedImage
@@ -39,6 +39,7 @@ class Review:
     tasks: Sequence[Task]
     spec: ModelSpec  # with the class tables that the labels use
     threshold: float  # for drawing found boxes
+    records: Mapping[str, Record]  # by id
     images: list[ImageReview] = field(default_factory=list)
     # The worst first: its review, its truth and prediction, and its objects with their outcomes.
     worst: list[tuple[ImageReview, Example, Boxes | None]] = field(default_factory=list)
@@ -52,6 +53,8 @@ class Review:
         )
         self.images.append(review)
         if review.score is not None and (len(self.worst) < WORST_SHOWN or _rank(review) < _rank(self.worst[-1][0])):
+            if self.spec.reads_text:
+                image = legible(self.records[truth.id], self.spec.preprocessing)
             labels = preview_truth(image.sample, self.spec.preprocessing)
             if verdict:
                 true, prediction = self._whole_fields(truth, prediction)

@@ -64,7 +64,9 @@ def draw_overlay(
     entries = [] if mask is None else _tint(picture, mask, mask_classes, thickness)
     boxes = NO_BOXES if boxes is None else boxes
     drawn = np.isfinite(boxes.corners).all(axis=1)
-    corners, labels = _on_pixels(boxes.corners[drawn], picture), boxes.labels[drawn]
+    printed = _print(image) if any(boxes.texts) or (text_boxes and any(text_boxes.texts)) else None
+    margin = np.array([-1, -1, 1, 1], np.float32) * (0 if printed is None else thickness + 1)  # clear of the letters
+    corners, labels = _on_pixels(boxes.corners[drawn] + margin, picture), boxes.labels[drawn]
     colours = _box_colours(labels, box_classes, mask_classes)
     contours = _contours(boxes.select(drawn))
     for (left, top, right, bottom), colour, own in zip(corners.tolist(), colours.tolist(), contours, strict=True):
@@ -74,7 +76,6 @@ def draw_overlay(
         else:
             _outline(picture, left, top, right, bottom, colour, thickness)
     scores = None if scores is None else np.asarray(scores)[drawn]
-    printed = _print(image) if any(boxes.texts) or (text_boxes and any(text_boxes.texts)) else None
     untagged = _tag(picture, corners, labels, colours, box_classes, scores, size, printed)
     if box_classes:
         rows = np.flatnonzero(untagged)[np.unique(labels[untagged], return_index=True)[1]]

@@ -91,7 +91,11 @@ def assess(
             threshold = _threshold_on_validation(trained, config.data, scorer, target)
         elif threshold is None:
             threshold = trained.score_threshold if "found_boxes" in trained.model.output_axes else 0.0
-        review = Review(trained.model.tasks, aligned.spec, threshold) if with_review else None
+        review = (
+            Review(trained.model.tasks, aligned.spec, threshold, {each.id: each for each in aligned.records})
+            if with_review
+            else None
+        )
         objects = ObjectMetrics(threshold)
         total = scorer.score(aligned, objects, review)
     scores, fields = total.scores() | objects.scores(), total.fields

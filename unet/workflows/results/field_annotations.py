@@ -42,15 +42,16 @@ class FieldAnnotator:
         """`entities` are those of the page's boxes, unless these are words. Keys are places in the list."""
         pairs = self._pairs[page.number]
         fields = [*self._fields[page.number], *(end for pair in pairs for end in pair[:2])]
-        by_box = dict(enumerate(entities))  # under the first of a field's boxes
+        annotations, places = list(entities), {box: box for box in range(len(entities))}
         for each in fields:
-            annotation = by_box.setdefault(min(each.members), self._annotation(page, each))
+            if each.members[0] not in places:
+                places |= dict.fromkeys(each.members, len(annotations))
+                annotations.append(self._annotation(page, each))
             if row := self._rows.get((page.number, each.members[0])):
-                annotation[ROW_ID] = row
-        places = {box: place for place, box in enumerate(by_box)}
+                annotations[places[each.members[0]]][ROW_ID] = row
         for key, value, _ in pairs:
-            by_box[min(value.members)].setdefault(KEY_IDS, []).append(places[min(key.members)])
-        return list(by_box.values())
+            annotations[places[value.members[0]]].setdefault(KEY_IDS, []).append(places[key.members[0]])
+        return annotations
 
     def _annotation(self, page: Page, field: Field) -> Json:
         left, top, right, bottom = field.box
