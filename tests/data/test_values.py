@@ -113,9 +113,11 @@ def test_invoices_of_one_template_split_by_document(tmp_path):
     assert w.load(tmp_path, ["train", "valid"]).splits.keys() == {"train", "valid"}
 
 
-def test_a_copy_of_a_test_document_does_not_train(tmp_path):
-    for name, total in {"train/a": "1.00", "train/b": "7,777.00", "test/c": "7,777.00", "train/d": "23.00"}.items():
-        w.write(invoice(tmp_path / f"{name}.pdf", total, pages=2).with_suffix(".json"), {"total": total})
+def test_only_a_copy_of_a_whole_test_document_is_left_out(tmp_path):
+    (tmp_path / "train").mkdir(), (tmp_path / "test").mkdir()
+    for name, total in {"train/a": "5.00", "train/b": "6.00", "test/c": "6.00", "train/d": "8.00"}.items():
+        sheets = [text_sheet((20, 170, "The same cover")), text_sheet((20, 170, f"Total {total}"))]
+        w.write(write_pdf(tmp_path / f"{name}.pdf", sheets).with_suffix(".json"), {"total": total})
     assert list(w.load(tmp_path, ["train", "valid"]).left_out) == ["train/b.pdf#page=1", "train/b.pdf#page=2"]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unet.data.neighbours import Indices, Vectors, nearest
-from unet.imaging.fingerprint import GRID, SIDE, Fingerprints, stack
+from unet.imaging.fingerprint import GRID, SIDE, Fingerprints, differ_in_text, stack
 
 Flags = NDArray[np.bool_]
 
@@ -86,6 +86,9 @@ def _compare(prints: Fingerprints, distinct: Indices) -> tuple[Indices, Flags, F
         # Two scans of one template are as alike as two of one page, so a page must be without rivals, or the very same.
         is_same_page = is_same_picture & (is_alone[part] | (match.cosine > 0.997))
         is_near[part] = np.where(match.is_page, is_same_page, is_same_picture | shows_the_same)
+        may_be_alike = ~differ_in_text(*prints[pairs[part].T])
+        is_copy[part] &= may_be_alike
+        is_near[part] &= may_be_alike
     order = np.argsort(-cosines, kind="stable")
     return pairs[order], is_copy[order], is_near[order]
 

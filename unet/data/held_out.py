@@ -8,6 +8,7 @@ from unet.data.problems import READING_ERRORS, DatasetError, Report
 from unet.data.readers import Entry, Source
 from unet.data.readers.formats import choose_format
 from unet.data.readers.gather import gather
+from unet.data.typeset import with_text_layer
 from unet.documents.pages import find_pages
 from unet.errors import InputError
 from unet.imaging.fingerprint import fingerprint, pixels_digest
@@ -61,6 +62,7 @@ def _has_unread_test_file(source: Source) -> bool:
 
 def _fingerprint(image: Path, alpha: Alpha | None) -> bytes | None:
     with suppress(InputError):
-        pixels = find_pages([image])[0].load(alpha or "transparency")
-        return fingerprint(pixels, pixels_digest(pixels))
+        first = find_pages([image])[0]
+        pixels = first.load(alpha or "transparency")
+        return with_text_layer(fingerprint(pixels, pixels_digest(pixels)), first)
     return None

@@ -14,6 +14,7 @@ from unet.data.mask_shapes import gives_shapes, shapes_of
 from unet.data.problems import READING_ERRORS, Report, describe
 from unet.data.readers import Entry, Shape
 from unet.data.readers.entry import OWN_WORDS, MaskDetails
+from unet.data.typeset import with_text_layer
 from unet.data.upright import upright_rectangles
 from unet.documents.pages import find_pages
 from unet.documents.turn import Turn, quads_of
@@ -101,8 +102,10 @@ def _whole_documents(items: list[Inspected]) -> list[Inspected]:
         page = pages[0].entry.page
         if page is None or len(pages) == page.count:
             kept += pages
-            for item in pages if page else ():
-                item.fingerprint = pages[0].fingerprint
+        if page and len(pages) == page.count:
+            shared = with_text_layer(pages[0].fingerprint, page)
+            for item in pages:
+                item.fingerprint = shared
     return kept
 
 

@@ -24,7 +24,7 @@ _GLUED = 1.5  # of a value that is only part of a word, as a name is of its web 
 _LOOKALIKES = str.maketrans("oilsb", "01158")
 _DIGITS_FOR_LETTERS = str.maketrans("OoIlSB", "001158")
 _LEAST_LOOSE = 4  # letters and digits of a value that may be misread or glued to something
-_BEAM = 24
+_BEAM, _MOST_WORDS = 24, 5000  # of the search: how many inexact paths it keeps, and the words of all exact ones
 _WRAP = 2.5  # heights of the print between the middles of two rows of one value
 _MOST_DATE_WORDS, _MOST_AMOUNT_WORDS = 5, 3
 # Where a caption may end within a word: after a sign that is not inside a number, or where the kind of letter changes.
@@ -37,6 +37,7 @@ _MISREAD_AMOUNT = re.compile(r"(?:\d[\dOoIlSB]*|\b[OoIl]\d*)[.,][\dOoIlSB]{2}(?!
 _DECIMALS = re.compile(r"\d[.,]\d\d(?!\d)")
 
 Words = tuple[int, ...]  # numbered through the document
+_Path = tuple[float, Words, str]  # the start of an occurrence: its error so far, its words and their letters
 
 
 class Occurrence(NamedTuple):
@@ -103,7 +104,8 @@ class PrintedText:
         target, found = _key(value), []
         if len(target) < _LEAST_LOOSE:
             return self._find_short(value)
-        paths = [(error, (word,), key) for word, key, error in self._beginnings]
+        start = target[: _LEAST_LOOSE + allowed]
+        paths = sorted({path for pair in (*start, *pairwise(start)) for path in self._beginnings.get(pair, ())})
         while paths := _most_promising(paths, target, allowed):
             for error, words, key in paths:
                 if len(key) >= len(target) - allowed and self._keys[words[-1]]:
@@ -137,10 +139,14 @@ class PrintedText:
         ]
 
     @cached_property
-    def _beginnings(self) -> list[tuple[int, str, float]]:
-        """Each word, and what is left of it without a caption."""
-        found = [(word, key, 0.0) for word, key in enumerate(self._keys) if key]
-        return found + [(word, *tail) for word, tails in enumerate(self._tails) for tail in tails.items()]
+    def _beginnings(self) -> dict[object, list[_Path]]:
+        """Each word, and what is left of it without a caption, under its first pairs of letters or its only letter."""
+        found: dict[object, list[_Path]] = defaultdict(list)
+        for word, tails in enumerate(self._tails):
+            for key, error in ({self._keys[word]: 0.0} | tails).items():
+                for pair in [*pairwise(key[:_LEAST_LOOSE])] or key:
+                    found[pair].append((error, (word,), key))
+        return found
 
     @cached_property
     def _tails(self) -> list[dict[str, float]]:
@@ -209,7 +215,7 @@ class PrintedText:
         return " ".join(self.texts[word] for word in words)
 
 
-def _most_promising(paths: list[tuple[float, Words, str]], target: str, allowed: int) -> list[tuple[float, Words, str]]:
+def _most_promising(paths: list[_Path], target: str, allowed: int) -> list[_Path]:
     """All that spell the start of the target, as a value may be printed often, and the best of those that nearly do."""
     exact, near = [], []
     for path in paths:
@@ -220,7 +226,8 @@ def _most_promising(paths: list[tuple[float, Words, str]], target: str, allowed:
             near.append((2 * wrong - len(key), path))
     # Of two ways to one word, the first stays on its rows longest.
     distinct = {(words[0], words[-1], key): (error, words, key) for error, words, key in reversed(exact)}
-    return [*distinct.values(), *(path for _, path in sorted(near)[:_BEAM])]
+    room = _MOST_WORDS // len(exact[0][1]) if exact else 0
+    return [*list(distinct.values())[-room:], *(path for _, path in sorted(near)[:_BEAM])]
 
 
 def _disjoint(found: Iterable[Occurrence]) -> list[Occurrence]:

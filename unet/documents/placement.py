@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,29 +62,35 @@ class _Table:
 
     def _anchors(self, rows: Sequence[list[Placed]]) -> dict[int, tuple[Placed, Words]]:
         """Each row's most telling cell, where the most of its other cells lie near. Equal rows go in order."""
-        offers = []
+        offers, ranked = [], cache(self._ranked)
         for number, row in enumerate(rows):
             found = [cell for cell in row if self._printed.find(cell.text)]
             if not found:
                 continue
             anchor = max(found, key=lambda cell: (sum(map(str.isalpha, cell.text)), len(cell.text)))
-            for occurrence in self._printed.find(anchor.text):
-                gaps = (self._gaps(cell, occurrence.words).min() for cell in found if cell is not anchor)
-                support = sum(1 if gap < _SAME_ROW else 0.5 if gap <= _REACH else 0 for gap in gaps)
-                if support or len(found) == 1 or len(self._printed.find(anchor.text)) == 1:
-                    rank = occurrence.error / 2 - support, -len(anchor.text), self._span(occurrence.words), number
-                    offers.append((rank, number, occurrence.words, anchor))
+            for rank, words in ranked(anchor.text, *(cell.text for cell in found if cell is not anchor)):
+                offers.append((rank, number, words, anchor))
         anchors, taken = {}, set[int]()
-        for _, number, words, anchor in sorted(offers, key=lambda offer: offer[0]):
+        for _, number, words, anchor in sorted(offers, key=lambda offer: offer[:2]):
             if number not in anchors and taken.isdisjoint(words):
                 anchors[number] = anchor, words
                 taken.update(words)
         return anchors
 
+    def _ranked(self, anchor: str, *others: str) -> list[tuple[tuple[float, ...], Words]]:
+        """The anchor's occurrences. Of several, one with no other cell near it is not in the table."""
+        found, ranked = self._printed.find(anchor), []
+        for error, words in found:
+            gaps = (self._gaps(text, words).min() for text in others)
+            support = sum(1 if gap < _SAME_ROW else 0.5 if gap <= _REACH else 0 for gap in gaps)
+            if support or not others or len(found) == 1:
+                ranked.append(((error / 2 - support, -len(anchor), *self._span(words)), words))
+        return ranked
+
     def _beside(self, cell: Placed, anchor: Words, taken: set[int], spans: NDArray[np.float64]) -> list[Words]:
         """The occurrences nearest to the anchor, except those on the level of another."""
         near: list[tuple[float, Occurrence]] = []
-        found, gaps = self._printed.find(cell.text), self._gaps(cell, anchor)
+        found, gaps = self._printed.find(cell.text), self._gaps(cell.text, anchor)
         for index in np.flatnonzero(gaps <= _REACH):
             gap, level = gaps[index], self._tops[cell.text][index]
             is_anothers = gap >= _SAME_ROW and (_gaps(level, *spans.T) < _SAME_ROW).any()
@@ -105,11 +112,11 @@ class _Table:
                 inside = [each for each in cell.places if self._sides(each)[0] < right and self._sides(each)[1] > left]
                 cell.places = inside or cell.places
 
-    def _gaps(self, cell: Placed, anchor: Words) -> NDArray[np.float64]:
+    def _gaps(self, text: str, anchor: Words) -> NDArray[np.float64]:
         """For each occurrence of the cell, the rows between its first word and the anchor."""
-        if cell.text not in self._tops:
-            self._tops[cell.text] = self._levels[[each.words[0] for each in self._printed.find(cell.text)]]
-        return _gaps(self._tops[cell.text], *self._span(anchor))
+        if text not in self._tops:
+            self._tops[text] = self._levels[[each.words[0] for each in self._printed.find(text)]]
+        return _gaps(self._tops[text], *self._span(anchor))
 
     def _span(self, words: Words) -> tuple[float, float]:
         levels = self._levels[list(words)]

@@ -29,6 +29,7 @@ _BITS = np.unpackbits(np.frombuffer(hashlib.shake_128(b"joint-unet").digest(SIDE
 _SIGNS = (_BITS.reshape(SIDE, SIDE).astype(np.float32) * 2 - 1) * np.float32(SIDE / np.sqrt(GRID[0] * GRID[1]))
 _LARGE = 1024
 _PAPER_LEVEL = 190
+_TEXT_MARK, _TEXT_END = b"TEXT", 10
 
 
 def pixels_digest(pixels: Pixels) -> bytes:
@@ -52,6 +53,18 @@ def fingerprint(pixels: Pixels, digest: bytes) -> bytes:
     return np.array(
         (digest[:16], pixels.shape[:2], cv2.mean(thumbnail)[0], paper, sketch.ravel()), FINGERPRINT
     ).tobytes()
+
+
+def with_text(fingerprint: bytes, text_digest: bytes) -> bytes:
+    """For a document whose exact text is known. The start of its digest then stands for that text."""
+    start = (_TEXT_MARK + text_digest)[:_TEXT_END]
+    return start + fingerprint[_TEXT_END:]
+
+
+def differ_in_text(first: Fingerprints, second: Fingerprints) -> NDArray[np.bool_]:
+    """Pair by pair, where both texts are known."""
+    ours, theirs = (each["digest"].astype(f"S{_TEXT_END}") for each in (first, second))
+    return np.strings.startswith(ours, _TEXT_MARK) & np.strings.startswith(theirs, _TEXT_MARK) & (ours != theirs)
 
 
 def stack(fingerprints: Iterable[bytes]) -> Fingerprints:
