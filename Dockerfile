@@ -10,7 +10,7 @@ RUN apt-get update \
 ARG TORCH_INDEX=""
 WORKDIR /opt/joint-unet
 COPY pyproject.toml ./
-RUN python -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb'))['project']; e = p['optional-dependencies']; print(*p['dependencies'], *e['onnx'], *e['pdf'], sep='\n')" > requirements.txt \
+RUN python -c "import tomllib; p = tomllib.load(open('pyproject.toml', 'rb'))['project']; e = p['optional-dependencies']; print(*p['dependencies'], *e['ocr'], *e['onnx'], *e['pdf'], sep='\n')" > requirements.txt \
     && if [ -n "$TORCH_INDEX" ]; then pip install --no-cache-dir --index-url "$TORCH_INDEX" torch torchvision; fi \
     && pip install --no-cache-dir --requirement requirements.txt
 

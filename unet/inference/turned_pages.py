@@ -14,7 +14,7 @@ from unet.structures.prediction import Prediction, ScoredBoxes
 
 
 def turned_back(prediction: Prediction, turn: Turn) -> Prediction:
-    """Given boxes keep their upright corners in UPRIGHT."""
+    """Given boxes keep their upright corners in UPRIGHT, and the extra 'turn' holds the degrees."""
     if not turn:
         return prediction
     back, given, found = turn.inverse, prediction.given, prediction.found
@@ -28,7 +28,8 @@ def turned_back(prediction: Prediction, turn: Turn) -> Prediction:
     if found is not None:
         found = _turned_boxes(found, back)
         found = found.select((found.boxes.corners[:, 2:] > found.boxes.corners[:, :2]).all(1))
-    return replace(prediction, given=given and _turned_boxes(given, back), found=found, **maps)
+    extras = {**prediction.extras, "turn": turn.degrees}
+    return replace(prediction, extras=extras, given=given and _turned_boxes(given, back), found=found, **maps)
 
 
 def _turned_maps(values: NDArray[Any], turn: Turn) -> NDArray[Any]:
