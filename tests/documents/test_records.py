@@ -91,7 +91,7 @@ def test_places_with_one_value_support_each_other_and_a_rival_detracts():
     document = read(("total", "9.00", 0.8), ("total", "7.00", 0.7), ("total", "$7", 0.4))
     assert document.values == {"total": "7.00"}
     assert document.confidence["total"] == pytest.approx(0.82**2 / (0.82 + 0.8), abs=1e-4)
-    assert document.review_reasons == ["total: '7.00' has a confidence of only 0.42."]
+    assert document.review_reasons == ["total: '7.00' has a confidence of only 0.415."]
     assert not read(("total", "7.00", 0.6), calibration=Calibration(review_below=0.5)).needs_review
 
 

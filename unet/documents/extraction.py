@@ -14,9 +14,11 @@ from unet.documents.fields import Field, FieldPair, field_of, fields_of, is_fiel
 from unet.documents.line_items import linked_rows, rows_by_geometry
 from unet.documents.rows import Corners, levelled, upright
 from unet.errors import some
+from unet.structures.boxes import Boxes
 from unet.structures.links import Links
 from unet.structures.prediction import ScoredBoxes
 from unet.structures.spec import ModelSpec
+from unet.structures.verdicts import Evidence
 
 _FAINT = 0.02  # the least probability of a class at which words of no field are still candidates for it
 
@@ -77,7 +79,13 @@ class Extractor:
         fields = [weighed.get(id(each)) or self._rated(each) for each in sorted(fields, key=lambda each: each.page)]
         document = Document(fields, chosen, tables, [pair for page in pages for pair in page.pairs], [], [], self.types)
         faults += self._faults(document, [each for page in pages for each in page.ruled_out])
-        return replace(document, faults=faults, doubts=self._doubts(document))
+        return replace(document, faults=faults, doubts=list(self._doubts(document)))
+
+    def boxes(self, page: PageFields) -> Boxes:
+        """One page's whole fields, to draw."""
+        fields = self.document([replace(page, faint=[])]).fields
+        labels = [self.spec.box_classes.index(each.label) for each in fields]
+        return Boxes.of([each.box for each in fields], labels, [each.text for each in fields])
 
     def shipped(self, document: Document) -> list[Field]:
         """What a user takes from it: one value of the classes that have one, the cells, and all fields of the rest."""
@@ -133,16 +141,13 @@ class Extractor:
         for each in candidates:
             alike[self.types.key(label, each.text)].append(each)
         support = {key: 1 - math.prod(1 - each.evidence.label for each in group) for key, group in alike.items()}
-        total, weighed = max(sum(support.values()), 1e-9), {}
+        total, weighed = max(sum(support.values()), 1e-9), dict[int, Field]()
         for key, group in alike.items():
-            shared = {
-                "label": support[key] ** 2 / total,
-                "ocr": 1 - math.prod(1 - each.evidence.ocr for each in group),
-                "familiar": self.types.checksum(label, group[0].text) in self._familiar,
-            }
-            weighed |= {
-                id(each): self._rated(replace(each, evidence=each.evidence._replace(**shared))) for each in group
-            }
+            ocr = 1 - math.prod(1 - each.evidence.ocr for each in group)
+            for each in group:
+                familiar = self.types.checksum(label, each.text) in self._familiar
+                evidence = Evidence(support[key] ** 2 / total, ocr, each.evidence.grouping, familiar)
+                weighed[id(each)] = self._rated(replace(each, evidence=evidence))
         return weighed
 
     def _choose(self, label: str, clear: list[Field], faint: list[Field], weighed: dict[int, Field]) -> Field | None:
@@ -175,12 +180,14 @@ class Extractor:
                 if lacking := [label for label in usual if label not in row]:
                     yield f"{name}: line item {number} lacks {', '.join(lacking)}."
 
-    def _doubts(self, document: Document) -> list[str]:
-        return [
-            f"{each.label}: {each.text!r} has a confidence of only {each.confidence:.2f}."
-            for each in self.shipped(document)
-            if each.confidence < self.calibration.review_below
-        ]
+    def _doubts(self, document: Document) -> Iterator[str]:
+        unsure = defaultdict[str, list[Field]](list)
+        for each in sorted(self.shipped(document), key=lambda each: each.confidence):
+            if each.confidence < self.calibration.review_below:
+                unsure[each.label].append(each)
+        for label, (least, *others) in unsure.items():
+            more = f", and {len(others):,} more of this class fall short" if others else ""
+            yield f"{label}: {least.text!r} has a confidence of only {least.confidence:.3f}{more}."
 
 
 def _pairs(given: ScoredBoxes, classes: Sequence[str], links: Links, page: int, level: Corners) -> Iterator[FieldPair]:

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -23,8 +23,8 @@ class FieldTypes:
     types: Mapping[str, str]  # by class: 'amount', 'date' or a regular expression
     habits: Habits
 
-    def meanings(self, label: str, text: str) -> list[Parsed]:
-        """None if the type rules the text out, and several if the habits of the training documents do not settle it."""
+    def meanings(self, label: str, text: str) -> Sequence[Parsed]:
+        """Empty if the type rules the text out, and several if the habits of the training documents do not settle it."""
         kind = self.types.get(label)
         if kind is None:
             return [text]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unet.documents.rows import Corners, reading_order, runs, text_of, upright
-from unet.structures.boxes import OCR_CONFIDENCE, Boxes
+from unet.structures.boxes import OCR_CONFIDENCE
 from unet.structures.links import NONE, Links
 from unet.structures.prediction import ScoredBoxes
 from unet.structures.records import TextUnit
@@ -110,11 +110,6 @@ def joined(parts: Sequence[Field]) -> Field:
         place=Place(*_bounds(np.array([part.place[:4] for part in here])), first.place.print_height),
         members=tuple(index for part in here for index in part.members),
     )
-
-
-def as_boxes(fields: Sequence[Field], classes: Sequence[str]) -> Boxes:
-    labels = [classes.index(each.label) for each in fields]
-    return Boxes.of([each.box for each in fields], labels, [each.text for each in fields])
 
 
 def _bounds(corners: Corners) -> tuple[float, float, float, float]:

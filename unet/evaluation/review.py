@@ -9,7 +9,6 @@ import numpy as np
 
 from unet.documents.expected import document_of
 from unet.documents.extraction import Extractor
-from unet.documents.fields import as_boxes
 from unet.evaluation.evaluator import Example
 from unet.evaluation.field_metrics import flawless_page
 from unet.evaluation.object_metrics import has_false_alarm
@@ -49,7 +48,7 @@ class Review:
         disputes = [each for task in self.tasks for each in task.disputes(self.spec, truth, prediction)]
         verdict = scores.documents.get(document_of(truth)) if self.spec.text_unit == "words" else None
         review = ImageReview(
-            truth.id, self._score(scores, outcomes), scores.metrics, disputes, verdict and verdict.errors
+            truth.id, self._score(scores, outcomes), scores.metrics, disputes, verdict.errors if verdict else None
         )
         self.images.append(review)
         if review.score is not None and (len(self.worst) < WORST_SHOWN or _rank(review) < _rank(self.worst[-1][0])):
@@ -69,14 +68,14 @@ class Review:
 
     def _whole_fields(self, truth: Truth, prediction: Prediction) -> tuple[Boxes, Prediction]:
         """The user's rectangles, or else where the known values are printed, and fields in place of words."""
-        extractor, classes, given = Extractor(self.spec), self.spec.box_classes, prediction.given
+        extractor, given = Extractor(self.spec), prediction.given
         if truth.fields:
             true = truth.fields.boxes
         else:
-            true = as_boxes(flawless_page(extractor, truth.boxes or NO_BOXES, with_links=True).fields, classes)
+            true = extractor.boxes(flawless_page(extractor, truth.boxes or NO_BOXES, with_links=True))
         if given is None:
             return true, prediction
-        found = as_boxes(extractor.page(given, prediction.links).fields, classes)
+        found = extractor.boxes(extractor.page(given, prediction.links))
         ones = np.ones(len(found), np.float32)
         return true, replace(prediction, given=ScoredBoxes(found, ones, ones[:, None]))
 

@@ -15,7 +15,6 @@ from unet.data.readers.coco import KEY_IDS
 from unet.data.readers.results import AS_PREDICTED, digests
 from unet.documents.document import Document
 from unet.documents.extraction import Extractor, PageFields
-from unet.documents.fields import as_boxes
 from unet.documents.pages import Page
 from unet.files import atomic_file, write_text
 from unet.imaging.canvas import preview
@@ -52,7 +51,7 @@ class ImageWriter:
 
     def __init__(self, folder: Path, spec: ModelSpec, subfolders: Collection[str]) -> None:
         self._folder, self._spec, self._overlays = folder, spec, OVERLAYS in subfolders
-        self._pages = PAGES in subfolders
+        self._pages, self._extractor = PAGES in subfolders, Extractor(spec)
         self.alpha = alpha_of(spec.preprocessing.channels, "transparency")
         # All 256 entries, or PNG would store too few bits for the classes.
         self._palette = bytes(3) + class_colours(256)[1:].tobytes()
@@ -81,7 +80,7 @@ class ImageWriter:
         scored = reported_boxes(prediction.confident(0))
         boxes, scores = (None, None) if scored is None else (scored.boxes, scored.scores)
         if prediction.given is not None and self._spec.text_unit == "words":
-            boxes, scores = as_boxes(fields.fields, prediction.box_classes), None
+            boxes, scores = self._extractor.boxes(fields), None
         overlay = draw_overlay(
             preview(image, self._spec.preprocessing),
             mask=prediction.mask,
@@ -89,7 +88,7 @@ class ImageWriter:
             boxes=boxes,
             box_classes=prediction.box_classes,
             scores=scores,
-            text_boxes=prediction.given and prediction.given.boxes,
+            text_boxes=prediction.given.boxes if prediction.given else None,
         )
         if (scale := _LONGEST_JPEG_SIDE / max(overlay.shape)) < 1:
             overlay = np.asarray(cv2.resize(overlay, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA))
