@@ -269,7 +269,7 @@ def test_results_of_pdfs_hold_whole_fields_that_the_model_agrees_with(tmp_path):
     path = text_pdf(tmp_path / "a.pdf", "Total 1 234.00", "Tax 5")
     predict("words", path, "--dpi", 72, out=tmp_path / "out")
     coco = json.loads((tmp_path / "out/predictions.json").read_text())
-    assert [each["file_name"] for each in coco["images"]] == ["pages/a-p1.png", "pages/a-p2.png"]
+    assert [each["file_name"] for each in coco["images"]] == ["pages/a-p1.jpg", "pages/a-p2.jpg"]
     assert [each["text"] for each in coco["annotations"]] == ["1 234.00", "5"]
     options = "--data", tmp_path / "out", "--split", "all", "--gin-param", "Data.ocr = 'pdf'", "--json"
     assert json.loads(unet_command("evaluate", "words", *options).stdout)["fields"]["total"]["right"] == 2

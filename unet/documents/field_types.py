@@ -24,7 +24,7 @@ class FieldTypes:
     habits: Habits
 
     def meanings(self, label: str, text: str) -> Sequence[Parsed]:
-        """Empty if the type rules the text out, and several if the habits of the training documents do not settle it."""
+        """Empty if the type rules the text out, and several if the training documents' habits do not settle it."""
         kind = self.types.get(label)
         if kind is None:
             return [text]

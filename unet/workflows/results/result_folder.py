@@ -19,7 +19,7 @@ OVERLAYS, PROBABILITIES, PAGES = "overlays", "probabilities", "pages"
 
 _OBJECT_FILES = (OBJECTS_CSV, COUNTS_CSV)
 _FIELD_FILES = (FIELDS_JSON, FIELDS_CSV, FIELDS_XLSX)
-_SUFFIX_IN = {MASKS: ".png", OVERLAYS: ".jpg", PROBABILITIES: ".npy", PAGES: ".png"}
+_SUFFIX_IN = {MASKS: ".png", OVERLAYS: ".jpg", PROBABILITIES: ".npy", PAGES: ".jpg"}
 
 
 def path_from(folder: Path, path: Path) -> str:

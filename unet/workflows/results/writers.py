@@ -63,7 +63,7 @@ class ImageWriter:
 
     def write(self, page: Page, prediction: Prediction, fields: PageFields, load: Callable[[], Pixels]) -> None:
         if self._pages and needs_picture(page):
-            Image.fromarray(load().squeeze()).save(self._folder / page_file(page.name), compress_level=1)
+            Image.fromarray(preview(load(), None)).save(self._folder / page_file(page.name), quality=95)
         if prediction.mask is not None:
             self._write_mask(page, prediction.mask)
         if prediction.mask_probabilities is not None:
