@@ -37,4 +37,6 @@ def _add(pages: StoredPages, block: dict[str, Any]) -> None:
         if max(left, top, width, height) > 2:
             raise ValueError("has a box that is not in shares of the page")
         confidence = number(block.get("Confidence", 100), "Confidence") / 100
-        page.add(str(block["Text"]), left, top, width, height, confidence)
+        if not isinstance(block["Text"], str):
+            raise ValueError("has no string as its Text")
+        page.add(block["Text"], left, top, width, height, confidence)
