@@ -1,3 +1,4 @@
+import json
 import math
 from datetime import date
 
@@ -9,6 +10,8 @@ from PIL import Image
 from scripts.generators.invoice_pdfs import write_pdf
 from tests import dataset_writers as w
 from tests.document_builders import text_sheet, tsv
+from unet.data.readers.given import read_given_boxes
+from unet.data.readers.results import DESCRIPTION
 from unet.data.upright import upright_rectangles
 from unet.documents.turn import Turn
 from unet.errors import InputError
@@ -72,6 +75,13 @@ def test_every_layout_gives_the_same_labels(tmp_path, writer):
         *(("date", text) for text in ("1", "May", "2024")),
         *(("name", "Tea"), ("price", "4.00"), ("name", "Milk"), ("price", "8.50"), ("total", "12.50")),
     ]
+
+
+def test_documents_may_lie_apart_from_their_table(tmp_path):
+    invoice(tmp_path / "books/2024/a.pdf"), invoice(tmp_path / "archive/b.pdf")
+    near, far = (w.write(tmp_path / f"books/{name}s.csv", f"file,total\n{name}.pdf,12.5\n") for name in "ab")
+    assert w.stems(w.load(near)) == {"train": ["a"]}
+    assert w.stems(w.load(far, images_dir=str(tmp_path / "archive"))) == {"train": ["b"]}
 
 
 def test_what_is_not_found_or_not_given_stays_open_and_is_counted(tmp_path):
@@ -141,6 +151,23 @@ def test_a_turned_page_trains_upright(tmp_path):
     assert record.width > record.height
     assert [columns.min(), rows.min(), columns.max(), rows.max()] == pytest.approx(
         [*corners[:, :2].min(0), *corners[:, 2:].max(0)], abs=4
+    )
+
+
+def test_corrected_results_bring_their_words_and_their_turn(tmp_path):
+    outline = [[4, 2, 20, 2, 20, 12, 10, 12]]
+    (file,) = w.write_coco(tmp_path, ["a"], [{"category_id": 3, "bbox": [4, 2, 16, 10], "segmentation": outline}])
+    document = json.loads(file.read_text("utf-8")) | {"info": {"description": DESCRIPTION}}
+    document["images"][0] |= {"turn": 180, "words": [[4, 2, 20, 12, "Tom", 0.5], [22, 2, 30, 12, "and", 1]]}
+    w.write(file, document)
+    dataset = w.load(file)
+    (record,) = w.records(dataset)
+    assert w.named_boxes(dataset, record) == (("cat", (20, 12, 36, 22)), ("other", (10, 12, 18, 22)))
+    assert w.mask_of(record)[12:22, 20:36].sum() == w.mask_of(record).sum() > 0
+    assert (record.pixels.load(None) == np.array(Image.open(record.image))[::-1, ::-1]).all()
+    assert read_given_boxes(w.write(file, document | {"info": {"text_unit": "words"}}))["a.png"].boxes.texts == (
+        "Tom",
+        "and",
     )
 
 

@@ -17,6 +17,7 @@ from unet.data.readers.proposal import refuse_pairs
 from unet.data.readers.split_names import Named, SplitNames, given_paths
 from unet.errors import InputError
 from unet.files.parsing import MAX_JSON_BYTES, read_text
+from unet.files.tables import TABLE_SUFFIXES
 from unet.imaging.images import IMAGE_SUFFIXES
 from unet.settings import Data
 
@@ -56,8 +57,9 @@ class Source:
             self.results.pop(path.parent, None)
         if self.results:
             self._scan()
-        if self.files(PDF) and self._may_hold_values():
-            self._add_pdfs()
+        pdfs = list(tree.images_under(self._images_dir, [PDF])) if self._images_dir else self.files(PDF)
+        if pdfs and self._may_hold_values():
+            self._add_pdfs(pdfs)
 
     def files(self, *suffixes: str) -> list[Path]:
         """Every file with one of these lower-case suffixes, whatever its split."""
@@ -231,6 +233,8 @@ class Source:
         """Known before the format is, because lists of splits may name PDFs. No other labels can be of a PDF."""
         if self.settings.format or self.settings.reader:
             return self.settings.format == "values"
+        if suffix_of(self.path.name) in TABLE_SUFFIXES:
+            return True
         has_boxes = any(map(self.json_keys, self.files(".json"))) or any(
             map(self._image_of, self.files(".txt", ".xml"))
         )
@@ -238,11 +242,11 @@ class Source:
             self.masks or has_boxes or any(results.mentions(each, "<annotation") for each in self.files(".xml"))
         )
 
-    def _add_pdfs(self) -> None:
+    def _add_pdfs(self, pdfs: list[Path]) -> None:
         """A PDF takes the place of a picture of its name beside it, which shows one of its pages."""
-        pdfs = {file.with_suffix("") for file in self.files(PDF)}
-        self.images.remove([image for image in self.images.all() if image.with_suffix("") in pdfs])
-        self.images.add(self.files(PDF))
+        names = {file.with_suffix("") for file in pdfs}
+        self.images.remove([image for image in self.images.all() if image.with_suffix("") in names])
+        self.images.add(pdfs)
         self.image_of = cache(self._image_of)
 
     def _find_pairs(self, patterns: tuple[str, str]) -> Pairs | None:

@@ -10,6 +10,7 @@ from unet.data.readers import layout
 from unet.data.readers.image_index import image_stem, suffix_of
 from unet.data.readers.mask_layouts import KnownNames, is_by_product
 from unet.files.parsing import read_yaml
+from unet.files.tables import TABLE_SUFFIXES
 from unet.files.walking import is_mask_folder, walk
 from unet.imaging.images import IMAGE_SUFFIXES, MASK_SUFFIXES
 
@@ -43,7 +44,7 @@ def described_root(file: Path, document: object) -> Path:
 
 def scan(path: Path, root: Path, excluded: Collection[Path]) -> Tree:
     """Beside a file or a folder of labels, only folders with a dataset's usual names are entered."""
-    is_whole = path == root or suffix_of(path.name) in (".yaml", ".yml", ".data")
+    is_whole = path == root or suffix_of(path.name) in (".yaml", ".yml", ".data", *TABLE_SUFFIXES)
 
     def enter(folder: Path) -> bool:
         return folder not in excluded and (is_whole or folder.parent != root or layout.is_dataset_part(folder.name))
@@ -59,9 +60,9 @@ def scan(path: Path, root: Path, excluded: Collection[Path]) -> Tree:
     return tree
 
 
-def images_under(folder: Path) -> Iterator[Path]:
+def images_under(folder: Path, suffixes: Collection[str] = IMAGE_SUFFIXES) -> Iterator[Path]:
     for parent, names in walk(folder, lambda child: not is_mask_folder(child.name)):
-        yield from (parent / name for name in names if suffix_of(name) in IMAGE_SUFFIXES)
+        yield from (parent / name for name in names if suffix_of(name) in suffixes)
 
 
 def _holds_images(folder: Path, path: Path) -> bool:
