@@ -4,13 +4,14 @@ from tests import dataset_writers as w
 from tests.document_builders import tsv
 from unet.structures.links import FIELD, KEYS, NONE, ROW
 
+LINKS = FIELD, KEYS, ROW
 KEY, VALUE, FAR = (0, 0, 10, 8), (12, 0, 38, 8), (0, 12, 10, 20)
 
 
 def links(path, **settings):
     """Of the first record: each box's field, first key and row."""
     extras = w.records(w.load(path, **settings))[0].boxes.extras
-    return {name: (ids[:, 0] if name == KEYS else ids).tolist() for name, ids in extras.items()}
+    return {name: (ids[:, 0] if name == KEYS else ids).tolist() for name, ids in extras.items() if name in LINKS}
 
 
 def annotation(number, box, **more):

@@ -35,9 +35,9 @@ def link_labels(shapes: Sequence[Shape], kinds: LinkKinds) -> dict[str, NDArray[
     if kinds.pairs:
         fields = {shape.id: number for number, shape in enumerate(shapes, 1)}
         labels[KEYS] = np.full((len(shapes), MOST_KEYS), NONE)
-        for row, shape in zip(labels[KEYS], shapes, strict=True):
+        for place, shape in enumerate(shapes):
             keys = [fields[key] for key in dict.fromkeys(shape.keys) if key in fields and key != shape.id][:MOST_KEYS]
-            row[: len(keys)] = keys
+            labels[KEYS][place, : len(keys)] = keys
     if kinds.rows:
         rows: dict[object, int] = {}
         numbers = [NONE if shape.row is None else rows.setdefault(shape.row, len(rows) + 1) for shape in shapes]

@@ -77,7 +77,7 @@ class _Table:
                 taken.update(words)
         return anchors
 
-    def _ranked(self, anchor: str, *others: str) -> list[tuple[tuple[float, ...], Words]]:
+    def _ranked(self, anchor: str, *others: str) -> list[tuple[tuple[float, int, float, float], Words]]:
         """The anchor's occurrences. Of several, one with no other cell near it is not in the table."""
         found, ranked = self._printed.find(anchor), []
         for error, words in found:
@@ -124,7 +124,7 @@ class _Table:
 
     def _sides(self, words: Words) -> tuple[float, float]:
         corners = self._printed.corners[list(words)]
-        return corners[:, 0].min(), corners[:, 2].max()
+        return float(corners[:, 0].min()), float(corners[:, 2].max())
 
 
 def _gaps(

@@ -21,7 +21,7 @@ _SAMPLE = 20  # rows that show which column names the documents
 _LEAST_REPEATED = 0.2  # of the documents of a table with line items. Fewer are slips
 
 
-@dataclass
+@dataclass(eq=False)
 class _Sheet:
     file: Path
     name: str
@@ -46,12 +46,14 @@ def recognise(source: Source) -> list[Path]:
 
 def read(source: Source) -> Iterator[tuple[Entry, Json]]:
     """Each document with its values as a JSON file would hold them."""
-    sheets = []
+    sheets: list[_Sheet] = []
     for file in recognise(source):
         with source.reading(file, skippable=False):
             sheets += filter(None, (_read_sheet(source, file, *sheet) for sheet in _sheets(source, file).items()))
-    single = [sheet for sheet in sheets if all(len(rows) == 1 for rows in sheet.documents.values())]
-    repeating = [sheet for sheet in sheets if sheet not in single]
+    # By name, as each split may have an items.csv, and a small one need not repeat a document.
+    with_items = {sheet.name for sheet in sheets if any(len(rows) > 1 for rows in sheet.documents.values())}
+    single = [sheet for sheet in sheets if sheet.name not in with_items]
+    repeating = [sheet for sheet in sheets if sheet.name in with_items]
     described = {image for sheet in single for image in sheet.documents}
     flat = [sheet for sheet in repeating if described.isdisjoint(sheet.documents)]
     varying = _varying_columns(source, flat)
@@ -60,7 +62,7 @@ def read(source: Source) -> Iterator[tuple[Entry, Json]]:
         for image, rows in sheet.documents.items():
             entry = Entry(image, file=sheet.file, split=sheet.splits[image])
             if sheet in repeating and sheet not in flat:
-                own = {sheet.name: rows}
+                own: Json = {sheet.name: rows}
             else:
                 own = {title: _first(rows, title) for title in rows[0] if title not in varying}
                 items = [{title: row[title] for title in row if title in varying} for row in rows]

@@ -32,8 +32,8 @@ def read(source: Source) -> Iterator[Entry]:
     _name_columns(source, entries)
     labelled = {entry.image for entry in entries} | set(map(source.image_of, source.files(".json")))
     others = [image for image in source.images.all() if image not in labelled and source.is_wanted(image)]
-    if others := [image.name for image in others if image.is_relative_to(source.path)]:
-        source.report.warn(source.root, f"Left out {counted(len(others), 'file')} without values: {some(others, 3)}.")
+    if names := [image.name for image in others if image.is_relative_to(source.path)]:
+        source.report.warn(source.root, f"Left out {counted(len(names), 'file')} without values: {some(names, 3)}.")
     return iter(entries)
 
 
