@@ -1,7 +1,9 @@
 """Records whose pixels, mask, box classes and texts all tell the same story, so that any misalignment shows."""
 
 import hashlib
+from contextlib import nullcontext
 from dataclasses import dataclass
+from unittest.mock import patch
 
 import cv2
 import numpy as np
@@ -58,4 +60,7 @@ def painted_set(folder, count=5):
 
 def planned(records, accelerated=False, augmentation=None, **data):
     dataset = Dataset("test", {"train": list(records)}, (), (), ())
-    return plan_data(dataset, Config(data=Data(**data), augmentation=augmentation or Augmentation()), accelerated)
+    config = Config(data=Data(**data), augmentation=augmentation or Augmentation())
+    has_files = all(record.image for record in records)
+    with nullcontext() if has_files else patch("unet.loading.data_plan.scene_variety", lambda *_: 0.0):
+        return plan_data(dataset, config, accelerated)

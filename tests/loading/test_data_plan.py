@@ -102,7 +102,8 @@ def test_pages_are_read_and_moved_gently():
     assert page.augmentation.scale < photo.augmentation.scale and not photo.augmentation.transforms
 
 
-def test_only_the_training_split_counts():
+def test_only_the_training_split_counts(monkeypatch):
+    monkeypatch.setattr("unet.loading.data_plan.scene_variety", lambda *_: 0.0)
     other = images((9000, 50), (2, 2), text=True)
     dataset = Dataset("test", {"train": CASES["photos"][0], "valid": other, "test": other}, (), (), ())
     assert plan_data(dataset, Config(), True) == planned(CASES["photos"][0], accelerated=True)

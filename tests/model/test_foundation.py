@@ -95,7 +95,9 @@ def test_the_plan_takes_frozen_features_for_varied_scenes_alone(varied, param, e
         Image.fromarray(np.tri(64, dtype=np.uint8)).save(tmp_path / f"masks/{index}.png")
     config = load_config(params=[param], data=tmp_path)
     dataset = load_dataset(config.data, 0, ("train", "valid"))
-    assert plan_model(config, dataset, planned(dataset.splits["train"])).foundation == expected
+    plan = planned(dataset.splits["train"])
+    assert plan_model(config, dataset, plan).foundation == expected
+    assert plan.augmentation.mirror == ("horizontal" if varied else "both")
 
 
 @pytest.mark.parametrize("name", ["resnet18", "vit_tiniest"])

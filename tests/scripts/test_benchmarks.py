@@ -7,11 +7,12 @@ from contextlib import nullcontext
 import pytest
 import torch
 from click.testing import CliRunner
+from torchvision.models.detection import FasterRCNN
 
 from scripts.benchmarks import commands, data, fields, kill_and_resume, loader, pdf, predict, quality, step, sweep
 from scripts.generators import scans
 from scripts.generators.workloads import WORKLOADS, Workload
-from scripts.peers import models
+from scripts.peers import PEERS
 from scripts.peers.training import Peer
 from tests.builders import TINY_ENCODER, as_options, tiny_params, write_checkpoint
 from tests.document_builders import DigitModel, needs_tesseract
@@ -45,8 +46,8 @@ def in_process(monkeypatch, tmp_path):
 def small_detector(monkeypatch):
     """Faster R-CNN would pool a thousand proposals an image."""
     few = {"rpn_post_nms_top_n_train": 4, "rpn_post_nms_top_n_test": 4, "box_batch_size_per_image": 4}
-    build = models.FasterRCNN
-    monkeypatch.setattr(models, "FasterRCNN", lambda *args, **options: build(*args, **options | few))
+    build = FasterRCNN.__init__
+    monkeypatch.setattr(FasterRCNN, "__init__", lambda *args, **options: build(*args, **options | few))
 
 
 @pytest.mark.parametrize(
@@ -86,12 +87,14 @@ def test_quality(invoices, tmp_path, monkeypatch, small_detector):
     write_demo(tmp_path / "test", count=1, seed=7)
     params = tiny_params("Trainer.epochs = 1", "Data.batch_size = 4", f"Data.test_path = '{tmp_path / 'test'}'")
 
-    output = output_of(quality.main, "--data", invoices, "--run-dir", tmp_path / "run", *as_options(params))
+    options = [*as_options(params), *(f"--trainer={name}" for name in ("ours", *PEERS))]
+
+    output = output_of(quality.main, "--data", invoices, "--run-dir", tmp_path / "run", *options)
 
     rows = {row["trainer"]: row for row in map(json.loads, output.splitlines())}
     scored = {name: {"miou", "ap", "box_accuracy"} & row.keys() for name, row in rows.items()}
     assert scored["ours"] == scored["u-net"] | scored["faster-rcnn"] == {"miou", "ap", "box_accuracy"}
-    assert scored["faster-rcnn"] == {"ap"} and {row["steps"] for row in rows.values()} == {1}
+    assert scored["faster-rcnn"] == scored["mask-rcnn"] == {"ap"} and {row["steps"] for row in rows.values()} == {1}
 
 
 def test_predict(invoices, tmp_path, small_detector):

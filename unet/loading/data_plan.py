@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from unet.errors import InputError
-from unet.loading.label_statistics import LabelSize, intensities, label_size
+from unet.loading.label_statistics import LabelSize, intensities, label_size, scene_variety
 from unet.loading.order import MAX_BUNDLE_STEPS
 from unet.settings import LEAST_SIDE, Augmentation, Config, Data
 from unet.structures.boxes import MAX_BOXES_PER_IMAGE
@@ -30,6 +30,7 @@ class SizeRule:
 GPU_RULE = SizeRule(usual=512, largest=1024, page=1024, crop=512, wanted_label=12, least_label=6)
 CPU_RULE = SizeRule(usual=384, largest=640, page=384, crop=256, wanted_label=4, least_label=3)
 CROP_LABEL = 24  # crops are shrunk only while small labels keep this size
+VARIED = 0.1  # photos of scenes have 0.15 to 0.2, and micrographs and fixed cameras 0.03 to 0.08
 CROWD = 100  # objects in an image
 SHARED_ROWS_BATCH = 8  # from here on, a batch stays varied enough with two crops from each of its images
 PHOTO_STRENGTH = Augmentation(scale=0.5, shift=0.1, splice=0.0)
@@ -47,6 +48,7 @@ class DataPlan:
     max_detections: int
     reads_text: bool
     crops_per_visit: int = 1  # how many samples are cut from an image once it is decoded
+    shows_scenes: bool = False  # photos of the world, which have a top and a bottom, and not one kind of view
 
     def describe(self) -> list[str]:
         shape, moves = self.preprocessing, self.augmentation
@@ -89,7 +91,8 @@ def plan_data(dataset: Dataset, config: Config, accelerated: bool) -> DataPlan:
     has_text = dataset.has_text("train")
     geometry = _plan_geometry(records, config, GPU_RULE if accelerated else CPU_RULE, has_text)
     preprocessing = _plan_pixels(records, config.data, geometry)
-    augmentation = _plan_augmentation(config.augmentation, preprocessing.tiled, has_text)
+    shows_scenes = not (has_text or preprocessing.tiled) and scene_variety(records, preprocessing) >= VARIED
+    augmentation = _plan_augmentation(config.augmentation, preprocessing.tiled, has_text, shows_scenes)
     batch_size = config.data.batch_size or _batch_size(preprocessing, accelerated)
     crops_per_visit = _crops_per_visit(records, preprocessing, batch_size)
     samples = len(records) * crops_per_visit
@@ -104,6 +107,7 @@ def plan_data(dataset: Dataset, config: Config, accelerated: bool) -> DataPlan:
         max_detections=config.unet.max_detections or roomy,
         reads_text=has_text and config.criterion.box_weight > 0,
         crops_per_visit=crops_per_visit,
+        shows_scenes=shows_scenes,
     )
 
 
@@ -189,7 +193,7 @@ def _plan_pixels(records: Sequence[Record], settings: Data, geometry: Preprocess
     return replace(pixels, intensity_range=(float(low), float(high)), detail_gain=float(gain or 0))
 
 
-def _plan_augmentation(settings: Augmentation, crops: bool, has_text: bool) -> Augmentation:
+def _plan_augmentation(settings: Augmentation, crops: bool, has_text: bool, shows_scenes: bool) -> Augmentation:
     if crops and settings.splice:
         raise InputError(
             "Augmentation.splice joins whole images, but this run uses crops. Remove it, or set Data.crops = False."
@@ -201,7 +205,7 @@ def _plan_augmentation(settings: Augmentation, crops: bool, has_text: bool) -> A
         settings,
         scale=usual.scale if settings.scale is None else settings.scale,
         shift=usual.shift if settings.shift is None else settings.shift,
-        mirror=settings.mirror or ("none" if has_text else "horizontal"),
+        mirror=settings.mirror or ("none" if has_text else "horizontal" if shows_scenes else "both"),
         splice=usual.splice if settings.splice is None else settings.splice,
     )
 

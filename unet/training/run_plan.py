@@ -9,7 +9,6 @@ import numpy as np
 from unet import tasks
 from unet.errors import InputError
 from unet.loading.data_plan import DataPlan
-from unet.loading.label_statistics import scene_variety
 from unet.model.checkpoints import spec_of
 from unet.model.encoder import DEFAULT_ENCODER, uses_batchnorm
 from unet.model.fine_tuning import read_start
@@ -25,7 +24,6 @@ WEIGHT_DECAYS = {"adamw": 0.05, "adam": 0.0, "sgd": 1e-4}
 LONG_RUN_DROPOUT = 0.15
 PLANNED_PATIENCE = 10
 PATIENCE_STARTS = 0.6  # of the schedule, when planned: scores level off at a high rate, then rise as it decays
-_VARIED = 0.1  # photos of scenes have 0.15 to 0.2, and micrographs and fixed cameras 0.03 to 0.08
 # Compiling costs up to 100 s and saves over a third of each step, which repays it from about this many pixels.
 _PIXELS_WORTH_COMPILING = 6e10
 
@@ -61,7 +59,7 @@ def plan_model(config: Config, dataset: Dataset, plan: DataPlan) -> ModelSpec:
         )
     spec = ModelSpec(
         encoder=config.unet.encoder or DEFAULT_ENCODER,
-        foundation=_plan_foundation(config, dataset, plan),
+        foundation=_plan_foundation(config, plan),
         output_stride=config.unet.output_stride,
         preprocessing=plan.preprocessing,
         heads=tuple(task.name for task in chosen),
@@ -103,8 +101,8 @@ def plan_schedule(
 ) -> Schedule:
     trainer = config.trainer
     if device == "cuda":
-        # Masks teach more per image than boxes do, and take longer to learn.
-        wanted_epochs, most_steps = (150, 8000) if spec.mask_classes else (75, 4000)
+        # Masks of pages take longest to learn.
+        wanted_epochs, most_steps = (150, 8000) if spec.mask_classes and spec.reads_text else (75, 4000)
         steps = min(max(wanted_epochs * steps_per_epoch, 1500), max(most_steps, 30 * steps_per_epoch))
     else:
         # Frozen features make a step a third dearer, and need fewer.
@@ -163,9 +161,9 @@ def resolve_settings(config: Config, plan: DataPlan, spec: ModelSpec, schedule: 
     )
 
 
-def _plan_foundation(config: Config, dataset: Dataset, plan: DataPlan) -> str:
+def _plan_foundation(config: Config, plan: DataPlan) -> str:
     """Frozen features know the things of the world. They add nothing on print, or on one kind of view under a lens."""
-    settings, records = config.unet, dataset.splits["train"]
+    settings = config.unet
     if settings.foundation is not None:
         return DEFAULT_FOUNDATION if settings.foundation is True else settings.foundation or ""
     if config.experiment.init_from:
@@ -174,8 +172,7 @@ def _plan_foundation(config: Config, dataset: Dataset, plan: DataPlan) -> str:
         return DEFAULT_FOUNDATION
     if config.data.path is None or settings.encoder or settings.pretrained not in (None, True):
         return ""
-    may_be_photos = not plan.preprocessing.tiled and not dataset.has_text("train")
-    return DEFAULT_FOUNDATION if may_be_photos and scene_variety(records, plan.preprocessing) >= _VARIED else ""
+    return DEFAULT_FOUNDATION if plan.shows_scenes else ""
 
 
 def _canvases(records: Sequence[Record], preprocessing: Preprocessing) -> float:
