@@ -107,11 +107,12 @@ def _groups(rows: Sequence[Row], settings: Data) -> list[tuple[str, Hashable]]:
 
 
 def _duplicates(records: Sequence[Record]) -> Duplicates:
-    """Documents with different values are different, however alike their template makes them."""
+    """Documents with different values are no near-duplicates, however alike their template makes them.
+
+    What passes for a copy stays one, as `Seen` would take it for one.
+    """
     pictures, near = find_duplicates(record.fingerprint for record in records)
     values = [record.values and repr((record.values.values, record.values.rows)) for record in records]
-    firsts: dict[object, int] = {}
-    pictures = [firsts.setdefault(key, index) for index, key in enumerate(zip(pictures, values, strict=True))]
     return Duplicates(pictures, [pair for pair in near if values[pair[0]] == values[pair[1]]])
 
 
