@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from unet.documents.confidence import UNFITTED, Calibration, features
 from unet.structures.verdicts import Claim, Verdict
 
-TARGET_ACCURACY = 0.98  # of the values in documents that are not flagged
+TARGET_ACCURACY = 0.97  # of the values in documents that are not flagged
+_MARGIN = 0.01  # validation flatters the checkpoint that it chose
 ACCURACIES = (0.9, 0.95, 0.97, 0.98, 0.99, 1.0)
 _PRIOR = 1.0  # pulls the weights to where they start, which steadies a fit to a few documents
 _LEAST_THRESHOLD = 0.5
@@ -30,12 +31,12 @@ def calibrate(verdicts: Collection[Verdict]) -> Calibration | None:
     if not claims:
         return None
     fitted = _fit(claims)
-    # A few documents can all be right by luck, so their confidences must promise the accuracy too.
-    safe = [
-        each for each in passages(verdicts, fitted) if min(each.accuracy, each.expected_accuracy) >= TARGET_ACCURACY
-    ]
-    threshold = min(safe[-1].threshold, TARGET_ACCURACY) if safe else TARGET_ACCURACY
-    return replace(fitted, review_below=max(threshold, _LEAST_THRESHOLD))
+    found, threshold = list(passages(verdicts, fitted)), TARGET_ACCURACY
+    for passage, lower in zip(found, [*found[1:], None], strict=False):
+        # A few documents can all be right by luck, so their confidences must promise the accuracy too.
+        if passage.accuracy >= TARGET_ACCURACY + _MARGIN and passage.expected_accuracy >= TARGET_ACCURACY:
+            threshold = (passage.threshold + (lower or passage).threshold) / 2
+    return replace(fitted, review_below=round(min(max(threshold, _LEAST_THRESHOLD), TARGET_ACCURACY), 4))
 
 
 def _fit(claims: list[Claim]) -> Calibration:
