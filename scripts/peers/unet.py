@@ -1,6 +1,7 @@
 """The U-Net peer."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -9,10 +10,11 @@ from torch import Tensor
 from scripts.peers.models import UNetWithBoxes
 from scripts.peers.training import Peer, scored
 from unet.model.criterion import loss_terms
-from unet.structures.batch import Batch, Tensors
+from unet.structures.batch import Batch
 from unet.structures.boxes import Boxes
 from unet.structures.prediction import Prediction
 from unet.structures.records import Record, Sample
+from unet.tasks.classifier.head import Classified
 from unet.training.cuda_graphs import CudaGraphs
 from unet.workflows.run_builder import RunParts
 
@@ -52,11 +54,11 @@ class UNetPeer(Peer):
             full_size = F.interpolate(unpadded, (record.height, record.width), mode="bilinear")
             mask = full_size[0].argmax(0).byte().cpu().numpy()
         if record.boxes is not None:
-            scores, labels = logits["classifier"][0, : len(record.boxes)].float().softmax(-1).cpu().max(-1)
+            scores, labels = logits["classifier"].logits[0, : len(record.boxes)].float().softmax(-1).cpu().max(-1)
             given = scored(Boxes.of(record.boxes.corners, labels), scores)
         return Prediction((), (), mask, given=given)
 
-    def _logits(self, batch: Batch) -> Tensors:
+    def _logits(self, batch: Batch) -> dict[str, Any]:
         with self.autocast():
             masks, boxes = self.model(self.images(batch), batch.boxes)
-        return {"masks": masks, "classifier": boxes.unflatten(0, batch.labels.shape)}
+        return {"masks": masks, "classifier": Classified(boxes.unflatten(0, batch.labels.shape), boxes)}

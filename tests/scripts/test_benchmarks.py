@@ -7,12 +7,11 @@ from contextlib import nullcontext
 import pytest
 import torch
 from click.testing import CliRunner
-from torchvision.models.detection import FasterRCNN
 
 from scripts.benchmarks import commands, data, fields, kill_and_resume, loader, pdf, predict, quality, step, sweep
 from scripts.generators import scans
 from scripts.generators.workloads import WORKLOADS, Workload
-from scripts.peers import PEERS
+from scripts.peers import PEERS, faster_rcnn, mask_rcnn, models
 from scripts.peers.training import Peer
 from tests.builders import TINY_ENCODER, as_options, tiny_params, write_checkpoint
 from tests.document_builders import DigitModel, needs_tesseract
@@ -46,8 +45,9 @@ def in_process(monkeypatch, tmp_path):
 def small_detector(monkeypatch):
     """Faster R-CNN would pool a thousand proposals an image."""
     few = {"rpn_post_nms_top_n_train": 4, "rpn_post_nms_top_n_test": 4, "box_batch_size_per_image": 4}
-    build = FasterRCNN.__init__
-    monkeypatch.setattr(FasterRCNN, "__init__", lambda *args, **options: build(*args, **options | few))
+    build = models.build_faster_rcnn
+    for module in (predict, faster_rcnn, mask_rcnn):
+        monkeypatch.setattr(module, "build_faster_rcnn", lambda *args, **options: build(*args, **options | few))
 
 
 @pytest.mark.parametrize(

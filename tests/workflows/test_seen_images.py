@@ -106,7 +106,8 @@ def test_resuming_needs_neither_the_test_images_nor_the_earlier_run(runs, tmp_pa
     for name in ("first", "second"):
         data = shutil.copytree(runs / f"{name}-data", tmp_path / name, ignore=shutil.ignore_patterns("test"))
         saved = torch.load(runs / name / "last.pt")
-        split = split_of(load_config([], tiny_params("Experiment.init_from = 'gone'"), data), runs / name)
+        params = tiny_params("Experiment.init_from = 'gone'", "UNet.foundation = False")
+        split = split_of(load_config([], params, data), runs / name)
         assert split == StoredSplit(saved["digests"], saved["left_out"])
 
 

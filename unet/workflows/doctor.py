@@ -9,9 +9,9 @@ from torchvision.ops import roi_pool
 
 from unet import settings
 from unet.errors import InputError
-from unet.loading.batching import Collator
 from unet.model.criterion import JointCriterion
 from unet.model.network import JointUNet
+from unet.model.task import collator_for
 from unet.structures.batch import Batch
 from unet.structures.boxes import Boxes
 from unet.structures.preprocessing import Preprocessing
@@ -79,4 +79,4 @@ def _tiny_batch(spec: ModelSpec) -> Batch:
     noise = np.random.default_rng(0).integers(0, 100, (2, *_CANVAS, 3), np.uint8)
     boxes = Boxes.of([8, 16, 32, 40], [1], ["12.50"])
     samples = [Sample("square", image + 150 * mask[..., None], mask, boxes) for image in noise]
-    return Collator(spec.preprocessing, [task.targets for task in TASKS])(samples, _CANVAS, 8)
+    return collator_for(spec, TASKS)(samples, _CANVAS, 8)
