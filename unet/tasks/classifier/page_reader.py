@@ -69,13 +69,13 @@ class PageReader(nn.Module):
     def _bias(self, boxes: Tensor, owners: Tensor) -> Tensor:
         """B x heads x tokens x tokens. At first, most heads keep to the row, as if they were reading a sentence."""
         related = relations(boxes, boxes[:, None])
-        learnt = self.affinity(related.to(self.affinity[0].weight.dtype))
+        learnt = self.affinity(related.to(next(self.affinity.parameters()).dtype))
         across, down = related[..., 4:6].minimum(related[..., 6:]).unbind(-1)
         focus = torch.linspace(0.1, 1, learnt.shape[-1], device=boxes.device)
         bias = (4 * learnt - ((across + 3 * down)[..., None] * focus).to(learnt.dtype)).permute(0, 3, 1, 2)
-        count, heads, sides = *bias.shape[:2], owners.shape[1]
-        columns = bias.gather(3, owners[:, None, None].expand(count, heads, bias.shape[2], sides))
-        return columns.gather(2, owners[:, None, :, None].expand(count, heads, sides, sides))
+        heads, sides = bias.shape[1], owners.shape[1]
+        columns = bias.gather(3, owners[:, None, None].expand(-1, heads, bias.shape[2], -1))
+        return columns.gather(2, owners[:, None, :, None].expand(-1, heads, -1, sides))
 
 
 def fair_lengths(lengths: Tensor, tokens_per_box: int) -> Tensor:
