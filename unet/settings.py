@@ -25,6 +25,7 @@ class Experiment:
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 42
     device: str | None = None
     init_from: str | None = None
+    teacher: Annotated[str, Field(min_length=1)] | None = None
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Data:
     path: str | list[str] | None = None
     valid_path: str | None = None
     test_path: str | None = None
+    unlabelled_path: str | list[str] | None = None
     images_dir: str | None = None
     masks_dir: str | None = None
     class_file: str | None = None
@@ -144,6 +146,7 @@ class Precision:
 @dataclass(frozen=True)
 class Trainer:
     epochs: Count | None = None
+    rounds: Annotated[int, Field(ge=1, le=10)] = 2  # with unlabelled images
     validate_every: Count | None = None
     patience: Count | None = None
     monitor: str = "score"  # or 'loss', or a task's metric

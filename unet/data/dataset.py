@@ -141,7 +141,7 @@ def lack_for_training(dataset: Dataset) -> str | None:
     if "valid" not in dataset.splits:
         return (
             "has too few different images, or groups of them, to hold out one for validation. Add more. "
-            "Images that the run of Experiment.init_from was trained on do not count."
+            "Images that the run of Experiment.init_from or Experiment.teacher was trained on do not count."
         )
     if not dataset.box_counts("train").any() and not dataset.pixel_counts("train")[1:].any():
         return "has no labelled box or region in its training split, so there is nothing to learn. Label some."
@@ -209,6 +209,14 @@ def _paths(settings: Data, wanted: Collection[str]) -> list[tuple[Path, str | No
             setting = f"Data.{split}_path" if is_apart and split else "--data or Data.path"
             raise InputError(f"{path}: does not exist. Check {setting}.")
     return list(dict.fromkeys((absolute(path), split) for path, split in paths or given[:1]))
+
+
+def fingerprints_of_test_images(settings: Data) -> list[bytes]:
+    """For a dataset that has been loaded."""
+    tested: set[Path] = set()
+    for path, split in _paths(settings, ["train"]):
+        _gather(path, split, settings, Report(), {"train", "valid"}, "train", tested)
+    return list(_test_fingerprints(tested, [], settings).values())
 
 
 def _test_fingerprints(within: set[Path], parts: Sequence[Part], settings: Data) -> dict[Path, bytes]:

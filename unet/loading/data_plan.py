@@ -8,7 +8,7 @@ import numpy as np
 
 from unet.errors import InputError
 from unet.loading.label_statistics import LabelSize, intensities, label_size, scene_variety
-from unet.loading.order import MAX_BUNDLE_STEPS
+from unet.loading.order import MAX_BUNDLE_STEPS, unlabelled_per_epoch
 from unet.settings import LEAST_SIDE, Augmentation, Config, Data
 from unet.structures.boxes import MAX_BOXES_PER_IMAGE
 from unet.structures.preprocessing import CANVAS_MULTIPLE, Preprocessing, canvas_for, round_up
@@ -103,11 +103,20 @@ def plan_data(dataset: Dataset, config: Config, accelerated: bool) -> DataPlan:
         batch_size=config.data.batch_size or min(samples, batch_size),
         augmentation=augmentation,
         samples_per_epoch=samples,
-        max_boxes=_fullest_crop(records, preprocessing, augmentation) if preprocessing.tiled else fullest,
+        max_boxes=_fullest_sample(records, preprocessing, augmentation),
         max_detections=config.unet.max_detections or roomy,
         reads_text=has_text and config.criterion.box_weight > 0,
         crops_per_visit=crops_per_visit,
         shows_scenes=shows_scenes,
+    )
+
+
+def with_unlabelled(plan: DataPlan, labelled: int, records: Sequence[Record]) -> DataPlan:
+    """All that shapes the model stays as the labelled images decided."""
+    return replace(
+        plan,
+        samples_per_epoch=plan.samples_per_epoch + unlabelled_per_epoch(labelled, len(records)) * plan.crops_per_visit,
+        max_boxes=max(plan.max_boxes, _fullest_sample(records, plan.preprocessing, plan.augmentation)),
     )
 
 
@@ -225,6 +234,12 @@ def _crops_per_visit(records: Sequence[Record], preprocessing: Preprocessing, ba
     tiles = max(1.0, area / math.prod(preprocessing.canvas))
     rows = 2 if batch_size >= SHARED_ROWS_BATCH else 1
     return min(rows * MAX_BUNDLE_STEPS, 2 ** int(math.log2(tiles)))
+
+
+def _fullest_sample(records: Sequence[Record], preprocessing: Preprocessing, augmentation: Augmentation) -> int:
+    if preprocessing.tiled:
+        return _fullest_crop(records, preprocessing, augmentation)
+    return max(len(record.boxes or ()) for record in records)
 
 
 def _fullest_crop(records: Sequence[Record], preprocessing: Preprocessing, augmentation: Augmentation) -> int:

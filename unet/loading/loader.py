@@ -46,9 +46,12 @@ class TrainingLoader:
         accumulate: int = 1,
         rank: int = 0,
         world_size: int = 1,
+        pseudo_labelled: Sequence[Record] = (),
     ) -> None:
         self._device, self._workers = torch.device(device), workers
-        order = Order(seed, len(records), plan.batch_size * accumulate, plan.crops_per_visit, rank, world_size)
+        step_size = plan.batch_size * accumulate
+        order = Order(seed, len(records), step_size, plan.crops_per_visit, rank, world_size, len(pseudo_labelled))
+        records = [*records, *pseudo_labelled]
         self._builder = BatchBuilder(records, cache, plan, order, collator, few_shapes=self._device.type != "cpu")
         self._pool: WorkerPool | None = None
         self.steps_per_epoch = order.steps_per_epoch

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 MAX_BUNDLE_STEPS = 16
-SHUFFLING, AUGMENTING = range(2)  # separate streams of random numbers
+UNLABELLED_PER_LABELLED = 2  # at most, in an epoch
+SHUFFLING, AUGMENTING, DRAWING = range(3)  # separate streams of random numbers
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,16 @@ class Order:
     crops_per_visit: int = 1
     rank: int = 0
     world_size: int = 1
+    unlabelled: int = 0  # further images, numbered after those. They take turns, if there are more than an epoch has
+
+    @property
+    def visits(self) -> int:
+        """To images, in an epoch."""
+        return self.images + unlabelled_per_epoch(self.images, self.unlabelled)
 
     @property
     def steps_per_epoch(self) -> int:
-        return math.ceil(self.images * self.crops_per_visit / self._global_size)
+        return math.ceil(self.visits * self.crops_per_visit / self._global_size)
 
     @property
     def bundle_steps(self) -> int:
@@ -39,10 +46,10 @@ class Order:
         rows = self.rank * self.step_size + np.arange(self.step_size)
         if self.crops_per_visit == 1:
             epoch, position = divmod(step, self.steps_per_epoch)
-            return self._shuffled(epoch)[(position * self._global_size + rows) % self.images].tolist()
+            return self._shuffled(epoch)[(position * self._global_size + rows) % self.visits].tolist()
         rows_per_visit = self.crops_per_visit // self.bundle_steps
         visits = (step // self.bundle_steps * self._global_size + rows) // rows_per_visit
-        return [int(self._shuffled(visit // self.images)[visit % self.images]) for visit in visits.tolist()]
+        return [int(self._shuffled(visit // self.visits)[visit % self.visits]) for visit in visits.tolist()]
 
     def rng(self, step: int, row: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, AUGMENTING, step, self.rank * self.step_size + row])
@@ -52,9 +59,18 @@ class Order:
         return self.step_size * self.world_size
 
     def _shuffled(self, epoch: int) -> NDArray[np.int64]:
-        return _permutation(self.seed, epoch, self.images)
+        return _epoch(self.seed, epoch, self.images, self.unlabelled)
+
+
+def unlabelled_per_epoch(labelled: int, unlabelled: int) -> int:
+    return min(unlabelled, UNLABELLED_PER_LABELLED * labelled)
 
 
 @lru_cache(maxsize=4)
-def _permutation(seed: int, epoch: int, count: int) -> NDArray[np.int64]:
-    return np.random.default_rng([seed, SHUFFLING, epoch]).permutation(count)
+def _epoch(seed: int, epoch: int, labelled: int, unlabelled: int) -> NDArray[np.int64]:
+    images = np.arange(labelled)
+    if count := unlabelled_per_epoch(labelled, unlabelled):
+        turn, start = divmod(epoch * count, unlabelled)
+        queue = [np.random.default_rng([seed, DRAWING, each]).permutation(unlabelled) for each in (turn, turn + 1)]
+        images = np.concatenate([images, labelled + np.concatenate(queue)[start : start + count]])
+    return np.random.default_rng([seed, SHUFFLING, epoch]).permutation(images)

@@ -107,9 +107,9 @@ def _set_up(plan: SweepPlan, folder: SweepFolder, stack: ExitStack) -> _Setup:
 def _shared_split(plan: SweepPlan, folder: SweepFolder, data: Data) -> StoredSplit:
     """That of the trials so far. A new one validates on nothing that any run to start from was trained on."""
     seeds = {config.experiment.seed for config in plan.variants}
-    earlier_runs = {config.experiment.init_from for config in plan.variants} - {None}
+    experiments = [config.experiment for config in plan.variants]
     checkpoints = sorted(folder.path.glob("trials/*/best.pt"))
-    if not (checkpoints or earlier_runs):
+    if not (checkpoints or any(each.init_from or each.teacher for each in experiments)):
         return checked_split(data, seeds)
     from unet.model.checkpoints import read_checkpoint  # which imports torch
     from unet.workflows.seen_images import seen_before, stored_split
@@ -120,7 +120,7 @@ def _shared_split(plan: SweepPlan, folder: SweepFolder, data: Data) -> StoredSpl
         except InputError:
             continue
         return checked_split(data, seeds, stored)
-    return checked_split(data, seeds, seen=seen_before(earlier_runs, data))
+    return checked_split(data, seeds, seen=seen_before(experiments, data))
 
 
 def _log_plan(plan: SweepPlan, setup: _Setup) -> None:

@@ -23,7 +23,8 @@ _SECONDS_BETWEEN_PICTURES = 20  # drawing competes with a fast GPU's Python thre
 
 
 def format_metrics(entry: Entry) -> str:
-    return ", ".join(f"{name} {value:.4f}" for name, value in entry.items() if name not in ("epoch", "train_loss"))
+    hidden = ("round", "epoch", "train_loss")
+    return ", ".join(f"{name} {value:.4f}" for name, value in entry.items() if name not in hidden)
 
 
 def peak_memory_gib(device: torch.device) -> float:

@@ -56,7 +56,7 @@ def resumed_config(
     if not folder.config.is_file():
         return load_config(files, params, data)
     merged = settings_of(load_config(files, params, data, folder.config))
-    if not folder.last.exists() and (data or files) and (own := load_config(files, params, data)).data.path:
+    if not folder.has_learnt() and (data or files) and (own := load_config(files, params, data)).data.path:
         return own  # nothing was learnt yet, so all is planned anew
     saved, defaults = settings_of(load_config(stored=folder.config)), settings_of(Config())
     kept = {name: value for name, value in saved.items() if name in merged and merged[name] == defaults[name] != value}

@@ -17,6 +17,14 @@ from unet.loading.cache import delete_cache
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+    parent: "RunFolder | None" = None  # the run of which this is an earlier round
+
+    @property
+    def whole(self) -> "RunFolder":
+        return self.parent or self
+
+    def round(self, number: int) -> "RunFolder":
+        return RunFolder(self.path / f"round-{number}", self)
 
     @property
     def best(self) -> Path:
@@ -29,6 +37,18 @@ class RunFolder:
     @property
     def config(self) -> Path:
         return self.path / "config.gin"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "train.log"
+
+    @property
+    def unlabelled(self) -> Path:
+        return self.path / "unlabelled.json"
+
+    @property
+    def labels(self) -> Path:
+        return self.path / "pseudo-labels"
 
     @property
     def cache(self) -> Path:
@@ -48,14 +68,17 @@ class RunFolder:
     def crashes(self) -> list[Path]:
         return sorted([*self.path.glob("crash.pt"), *self.path.glob("crash-[0-9]*.pt")])
 
+    def has_learnt(self) -> bool:
+        return self.last.exists() or self.round(0).last.exists()
+
     def holds_run(self) -> bool:
         """Other programs also write files of these names, so the log must be ours. A last.pt is checked when read."""
-        if self.last.exists():
+        if self.has_learnt():
             return True
-        log = self.path / "train.log"
-        if not all(path.is_file() for path in (self.config, self.path / "split.json", log)):
+        has_images = (self.path / "split.json").is_file() or self.unlabelled.is_file()
+        if not (has_images and self.config.is_file() and self.log.is_file()):
             return False
-        with log.open("rb") as file:
+        with self.log.open("rb") as file:
             start = file.read(1024)
         killed_at_once = not start and (self.path / LOCK).exists()
         return killed_at_once or b" joint-unet " in start

@@ -137,7 +137,7 @@ class Trainer:
             ranks.gather([])  # torchrun ends every rank once one has exited, so wait for the leader's writing
             raise StoppedError(
                 f"Stopped by {signal.Signals(number).name} after step {self.history.step}. Continue with: "
-                f"unet train --run-dir {shell_path(self.archive.folder.path)} --resume",
+                f"unet train --run-dir {shell_path(self.archive.folder.whole.path)} --resume",
                 number,
             )
 

@@ -37,11 +37,11 @@ def examine(config: Config) -> Findings:
 
 
 def _seen(config: Config) -> Seen:
-    if not config.experiment.init_from:
+    if not (config.experiment.init_from or config.experiment.teacher):
         return NOTHING_SEEN
     from unet.workflows.seen_images import seen_before
 
-    return seen_before([config.experiment.init_from], config.data)
+    return seen_before([config.experiment], config.data)
 
 
 def _check_model(config: Config, dataset: Dataset, plan: DataPlan) -> None:

@@ -17,7 +17,9 @@ def with_absolute_paths(config: Config) -> Config:
     paths = path_list(data.path)
     if data.path is not None and not (paths and all(paths)):
         raise InputError("Data.path is empty. Name a dataset, or set it to None for the demo.")
-    resolved = {name: absolute_paths(getattr(data, name)) for name in ("path", "valid_path", "test_path", "cache_dir")}
+    names = ("path", "valid_path", "test_path", "unlabelled_path", "cache_dir")
+    resolved = {name: absolute_paths(getattr(data, name)) for name in names}
+    runs = {name: absolute_paths(getattr(config.experiment, name)) for name in ("init_from", "teacher")}
     # These may be relative to the dataset instead, and then move with it.
     for name in ("images_dir", "masks_dir", "class_file", "ocr"):
         value = getattr(data, name)
@@ -32,7 +34,7 @@ def with_absolute_paths(config: Config) -> Config:
         config,
         data=replace(data, **resolved),
         unet=replace(config.unet, **weights, text_encoder=text_encoder),
-        experiment=replace(config.experiment, init_from=absolute_paths(config.experiment.init_from)),
+        experiment=replace(config.experiment, **runs),
     )
 
 

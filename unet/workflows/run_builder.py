@@ -1,5 +1,6 @@
 """Builds the parts of a run from its settings. It writes nothing but the demo and the image cache."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,8 +14,9 @@ from unet.data.dataset import load_dataset
 from unet.data.demo import write_demo
 from unet.data.seen import Seen
 from unet.data.splits import StoredSplit
+from unet.loading.batching import Collator
 from unet.loading.cache import SampleCache
-from unet.loading.data_plan import DataPlan, plan_data
+from unet.loading.data_plan import DataPlan, plan_data, with_unlabelled
 from unet.loading.loader import TrainingLoader, plan_workers
 from unet.model.checkpoints import FOUNDATION, Checkpoint, describe_run, text_encoder_of
 from unet.model.criterion import JointCriterion
@@ -23,7 +25,7 @@ from unet.model.foundation import fetch_weights
 from unet.model.network import JointUNet
 from unet.model.task import collator_for
 from unet.model.text_encoder import TextEncoder
-from unet.settings import Config, UNet
+from unet.settings import Config, Data, UNet
 from unet.structures.batch import Tensors
 from unet.structures.boxes import TO_ORIGINAL
 from unet.structures.links import CHOICE, RIVALS, sharing
@@ -64,6 +66,7 @@ class RunParts:
     text_encoder: TextEncoder | None
     foundation_weights: Tensors | None
     seen: Seen  # by this run, and by those that it started from
+    encode: TextCoder
 
     @property
     def score_parts(self) -> tuple[str, ...]:
@@ -100,26 +103,26 @@ def build_run(config: Config, folder: RunFolder, ranks: Ranks, split: StoredSpli
         if text_encoder.fine_tuned:
             spec = replace(spec, tokens_per_box=plan_tokens_per_box(train, encode))
     frozen = _foundation_weights(config, spec, folder) if spec.foundation else None
-    cache_folder = Path(data.cache_dir).expanduser() if data.cache_dir else folder.cache
-    cache = SampleCache([*train, *valid], plan.preprocessing, cache_folder, data.cache_gigabytes)
+    cache = _cache([*train, *valid], data, plan, folder)
     workers = plan_workers(device, ranks.on_this_machine) if data.workers is None else data.workers
-    loader = TrainingLoader(
-        train,
-        cache,
-        plan,
-        collator_for(spec, tasks.TASKS, encode),
-        seed=config.experiment.seed,
-        device=device,
-        workers=workers,
-        accumulate=config.optimizer.accumulate,
-        rank=ranks.rank,
-        world_size=ranks.size,
-    )
+    loader = _loader(train, (), cache, plan, collator_for(spec, tasks.TASKS, encode), config, workers, ranks)
     schedule = plan_schedule(config, plan, spec, loader.steps_per_epoch, valid, device.type)
     config = resolve_settings(config, plan, spec, schedule)
     return RunParts(
-        config, dataset, train, valid, plan, spec, schedule, cache, loader, workers, text_encoder, frozen, seen
+        config, dataset, train, valid, plan, spec, schedule, cache, loader, workers, text_encoder, frozen, seen, encode
     )
+
+
+def with_pseudo_labels(run: RunParts, records: Sequence[Record], folder: RunFolder, ranks: Ranks) -> RunParts:
+    """The same model, settings and number of epochs, with longer epochs."""
+    spec = run.spec
+    records = [_as_used(each if spec.box_classes else replace(each, boxes=None), spec) for each in records]
+    plan = with_unlabelled(run.plan, len(run.train), records)
+    cache = _cache([*run.train, *run.valid, *records], run.config.data, plan, folder)
+    collator = collator_for(spec, tasks.TASKS, run.encode)
+    loader = _loader(run.train, records, cache, plan, collator, run.config, run.workers, ranks)
+    schedule = replace(run.schedule, steps_per_epoch=loader.steps_per_epoch)
+    return replace(run, plan=plan, cache=cache, loader=loader, schedule=schedule)
 
 
 def build_step_parts(run: RunParts, ranks: Ranks, saved: dict[str, Tensor] | None) -> StepParts:
@@ -156,12 +159,43 @@ def build_step_parts(run: RunParts, ranks: Ranks, saved: dict[str, Tensor] | Non
 
 def _load(config: Config, folder: RunFolder, split: StoredSplit | None) -> tuple[Dataset, Seen]:
     data = replace(config.data, path=config.data.path or str(folder.demo))
-    if saved := next((read_for_resuming(path) for path in (folder.last, folder.best) if path.exists()), None):
+    checkpoints = folder.last, folder.round(0).last, folder.best
+    if saved := next((read_for_resuming(path) for path in checkpoints if path.exists()), None):
         split, seen = split or stored_split(saved), seen_by(saved, data)
     else:
-        seen = seen_before([config.experiment.init_from], data)
+        seen = seen_before([config.experiment], data)
     dataset = load_dataset(data, config.experiment.seed, TRAINING_SPLITS, stored=split, seen=seen)
     return dataset, seen | Seen.of(dataset.splits["train"])
+
+
+def _cache(records: Sequence[Record], data: Data, plan: DataPlan, folder: RunFolder) -> SampleCache:
+    cache_folder = Path(data.cache_dir).expanduser() if data.cache_dir else folder.cache
+    return SampleCache(records, plan.preprocessing, cache_folder, data.cache_gigabytes)
+
+
+def _loader(
+    train: Sequence[Record],
+    pseudo_labelled: Sequence[Record],
+    cache: SampleCache,
+    plan: DataPlan,
+    collator: Collator,
+    config: Config,
+    workers: int,
+    ranks: Ranks,
+) -> TrainingLoader:
+    return TrainingLoader(
+        train,
+        cache,
+        plan,
+        collator,
+        seed=config.experiment.seed,
+        device=ranks.device,
+        workers=workers,
+        accumulate=config.optimizer.accumulate,
+        rank=ranks.rank,
+        world_size=ranks.size,
+        pseudo_labelled=pseudo_labelled,
+    )
 
 
 def _as_used(record: Record, spec: ModelSpec) -> Record:

@@ -57,7 +57,8 @@ def log_plan(run: RunParts, guard: Guard, history: History) -> None:
 
 def log_outcome(result: TrainingResult, folder: RunFolder) -> None:
     best = result.metrics["best"]
-    logger.info("Best model, from epoch %d: %s", best["epoch"], format_metrics(best))
+    earlier = f" of round {best['round']}, which no later round beat" if "round" in best else ""
+    logger.info("Best model, from epoch %d%s: %s", best["epoch"], earlier, format_metrics(best))
     if skipped := result.metrics["skipped_steps"]:
         logger.info("Skipped for non-finite values: %d of %d steps.", skipped, result.metrics["steps"])
     if recoveries := result.metrics["recoveries"]:

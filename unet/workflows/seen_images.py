@@ -17,7 +17,7 @@ from unet.data.splits import StoredSplit
 from unet.errors import InputError, counted
 from unet.imaging.fingerprint import FINGERPRINT
 from unet.model.checkpoints import Checkpoint, read_checkpoint
-from unet.settings import Data
+from unet.settings import Data, Experiment
 from unet.structures.records import Record
 
 logger = logging.getLogger(__name__)
@@ -57,14 +57,15 @@ def seen_by(checkpoint: Checkpoint, moved: Data | None = None, younger: tuple[st
     return seen
 
 
-def seen_before(runs: Iterable[str | None], data: Data) -> Seen:
-    """By the runs that `Experiment.init_from` names, for a training on `data`."""
+def seen_before(experiments: Iterable[Experiment], data: Data) -> Seen:
+    """By the runs that these start from or are taught by, for a training on `data`."""
     seen = Seen()
-    for run in filter(None, runs):
+    runs = {run: name for each in experiments for name in ("teacher", "init_from") if (run := getattr(each, name))}
+    for run, name in runs.items():
         try:
             seen |= seen_by(read_checkpoint(run), data)
         except InputError as error:
-            raise InputError(f"Experiment.init_from: {error}") from error
+            raise InputError(f"Experiment.{name}: {error}") from error
     return seen
 
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -34,8 +35,10 @@ from unet.training.resume import (
 from unet.training.run_folder import RunFolder, claim, new_run_path
 from unet.training.run_plan import check_monitor
 from unet.training.trainer import Trainer, TrainingResult
+from unet.workflows.rounds import last_round
 from unet.workflows.run_builder import TRAINING_SPLITS, RunParts, build_run, build_step_parts
 from unet.workflows.run_summary import log_outcome, log_plan
+from unet.workflows.teaching import check_teacher_has_images
 
 logger = logging.getLogger(__name__)
 
@@ -78,11 +81,26 @@ def run_experiment(
         plan_precision(config.precision, ranks.device)
         check_monitor(config.trainer.monitor)
         check_fields(config.fields)
+        check_teacher_has_images(config)
         folder = RunFolder(ranks.from_leader(lambda: Path(run_dir or new_run_path(config.data.path)).expanduser()))
         ranks.from_leader(lambda: stack.enter_context(claim(folder, resume)))
         if ranks.device.type == "cuda":
             torch.cuda.reset_peak_memory_stats()
         run = build_run(config, folder, ranks, split)
+        if config.data.unlabelled_path is not None:
+            stack.callback(run.cache.close)
+            run = last_round(run, folder, ranks, partial(_train, ranks=ranks))
+        return _train(run, folder, ranks, resume and config.data.unlabelled_path is None, on_validation)
+
+
+def _train(
+    run: RunParts,
+    folder: RunFolder,
+    ranks: Ranks,
+    expects_checkpoint: bool = False,
+    on_validation: Callable[[Entry], None] = lambda entry: None,
+) -> TrainingResult:
+    with ExitStack() as stack:
         stack.callback(run.cache.close)
         stack.enter_context(run.loader)
         guard, history, archive = _start_or_resume(run, folder, ranks)
@@ -92,11 +110,11 @@ def run_experiment(
         log_plan(run, guard, history)
         for line in describe_fields(run.spec):
             logger.info("%s", line)
-        if resume and not history.step:
+        if expects_checkpoint and not history.step:
             logger.info("There is no checkpoint to resume from, so the run starts afresh.")
         # cuDNN's search for the fastest kernels takes up to 20 s, so it pays in the same runs as compiling.
         stack.enter_context(kernel_search(run.schedule.compile))
-        images_per_step = run.plan.batch_size * config.optimizer.accumulate * ranks.size
+        images_per_step = run.plan.batch_size * run.config.optimizer.accumulate * ranks.size
         with closing(TrainingProgress(board, run.schedule, history.step, images_per_step)) as progress:
             evaluate = _validation(run, guard)
             try:
@@ -162,7 +180,7 @@ def _open_run(run: RunParts, guard: Guard, history: History, folder: RunFolder, 
     bound = settings_of(config)
     text = format_config(config, {name: choice for name, choice in choices.items() if bound[name] is None})
     write_text(folder.config, text)
-    stack.enter_context(file_logging(folder.path / "train.log"))
+    stack.enter_context(file_logging(folder.log))
     board = stack.enter_context(Board(folder.tensorboard, purge_step=history.step + 1))
     board.config(text)
     return board

@@ -1,0 +1,85 @@
+"""A trained model labels the unlabelled images, for another to learn from."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from tqdm import tqdm
+
+from unet.data.pseudo_labels import labels_path, with_labels, write_labels
+from unet.errors import InputError, counted, some
+from unet.imaging.canvas import load_scaled_image
+from unet.inference.consensus import UNSURE_BOX, consensus
+from unet.inference.views import predict_views
+from unet.model.checkpoints import read_checkpoint, spec_of
+from unet.parallel import map_ahead
+from unet.settings import Config
+from unet.structures.prediction import Prediction
+from unet.structures.preprocessing import Size
+from unet.structures.records import Record
+from unet.structures.spec import ModelSpec
+from unet.training.distributed import Ranks
+from unet.workflows.load import open_run
+
+logger = logging.getLogger(__name__)
+
+_AHEAD = 3  # images that are being decoded, and as many that are being stored
+_LEAST_THRESHOLD = 0.05  # validation may choose 0 for a model that has learnt nothing
+
+
+def check_teacher_has_images(config: Config) -> None:
+    if config.experiment.teacher and config.data.unlabelled_path is None:
+        raise InputError("Experiment.teacher has no images to label. Name them with Data.unlabelled_path.")
+
+
+def check_teacher(student: ModelSpec, run: str | None) -> None:
+    """Without a `run`, the teacher is a model like the student."""
+    teacher = spec_of(read_checkpoint(run)) if run else student
+    if teacher.reads_text or teacher.preprocessing.channels > max(student.preprocessing.channels, 3):
+        raise InputError("Experiment.teacher needs text or bands that these images lack. Name another run.")
+    for theirs, ours in ((teacher.mask_classes, student.mask_classes), (teacher.box_classes, student.box_classes)):
+        if theirs and ours and theirs != ours:
+            differing = some(sorted({*theirs} ^ {*ours})) or "their order"
+            raise InputError(f"Experiment.teacher has other classes than this data: {differing}. Train it on these.")
+    shared = set(teacher.heads) & set(student.heads)
+    if not shared & {"masks", "finder"}:
+        raise InputError(
+            f"Data.unlabelled_path teaches masks and where boxes are, but {'the teacher' if run else 'this model'} "
+            f"predicts neither{' for this model' if run else ''}. Check the weights of Criterion, or remove it."
+        )
+
+
+def labelled_by(teacher: str | Path, records: Sequence[Record], folder: Path, ranks: Ranks) -> list[Record]:
+    """Labels that are in `folder` are kept. Each image is labelled by itself, so a stop changes nothing."""
+    missing = ranks.from_leader(
+        lambda: [i for i, each in enumerate(records) if not labels_path(folder, each).is_file()]
+    )
+    if missing:
+        logger.info("Labelling %s with %s.", counted(len(missing), "image"), teacher)
+        folder.mkdir(parents=True, exist_ok=True)
+        _label(teacher, [records[index] for index in missing[ranks.rank :: ranks.size]], folder, ranks)
+    ranks.gather([])
+    return stored_labels(records, folder)
+
+
+def stored_labels(records: Sequence[Record], folder: Path) -> list[Record]:
+    return [with_labels(record, labels_path(folder, record)) for record in records]
+
+
+def _label(teacher: str | Path, records: Sequence[Record], folder: Path, ranks: Ranks) -> None:
+    trained = open_run(teacher)
+    model, threshold = trained.model.to(ranks.device), max(trained.score_threshold, _LEAST_THRESHOLD)
+
+    def store(viewed: tuple[Record, Size, list[Prediction]]) -> None:
+        record, size, views = viewed
+        write_labels(labels_path(folder, record), consensus(views, size, threshold))
+
+    images = map_ahead(lambda record: load_scaled_image(record, model.spec.preprocessing), records, _AHEAD)
+    viewed = (
+        (record, image.shape[:2], predict_views(model, record.id, image, UNSURE_BOX * threshold, ranks.device))
+        for record, image in zip(records, images, strict=True)
+    )
+    is_shown = ranks.leads and logger.isEnabledFor(logging.INFO)
+    stored = map_ahead(store, viewed, _AHEAD)
+    for _ in tqdm(stored, total=len(records), unit="image", leave=False, disable=None if is_shown else True):
+        pass
