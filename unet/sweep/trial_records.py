@@ -67,7 +67,7 @@ class Requirements:
     device: str | None
     monitor: str
     precisions: set[Precision]
-    encoders: set[tuple[str, bool | str]]  # each with its UNet.pretrained
+    encoders: set[tuple[str | None, bool | str]]  # each with its UNet.pretrained
     earlier_runs: set[str]  # to fine-tune from
 
 
