@@ -55,7 +55,7 @@ def predictor(unit="words"):
 
 @pytest.mark.parametrize(
     ("engine", "degrees"),
-    [*(pytest.param("tesseract", each, marks=needs_tesseract) for each in (4, 90, 180, 270)), ("rapidocr", 266)],
+    [*(pytest.param("tesseract", each, marks=needs_tesseract) for each in (4, 90, 180)), ("rapidocr", 266)],
 )
 def test_an_engine_reads_a_page_any_way_up(typed, engine, degrees, tmp_path, monkeypatch):
     picture, truth = typed

@@ -19,9 +19,9 @@ _FEW_PHRASES = 3
 
 
 def ink_of(pixels: Pixels, scale: float) -> NDArray[np.uint8]:
-    """1 where the scaled page is clearly darker than its surroundings."""
+    """1 where the scaled page is clearly darker than its surroundings. A page without a channel axis is 8-bit grey."""
     size = [max(1, round(side * scale)) for side in pixels.shape[1::-1]]
-    grey = cv2.cvtColor(preview(pixels, None), cv2.COLOR_RGB2GRAY)
+    grey = pixels if pixels.ndim == 2 else cv2.cvtColor(preview(pixels, None), cv2.COLOR_RGB2GRAY)
     while grey.shape[1] >= 2 * size[0] > 2:
         grey = cv2.pyrDown(grey)
     ink = cv2.adaptiveThreshold(cv2.resize(grey, size), 1, cv2.ADAPTIVE_THRESH_MEAN_C, cv2.THRESH_BINARY_INV, 25, 25)

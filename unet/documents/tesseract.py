@@ -54,7 +54,7 @@ class Tesseract:
         grey = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
         if not self._straighten:
             return self._read_turned(grey, 0)[0]
-        skew, tried = skew_of(rgb), []
+        skew, tried = skew_of(grey), []
         for quarters in (0, 2, 1, 3):
             reading, clear, unclear = self._read_turned(grey, 90 * quarters + skew)
             tried.append((clear if quarters else _BENEFIT_OF_DOUBT * clear + _FEW_LETTERS, reading))

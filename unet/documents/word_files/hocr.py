@@ -59,7 +59,7 @@ class _Parser(HTMLParser):
     def handle_endtag(self, tag: str) -> None:
         if self.open[_WORD] == [tag]:
             left, top, right, bottom = _box(self._word)
-            confidence = number((self._word.get("x_wconf") or [100])[0], "x_wconf") / 100
+            confidence = number((self._word.get("x_wconf") or ["100"])[0], "x_wconf") / 100
             self.pages[-1].add("".join(self._parts), left, top, right - left, bottom - top, confidence)
         for tags in self.open.values():
             if tags[:1] == [tag]:
