@@ -106,6 +106,8 @@ class _Match(NamedTuple):
 def _match(first: Fingerprints, second: Fingerprints) -> _Match:
     ours, theirs = first["sketch"].astype(np.float32), second["sketch"].astype(np.float32)
     is_resized = (first["size"] != second["size"]).any(1)
+    # Nobody resizes by a few pixels: those are two scans, each cut to its page.
+    is_resized &= (np.abs(first["size"] / second["size"] - 1) > 0.02).any(1)
     has_same_tone = np.abs(first["brightness"] - second["brightness"]) < 2
     largest_gap = np.abs(ours - theirs).max(1)
     pixels_per_cell = np.maximum(first["size"].prod(1) / SIDE**2, 1)
