@@ -46,14 +46,17 @@ def check(
     from unet.workflows.check import examine
 
     config = load_config(config_files, gin_params, paths or None)
-    dataset, plans, error = examine(config)
+    dataset, plans, error, unlabelled = examine(config)
     described = {device: plan.describe() for device, plan in plans.items()}
     if as_json:
         faults = [Problem(str(config.data.path), str(error))] if error else []
         faults = error.problems if isinstance(error, DatasetError) else faults
-        print_result(json.dumps(summary(dataset, faults, described), indent=2))
+        more = (
+            {"unlabelled": {"images": len(unlabelled.records), "left_out": unlabelled.left_out}} if unlabelled else {}
+        )
+        print_result(json.dumps(summary(dataset, faults, described) | more, indent=2))
     elif dataset.splits or dataset.problems:
-        print_result("\n".join(report_lines(dataset, described)))
+        print_result("\n".join(report_lines(dataset, described, unlabelled)))
     if error:
         raise error
     if out:

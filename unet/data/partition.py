@@ -24,7 +24,7 @@ from unet.parallel import map_all
 from unet.settings import Data
 from unet.structures.records import Record
 
-SEEN = "the run of Experiment.init_from was trained on it"
+SEEN = "the run of Experiment.init_from or Experiment.teacher was trained on it"
 _FEW = 10  # fewer images cannot come near a fraction
 
 

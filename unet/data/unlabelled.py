@@ -14,11 +14,12 @@ from unet.files import path_list
 from unet.imaging.fingerprint import fingerprint, pixels_digest
 from unet.imaging.images import alpha_of
 from unet.parallel import map_all
-from unet.settings import Data
+from unet.settings import Config, Data
 from unet.structures.records import Dataset, Problem, Record
 
 _REASONS = {"train": "labelled already", "valid": "held out for validation", "test": "held out for testing"}
 _NEAR, _REPEATED, _UNREADABLE = "very like a held-out image", "repeated", "unreadable"
+_SPARE = "more than Trainer.epochs has room for"
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,20 @@ class Unlabelled:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in Counter(self.left_out.values()).items())
         return f"Unlabelled: {counted(len(self.records), 'image')}" + (f"; left out: {reasons}" if reasons else "")
 
+    def at_most(self, count: int) -> "Unlabelled":
+        """Chosen by their digests, so as good as at random."""
+        spare = {record.id for record in sorted(self.records, key=lambda record: record.digest)[count:]}
+        kept = [record for record in self.records if record.id not in spare]
+        return Unlabelled(kept, self.left_out | dict.fromkeys(sorted(spare), _SPARE))
+
+
+def check_teacher_has_images(config: Config) -> None:
+    if config.experiment.teacher and config.data.unlabelled_path is None:
+        raise InputError("Experiment.teacher has no images to label. Name them with Data.unlabelled_path.")
+
 
 def find_unlabelled(settings: Data, dataset: Dataset) -> Unlabelled:
-    if dataset.has_text("train"):
+    if dataset.has_text("train") or dataset.text_unit == "words":
         raise InputError(
             "Data.unlabelled_path is set, but the boxes have text, which unlabelled images lack. Remove it. "
             "To train on documents whose values alone are known, see docs/values.md."

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from unet.data.dataset import describe_splits
 from unet.data.problems import by_cause
+from unet.data.unlabelled import Unlabelled
 from unet.documents.labelling import uncovered_fields
 from unet.reporting.tables import Table, printable
 from unet.structures.records import Dataset, Problem
@@ -96,8 +97,8 @@ def class_totals(dataset: Dataset, names: Sequence[str], counts: Counts) -> dict
     return dict(zip(names, totals.tolist(), strict=True))
 
 
-def report_lines(dataset: Dataset, plans: Mapping[str, list[str]]) -> list[str]:
-    lines = describe_splits(dataset)
+def report_lines(dataset: Dataset, plans: Mapping[str, list[str]], unlabelled: Unlabelled | None = None) -> list[str]:
+    lines = describe_splits(dataset) + ([unlabelled.describe()] if unlabelled else [])
     has_words = dataset.text_unit == "words"
     lines += _count_lines("Words" if has_words else "Boxes", dataset, dataset.box_classes, dataset.box_counts)
     if matches := _matches(dataset):

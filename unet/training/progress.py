@@ -78,8 +78,12 @@ class TrainingProgress:
             values = {"speed/images_per_second": self.speeds[-1], "speed/peak_memory_gib": peak_memory_gib(device)}
             self.board.scalars(values, epoch * self.schedule.steps_per_epoch)
 
-    def validation(self, entry: Entry, evaluation: Evaluation, improved: bool, stale: int) -> None:
+    def validation(
+        self, entry: Entry, evaluation: Evaluation, improved: bool, stale: int, behind: bool = False
+    ) -> None:
+        """`behind`: best.pt holds a better model, from an earlier round."""
         verdict = "better model found" if improved else f"patience left: {self.schedule.patience - stale}"
+        verdict = "the best of this round" if improved and behind else verdict
         logger.info("  %s; %s", format_metrics(entry), verdict)
         if self.board:
             step = int(entry["epoch"]) * self.schedule.steps_per_epoch

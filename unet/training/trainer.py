@@ -67,6 +67,8 @@ class Trainer:
                 if overdue and epoch < self.schedule.epochs and not self._bad_validations:
                     self.archive.save_last(self.guard, self.history)
             self.archive.save_last(self.guard, self.history)
+            if self.archive.folder.parent:  # more rounds follow, so a signal in the last step still counts
+                self._stop_if_asked()
             if self.archive.best is None:
                 raise RunError(
                     f"{self.archive.folder.best} is missing; the final model is in last.pt."
@@ -114,7 +116,8 @@ class Trainer:
         self.history.add(entry, self.config.trainer.monitor, epoch >= self.schedule.patience_from)
         self.archive.offer_best(self.guard, entry, scores)
         self._write_metrics()
-        self.progress.validation(entry, evaluation, self.history.best is entry, self.history.stale)
+        behind = self.archive.best is not None and "round" in self.archive.best["metrics"]
+        self.progress.validation(entry, evaluation, self.history.best is entry, self.history.stale, behind)
         self.on_validation(entry)
 
     def _note_bad_validation(self, epoch: int) -> None:

@@ -6,6 +6,7 @@ from unet.data.dataset import inspect_dataset, lack_for_training
 from unet.data.problems import DatasetError
 from unet.data.readers.split_names import check_split_settings
 from unet.data.seen import NOTHING_SEEN, Seen
+from unet.data.unlabelled import Unlabelled, check_teacher_has_images, find_unlabelled
 from unet.errors import InputError
 from unet.loading.data_plan import DataPlan, plan_data
 from unet.settings import Config
@@ -16,12 +17,14 @@ class Findings(NamedTuple):
     dataset: Dataset  # as much as could be read
     plans: dict[str, DataPlan]  # for 'gpu' and 'cpu'
     error: InputError | None  # why it cannot be trained on
+    unlabelled: Unlabelled | None = None
 
 
 def examine(config: Config) -> Findings:
     dataset = Dataset("", {}, (), (), ())
     try:
         check_split_settings(config.data)
+        check_teacher_has_images(config)
         dataset, faults = inspect_dataset(config.data, config.experiment.seed, seen=_seen(config))
         if faults:
             raise DatasetError(faults)
@@ -30,10 +33,11 @@ def examine(config: Config) -> Findings:
             other_use = " It has no fault, so `unet evaluate RUN --data` can score a model on it." if can_score else ""
             raise InputError(f"{config.data.path}: {lack}{other_use}")
         plans = {device: plan_data(dataset, config, device == "gpu") for device in ("gpu", "cpu")}
+        unlabelled = None if config.data.unlabelled_path is None else find_unlabelled(config.data, dataset)
         _check_model(config, dataset, plans["cpu"])
     except InputError as error:
         return Findings(dataset, {}, error)
-    return Findings(dataset, plans, None)
+    return Findings(dataset, plans, None, unlabelled)
 
 
 def _seen(config: Config) -> Seen:
@@ -48,15 +52,18 @@ def _check_model(config: Config, dataset: Dataset, plan: DataPlan) -> None:
     """The default model fits any data that got this far, which spares most checks the seconds that torch takes."""
     usual, init_from = Config(), config.experiment.init_from
     is_usual = (config.unet, config.criterion, config.trainer.monitor) == (usual.unet, usual.criterion, "score")
-    if is_usual and not init_from:
+    if is_usual and not (init_from or config.experiment.teacher):
         return
     from unet import tasks
     from unet.model.fine_tuning import start_from
     from unet.model.network import JointUNet
     from unet.training.run_plan import check_monitor, plan_model
+    from unet.workflows.teaching import check_teaching
 
     check_monitor(config.trainer.monitor)
     weights_file = isinstance(config.unet.pretrained, str) and not init_from and config.unet.pretrained
     model = JointUNet(plan_model(config, dataset, plan), tasks.TASKS, weights_file)
+    if config.data.unlabelled_path is not None:
+        check_teaching(config, model.spec)
     if init_from and not config.unet.text_encoder:
         start_from(model, init_from)

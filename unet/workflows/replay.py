@@ -18,6 +18,7 @@ from unet.training.precision import plan_precision
 from unet.training.resume import refuse_changes, stored_adjustments
 from unet.training.run_folder import RunFolder
 from unet.training.step import TrainingStep
+from unet.workflows.rounds import as_trained
 from unet.workflows.run_builder import build_run, build_step_parts
 from unet.workflows.seen_images import stored_split
 
@@ -41,9 +42,11 @@ def _replay(folder: RunFolder, path: Path, device_name: str) -> None:
     ranks = Ranks(pick_device(device_name), crash["rank"], crash["ranks"])
     params = ["Data.workers = 0", "Data.cache_gigabytes = 0", "Data.cache_dir = None"]
     params += ["Experiment.init_from = None"] if saved["model"] else []  # which may be gone
+    params += ["Experiment.teacher = None"]  # likewise
     config = load_config(params=params, stored=folder.config)
     with TemporaryDirectory() as scratch:
         run = build_run(config, RunFolder(Path(scratch)), ranks, stored_split(saved))
+        run = as_trained(run, folder, RunFolder(Path(scratch)), ranks)
         refuse_changes(saved, run.description(), path)
         if saved["model"] is None:
             logger.info("The weights of that moment were lost with the device; the last saved ones stand in.")

@@ -14,18 +14,19 @@ from pathlib import Path
 from unet.config import format_config
 from unet.data.seen import Seen
 from unet.data.unlabelled import Unlabelled, find_again, find_unlabelled
+from unet.errors import InputError, counted
 from unet.files import write_text
 from unet.files.parsing import read_json
+from unet.loading.order import UNLABELLED_PER_LABELLED
 from unet.logs import file_logging
 from unet.model.checkpoints import write_checkpoint
 from unet.reporting.environment import environment_report
 from unet.settings import Config
-from unet.structures.records import Dataset
 from unet.training.distributed import Ranks
 from unet.training.resume import read_for_resuming
 from unet.training.run_folder import RunFolder
 from unet.workflows.run_builder import RunParts, with_pseudo_labels
-from unet.workflows.teaching import check_teacher, labelled_by
+from unet.workflows.teaching import check_teaching, labelled_by, stored_labels
 
 logger = logging.getLogger(__name__)
 
@@ -39,16 +40,18 @@ def last_round(
     config, last = run.config, count_rounds(run.config)
     folders = [*map(folder.round, range(last)), folder]
     reached = max((number for number, each in enumerate(folders) if each.last.exists()), default=0)
+    if folder.has_learnt():
+        unlabelled = _listed(run, folder)
+    else:
+        room = run.schedule.epochs * UNLABELLED_PER_LABELLED * len(run.train)
+        unlabelled = find_unlabelled(config.data, run.dataset).at_most(room)
     if reached < last:
-        check_teacher(run.spec, config.experiment.teacher)
-    unlabelled = unlabelled_of(config, run.dataset, folder)
+        check_teaching(config, run.spec)
     ranks.gather([])  # every rank has read the folder before the leader writes to it
     if ranks.leads and reached < last:
         write_text(folder.config, format_config(config, {}))
-        folder.write_json(
-            folder.unlabelled.name,
-            {"images": {each.digest: each.id for each in unlabelled.records}, "left_out": unlabelled.left_out},
-        )
+        images = {each.digest: each.id for each in unlabelled.records}
+        folder.write_json(folder.unlabelled.name, {"rounds": last, "images": images, "left_out": unlabelled.left_out})
     with file_logging(folder.log) if ranks.leads and reached < last else nullcontext():
         for line in [*environment_report(), unlabelled.describe(), _describe(config)]:
             logger.info("%s", line)
@@ -66,14 +69,34 @@ def last_round(
 
 def count_rounds(config: Config) -> int:
     """After round 0."""
+    if config.data.unlabelled_path is None:
+        return 0
     return 1 if config.experiment.teacher else config.trainer.rounds
 
 
-def unlabelled_of(config: Config, dataset: Dataset, folder: RunFolder) -> Unlabelled:
-    if not folder.has_learnt() or not folder.unlabelled.exists():
-        return find_unlabelled(config.data, dataset)
+def refuse_other_rounds(config: Config, folder: RunFolder) -> None:
+    if not folder.has_learnt():
+        return
+    before, now = read_json(folder.unlabelled)["rounds"] if folder.unlabelled.exists() else 0, count_rounds(config)
+    if before != now:
+        raise InputError(
+            f"Cannot resume: {folder.path} began with {counted(before, 'round')} on unlabelled images, and "
+            f"Data.unlabelled_path, Trainer.rounds and Experiment.teacher now give {now}. Undo that, or start a new "
+            f"run, which this one can teach: another --run-dir, with Experiment.teacher = {folder.path.as_posix()!r}."
+        )
+
+
+def as_trained(run: RunParts, folder: RunFolder, scratch: RunFolder, ranks: Ranks) -> RunParts:
+    """With the images and labels that the run or round in `folder` trains on. Only `scratch` is written to."""
+    if run.config.data.unlabelled_path is None:
+        return run
+    whole = folder if folder.unlabelled.exists() else RunFolder(folder.path.resolve().parent)
+    return with_pseudo_labels(run, stored_labels(_listed(run, whole).records, folder.labels), scratch, ranks)
+
+
+def _listed(run: RunParts, folder: RunFolder) -> Unlabelled:
     stored = read_json(folder.unlabelled)
-    return find_again(config.data, dataset, list(stored["images"]), stored["left_out"])
+    return find_again(run.config.data, run.dataset, list(stored["images"]), stored["left_out"])
 
 
 def _describe(config: Config) -> str:

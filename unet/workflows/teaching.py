@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from unet import tasks
 from unet.data.pseudo_labels import labels_path, with_labels, write_labels
 from unet.errors import InputError, counted, some
 from unet.imaging.canvas import load_scaled_image
@@ -27,26 +28,27 @@ _AHEAD = 3  # images that are being decoded, and as many that are being stored
 _LEAST_THRESHOLD = 0.05  # validation may choose 0 for a model that has learnt nothing
 
 
-def check_teacher_has_images(config: Config) -> None:
-    if config.experiment.teacher and config.data.unlabelled_path is None:
-        raise InputError("Experiment.teacher has no images to label. Name them with Data.unlabelled_path.")
-
-
-def check_teacher(student: ModelSpec, run: str | None) -> None:
-    """Without a `run`, the teacher is a model like the student."""
-    teacher = spec_of(read_checkpoint(run)) if run else student
+def check_teaching(config: Config, student: ModelSpec) -> None:
+    heads = [task for task in tasks.TASKS if task.name in student.heads]
+    if not {"mask_logits", "found_boxes"} & {name for task in heads for name in task.outputs(student)}:
+        raise InputError(
+            "Data.unlabelled_path teaches masks and where boxes are, but this model predicts neither. Remove it, or "
+            "raise Criterion.segmentation_weight or Criterion.detection_weight."
+        )
+    if not config.experiment.teacher:
+        return
+    teacher = spec_of(read_checkpoint(config.experiment.teacher))
     if teacher.reads_text or teacher.preprocessing.channels > max(student.preprocessing.channels, 3):
         raise InputError("Experiment.teacher needs text or bands that these images lack. Name another run.")
-    for theirs, ours in ((teacher.mask_classes, student.mask_classes), (teacher.box_classes, student.box_classes)):
-        if theirs and ours and theirs != ours:
-            differing = some(sorted({*theirs} ^ {*ours})) or "their order"
-            raise InputError(f"Experiment.teacher has other classes than this data: {differing}. Train it on these.")
-    shared = set(teacher.heads) & set(student.heads)
-    if not shared & {"masks", "finder"}:
+    if lacking := [task for task in heads if task.name not in teacher.heads]:
         raise InputError(
-            f"Data.unlabelled_path teaches masks and where boxes are, but {'the teacher' if run else 'this model'} "
-            f"predicts neither{' for this model' if run else ''}. Check the weights of Criterion, or remove it."
+            f"Experiment.teacher lacks this model's head for {lacking[0].title}. Name another run, or set "
+            f"Criterion.{lacking[0].weight_setting} = 0."
         )
+    for theirs, ours in ((teacher.mask_classes, student.mask_classes), (teacher.box_classes, student.box_classes)):
+        if ours and theirs != ours:
+            differing = some(sorted({*theirs} ^ {*ours})) if {*theirs} != {*ours} else "their order differs"
+            raise InputError(f"Experiment.teacher has other classes than this data: {differing}. Train it on these.")
 
 
 def labelled_by(teacher: str | Path, records: Sequence[Record], folder: Path, ranks: Ranks) -> list[Record]:

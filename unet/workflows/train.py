@@ -10,6 +10,7 @@ import torch
 
 from unet.config import format_config, load_config, settings_of
 from unet.data.splits import StoredSplit
+from unet.data.unlabelled import check_teacher_has_images
 from unet.devices import dtype_name, kernel_search
 from unet.documents.field_plan import check_fields, describe_fields
 from unet.errors import InputError, UnetError
@@ -35,10 +36,9 @@ from unet.training.resume import (
 from unet.training.run_folder import RunFolder, claim, new_run_path
 from unet.training.run_plan import check_monitor
 from unet.training.trainer import Trainer, TrainingResult
-from unet.workflows.rounds import last_round
+from unet.workflows.rounds import last_round, refuse_other_rounds
 from unet.workflows.run_builder import TRAINING_SPLITS, RunParts, build_run, build_step_parts
 from unet.workflows.run_summary import log_outcome, log_plan
-from unet.workflows.teaching import check_teacher_has_images
 
 logger = logging.getLogger(__name__)
 
@@ -86,6 +86,7 @@ def run_experiment(
         ranks.from_leader(lambda: stack.enter_context(claim(folder, resume)))
         if ranks.device.type == "cuda":
             torch.cuda.reset_peak_memory_stats()
+        refuse_other_rounds(config, folder)
         run = build_run(config, folder, ranks, split)
         if config.data.unlabelled_path is not None:
             stack.callback(run.cache.close)
@@ -169,6 +170,8 @@ def _open_run(run: RunParts, guard: Guard, history: History, folder: RunFolder, 
     for earlier_crash in folder.crashes():
         earlier_crash.unlink()
     config, schedule = run.config, run.schedule
+    if config.data.unlabelled_path is None:
+        folder.unlabelled.unlink(missing_ok=True)  # of a start that learnt nothing
     choices = {
         "Experiment.device": guard.step.device,
         "Data.workers": run.workers,
