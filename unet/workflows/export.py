@@ -19,6 +19,7 @@ from unet.inference.onnx_graph import OnnxGraph, input_axes
 from unet.model.checkpoints import Trained
 from unet.process import without_telemetry
 from unet.structures.preprocessing import CANVAS_MULTIPLE
+from unet.structures.text_rows import TEXT_BYTES
 
 OPSET = 20  # ONNX Runtime has no MaxRoiPool for opset 22
 _NEEDED_OUTSIDE = ("canvas", "fit", "tile_scale", "channels", "bits")  # the graph does the rest of the preprocessing
@@ -71,7 +72,7 @@ def _describe(exported: Any, trained: Trained) -> None:
         "mask_classes": spec.mask_classes,
         "box_classes": spec.box_classes,
         "category_ids": spec.category_ids,
-        "meaning_width": spec.text_encoder_width,
+        "meaning_width": trained.model.encode_texts([]).shape[1] - TEXT_BYTES,
         "score_threshold": trained.score_threshold,
         **{key: value for key, value in asdict(spec.preprocessing).items() if key in _NEEDED_OUTSIDE},
     }
