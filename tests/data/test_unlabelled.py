@@ -56,16 +56,25 @@ def test_a_damaged_image_stops_the_run_unless_it_may_be_skipped(tmp_path):
 
 
 def test_stored_labels_come_back_at_the_size_of_the_image(tmp_path):
-    mask = np.array([[0, 1, IGNORE], [2, 2, 0]], np.uint8)
+    mask = np.array([[0, 1, 0], [2, 2, 0]], np.uint8)
     outlines = [ObjectMask.of(mask[:, 1:] == 1, 1, 0, (2, 3)), ObjectMask.of(mask[1:] == 2, 0, 1, (2, 3))]
     boxes = with_masks(Boxes.of([(1, 0, 2, 1), (0, 1, 2, 2)], [0, 1]), outlines)
-    write_labels(tmp_path / "a.npz", PseudoLabels((2, 3), mask, boxes, Boxes.of([(2, 0, 3, 1)])))
-    record = with_labels(Record("a", tmp_path, 4, 6, 3, 8, ""), tmp_path / "a.npz")
+    write_labels(tmp_path / "a.npz", PseudoLabels((2, 3), mask, np.ones((2, 3)), boxes, Boxes.of([(2, 0, 3, 1)])))
+    [record] = with_labels([Record("a", tmp_path, 4, 6, 3, 8, "a")], tmp_path)
     assert np.array_equal(record.mask.render(4, 6), mask.repeat(2, 0).repeat(2, 1))
     assert (record.boxes.corners.tolist(), record.boxes.labels.tolist()) == ([[2, 0, 4, 2], [0, 2, 4, 4]], [0, 1])
     assert record.crowd.corners.tolist() == [[4, 0, 6, 2]]
     assert np.array_equal([np.asarray(each) for each in masks_of(record.boxes)], [mask == 1, mask == 2])
     assert (record.boxes.extras[TO_ORIGINAL][0] @ (4, 2, 1)).tolist() == [2, 1, 1]
+
+
+def test_unsure_pixels_are_ignored_but_a_hard_class_keeps_its_surer_half(tmp_path):
+    mask = np.array([[0, 0, 1, 1]], np.uint8)
+    for name, confidence in {"a": [0.9, 0.5, 0.2, 0.3], "b": [0.9, 0.7, 0.4, 0.5]}.items():
+        write_labels(tmp_path / f"{name}.npz", PseudoLabels((1, 4), mask, np.array([confidence])))
+    records = with_labels([Record(name, tmp_path, 1, 4, 3, 8, name) for name in "ab"], tmp_path)
+    assert [each.mask.render(1, 4)[0].tolist() for each in records] == [[0, IGNORE, IGNORE, IGNORE], [0, 0, 1, 1]]
+    assert records[0].boxes is None
 
 
 @pytest.mark.parametrize("crops", [1, 4])

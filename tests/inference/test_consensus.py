@@ -11,7 +11,6 @@ from unet.structures.boxes import Boxes
 from unet.structures.object_masks import ObjectMask, masks_of, with_masks
 from unet.structures.prediction import Prediction, ScoredBoxes
 from unet.structures.preprocessing import Preprocessing
-from unet.structures.records import IGNORE
 from unet.tasks import TASKS
 
 SIZE = 100, 100
@@ -25,15 +24,16 @@ def view(*rows):
     return Prediction((), (), found=ScoredBoxes(boxes, scores, np.stack([others, second, others], 1)))
 
 
-def test_a_pixel_needs_most_views_and_their_confidence():
+def test_the_views_vote_on_a_pixel_with_their_confidence():
     masks = [[1, 1, 1, 2], [1, 1, 2, 1], [1, 1, 0, 1]]
-    confidences = [[0.7, 0.5, 1, 1], [0.7, 0.5, 1, 1], [0.7, 0.5, 1, 1]]
+    confidences = [[0.7, 0.5, 0.6, 1], [0.7, 0.4, 0.9, 0.3], [0.7, 0.3, 0.3, 0.3]]
     views = [
         Prediction((), (), np.array([mask], np.uint8), mask_confidence=np.array([confidence], np.float16))
         for mask, confidence in zip(masks, confidences, strict=True)
     ]
     labels = consensus(views, (1, 4), 0.5)
-    assert (labels.mask.tolist(), labels.boxes) == ([[1, IGNORE, IGNORE, 1]], None)
+    assert (labels.mask.tolist(), labels.boxes) == ([[1, 1, 2, 2]], None)
+    assert labels.confidence[0] == pytest.approx([0.7, 0.4, 0.3, 1 / 3], abs=1e-3)
 
 
 def test_boxes_are_averaged_and_doubtful_ones_are_neither_object_nor_background():

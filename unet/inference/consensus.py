@@ -11,9 +11,8 @@ from unet.structures.boxes import NO_BOXES, Boxes, box_iou
 from unet.structures.object_masks import MASKS, ObjectMask, with_masks
 from unet.structures.prediction import Prediction, ScoredBoxes
 from unet.structures.preprocessing import Size
-from unet.structures.records import IGNORE, Mask
+from unet.structures.records import Mask
 
-SURE_PIXEL = 0.6  # the mean confidence in its class, with 0 for a view that chose another
 SURE_CLASS = 0.5  # the mean probability of a box's class
 UNSURE_BOX = 0.5  # of the model's threshold: a box from here up to it is neither an object nor background
 _SAME_OBJECT_IOU = 0.5
@@ -21,21 +20,25 @@ _SAME_OBJECT_IOU = 0.5
 
 def consensus(views: Sequence[Prediction], size: Size, threshold: float) -> PseudoLabels:
     """`threshold` is the model's own. The views hold the boxes that score `UNSURE_BOX` times as much."""
-    mask = None if views[0].mask is None else _agreed_mask(views)
+    pixels = (None, None) if views[0].mask is None else _agreed_mask(views)
     found = [view.found for view in views if view.found is not None]
-    return PseudoLabels(size, mask, *(_agreed_boxes(found, size, threshold) if found else (None, NO_BOXES)))
+    return PseudoLabels(size, *pixels, *(_agreed_boxes(found, size, threshold) if found else (None, NO_BOXES)))
 
 
-def _agreed_mask(views: Sequence[Prediction]) -> Mask:
-    """A vote, which unlike a mean of probabilities needs no memory for each class."""
+def _agreed_mask(views: Sequence[Prediction]) -> tuple[Mask, NDArray[np.float32]]:
+    """Each pixel's class and the mean confidence in it, with 0 for a view that chose another.
+
+    Unlike a mean of probabilities, this vote needs no memory for each class.
+    """
     masks = [np.ascontiguousarray(view.mask) for view in views]
     # torch widens half precision several times as fast as numpy.
     confidences = [torch.from_numpy(np.ascontiguousarray(view.mask_confidence)).float().numpy() for view in views]
-    agreed = np.full(masks[0].shape, IGNORE, np.uint8)
-    for mask in masks[: len(masks) // 2 + 1]:  # a sure class has most of the views, so one of these
+    agreed, highest = masks[0].copy(), np.zeros(masks[0].shape, np.float32)
+    for mask in masks:
         support = sum(confidence * (other == mask) for other, confidence in zip(masks, confidences, strict=True))
-        np.copyto(agreed, mask, where=support >= SURE_PIXEL * len(views))
-    return agreed
+        np.copyto(agreed, mask, where=support > highest)
+        np.maximum(highest, support, out=highest)
+    return agreed, highest / len(views)
 
 
 def _agreed_boxes(views: Sequence[ScoredBoxes], size: Size, threshold: float) -> tuple[Boxes, Boxes]:

@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from unet.config import format_config
+from unet.data.pseudo_labels import with_labels
 from unet.data.seen import Seen
 from unet.data.unlabelled import Unlabelled, find_again, find_unlabelled
 from unet.errors import InputError, counted
@@ -26,7 +27,7 @@ from unet.training.distributed import Ranks
 from unet.training.resume import read_for_resuming
 from unet.training.run_folder import RunFolder
 from unet.workflows.run_builder import RunParts, with_pseudo_labels
-from unet.workflows.teaching import check_teaching, labelled_by, stored_labels
+from unet.workflows.teaching import check_teaching, labelled_by
 
 logger = logging.getLogger(__name__)
 
@@ -91,7 +92,7 @@ def as_trained(run: RunParts, folder: RunFolder, scratch: RunFolder, ranks: Rank
     if run.config.data.unlabelled_path is None:
         return run
     whole = folder if folder.unlabelled.exists() else RunFolder(folder.path.resolve().parent)
-    return with_pseudo_labels(run, stored_labels(_listed(run, whole).records, folder.labels), scratch, ranks)
+    return with_pseudo_labels(run, with_labels(_listed(run, whole).records, folder.labels), scratch, ranks)
 
 
 def _listed(run: RunParts, folder: RunFolder) -> Unlabelled:

@@ -61,11 +61,7 @@ def labelled_by(teacher: str | Path, records: Sequence[Record], folder: Path, ra
         folder.mkdir(parents=True, exist_ok=True)
         _label(teacher, [records[index] for index in missing[ranks.rank :: ranks.size]], folder, ranks)
     ranks.gather([])
-    return stored_labels(records, folder)
-
-
-def stored_labels(records: Sequence[Record], folder: Path) -> list[Record]:
-    return [with_labels(record, labels_path(folder, record)) for record in records]
+    return with_labels(records, folder)
 
 
 def _label(teacher: str | Path, records: Sequence[Record], folder: Path, ranks: Ranks) -> None:
