@@ -52,8 +52,11 @@ def partition(
     for part in parts:
         part.items = [item for item in part.items if id(item) in sound]
     rows = [row for part in parts for row in rows_of(part)]
-    records = map_all(lambda row: make_record(row.item, row.id), rows)
     groups = _groups(rows, settings)
+    labels = [
+        key if isinstance(key, str) else row.part.prefix + name for row, (name, key) in zip(rows, groups, strict=True)
+    ]
+    records = map_all(lambda i: replace(make_record(rows[i].item, rows[i].id), group=labels[i]), range(len(rows)))
     used = [index for index, row in enumerate(rows) if row.split != "test"]  # test images decide nothing here
     if stored:
         was_seen = {index: stored.left_out.get(rows[index].id) == SEEN for index in used}
@@ -61,13 +64,15 @@ def partition(
         was_seen = dict(zip(used, seen.among([records[index] for index in used]), strict=True))
     left_out = {rows[index].id: SEEN for index in used if was_seen[index] and rows[index].split == "valid"}
     used = [index for index in used if not (was_seen[index] and rows[index].split == "valid")]
-    undecided = _undecided({index: rows[index] for index in used})
+    undecided, trained = _undecided({index: rows[index] for index in used}), set[int]()
     if stored:
-        held = {index for index in undecided if stored.validates(records[index])}
+        held = {index for index in used if stored.validates(records[index])}
+        # A fold of a cross-validation also trains on images of the user's validation split.
+        trained = {index for index in used if rows[index].id in stored.digests["train"]}
     elif undecided:
         fixed = {index: rows[index].split for index in used if index not in undecided}
-        members = [Member(*groups[i], _classes_in(records[i]), fixed.get(i), was_seen[i]) for i in used]
-        duplicates = _duplicates([records[index] for index in used])
+        members = [Member(*groups[i], classes_in(records[i]), fixed.get(i), was_seen[i]) for i in used]
+        duplicates = duplicates_among([records[index] for index in used])
         held = {used[index] for index in hold_out(members, duplicates, settings.valid_fraction, seed)}
         if not any(was_seen.values()):
             _warn_of_share(len(held), len(undecided), parts[0].source.path, settings, report)
@@ -75,7 +80,7 @@ def partition(
         held = set()
     splits: dict[str, list[int]] = {split: [] for split in SPLITS}
     for index in sorted(used, key=undecided.__contains__):
-        splits["valid" if index in held else rows[index].split].append(index)
+        splits["valid" if index in held else "train" if index in trained else rows[index].split].append(index)
     splits["test"] = [index for index, row in enumerate(rows) if row.split == "test"]
     _warn_of_shared_groups({name: [(rows[i], groups[i][1]) for i in each] for name, each in splits.items()}, report)
     taken: Counter[str] = Counter()
@@ -106,7 +111,7 @@ def _groups(rows: Sequence[Row], settings: Data) -> list[tuple[str, Hashable]]:
     return [(name, name if is_pattern else (row.part.source.root, name)) for row, name in zip(rows, names, strict=True)]
 
 
-def _duplicates(records: Sequence[Record]) -> Duplicates:
+def duplicates_among(records: Sequence[Record]) -> Duplicates:
     """Documents with different values are no near-duplicates, however alike their template makes them.
 
     What passes for a copy stays one, as `Seen` would take it for one.
@@ -122,7 +127,7 @@ def _undecided(rows: dict[int, Row]) -> set[int]:
     return set() if validating - training else {index for index, row in rows.items() if id(row.part) not in validating}
 
 
-def _classes_in(record: Record) -> frozenset[int]:
+def classes_in(record: Record) -> frozenset[int]:
     """Box classes from 0 up, and mask classes below it."""
     boxes = record.boxes.labels.tolist() if record.boxes else []
     masks = [] if record.mask_pixels is None else (-1 - record.mask_pixels[1:].nonzero()[0]).tolist()

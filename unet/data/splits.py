@@ -99,7 +99,7 @@ def position(name: str, seed: int) -> float:
 def hold_out(members: Sequence[Member], duplicates: Duplicates, fraction: float, seed: int) -> set[int]:
     """The indices of the members without a split that validate. One that belongs with a placed member follows it."""
     sides: dict[str | None, list[_Cluster]] = defaultdict(list)
-    for indices in _clusters(members, duplicates):
+    for indices in related(members, duplicates):
         own = [members[index] for index in indices]
         # The shortest name is the likeliest original, so a later copy does not move it.
         name = min((len(member.name), member.name) for member in own)[1]
@@ -113,7 +113,7 @@ def hold_out(members: Sequence[Member], duplicates: Duplicates, fraction: float,
     return {index for index in held if members[index].split is None and not members[index].was_seen}
 
 
-def _clusters(members: Sequence[Member], duplicates: Duplicates) -> list[list[int]]:
+def related(members: Sequence[Member], duplicates: Duplicates) -> list[list[int]]:
     clusters = Clusters(len(members))
     for keys in ([member.group for member in members], duplicates.pictures):
         firsts: dict[Hashable, int] = {}

@@ -74,6 +74,7 @@ class Record:
     page: PageOf | None = None  # None: the image is a document by itself
     values: TrueValues | None = None  # of its whole document
     pixels: PixelSource | None = None  # None: `image` holds them as they are
+    group: str = ""  # shared by a document's pages, and by what Data.group_by joins
 
 
 @dataclass(frozen=True, slots=True)
