@@ -16,14 +16,11 @@ from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin
 
 import unet
 from tests.builders import CLASSIFIER_ONLY, TINY_ENCODER, as_options, tiny_params
-from tests.pictures import photos, write_set
 from tests.sweep_parts import FATEFUL, read_rows
 from unet.cli import main
 from unet.data.demo import write_demo
 from unet.errors import InputError
-from unet.settings import Data
 from unet.sweep import scheduler, search
-from unet.sweep.comparability import checked_split
 from unet.sweep.search import run_sweep
 from unet.sweep.storage import StorageError
 from unet.sweep.study import Study
@@ -137,13 +134,6 @@ def test_labels_that_change_during_a_sweep_stop_it(invoices, tmp_path, monkeypat
     result = run_sweep([], grid({"Trainer.epochs": [1, 2]}), [data], tmp_path / "sweep")
     assert "labels have changed" in str(result.error)
     assert [trial.state for trial in result.trials] == ["interrupted"]
-
-
-def test_seeds_can_be_swept_only_on_a_fixed_split(invoices, tmp_path):
-    with pytest.raises(InputError, match="the seed chooses one"):
-        checked_split(Data(str(invoices)), {1, 2})
-    fixed = Data(str(invoices), valid_path=str(write_set(tmp_path, photos([0]))))
-    assert checked_split(fixed, {1, 2}) == checked_split(fixed, {3})
 
 
 @pytest.mark.parametrize(

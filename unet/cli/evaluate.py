@@ -9,7 +9,6 @@ import click
 
 from unet.cli.common import Command, Probability, config_options, device_options, object_options, print_result
 from unet.errors import InputError
-from unet.files import atomic_file
 from unet.files.guard import replacing_files
 
 if TYPE_CHECKING:
@@ -63,14 +62,14 @@ def evaluate(
     out = out and out.expanduser()
     with replacing_files(out, "evaluate", [REPORT, TABLE], overwrite) if out else nullcontext() as draft:
         from unet.inference.predictor import Options
-        from unet.workflows.evaluate import RecallTarget, assess
+        from unet.workflows.evaluate import RecallTarget, assess, write_report
 
         split = split and _SPLITS[split]
         options = Options(threshold, min_confidence=min_confidence, min_area=min_area)
         target = RecallTarget(target_recall, recall_of or "objects") if target_recall else None
         result = assess(run, data, split, config_files, gin_params, device, batch_size, bool(out), options, target)
         if draft:
-            _write_report(result, f"Evaluation of {run}", draft)
+            write_report(result, f"Evaluation of {run}", draft / REPORT, draft / TABLE)
     print_result(_as_json(result) if as_json else _as_text(result))
     if out:
         click.echo(f"\nWrote {out / REPORT} and {out / TABLE}.", err=True)
@@ -101,19 +100,3 @@ def _as_text(result: "Assessment") -> str:
         overall_table(result.scores),
     ]
     return "\n\n".join([result.notes[0], *(table.as_text() for table in tables)])
-
-
-def _write_report(result: "Assessment", title: str, folder: Path) -> None:
-    from unet.reporting.report import render_report
-    from unet.reporting.spreadsheet import image_table
-
-    assert result.review is not None
-    measured = {name for image in result.review.images for name in image.metrics}
-    columns = [name for name in result.scores.metrics if name in measured]
-    contents = {
-        REPORT: render_report(title, result.notes, result.scores, result.review, result.objects, result.calibration),
-        TABLE: image_table(result.review.worst_first(), columns),
-    }
-    for name, content in contents.items():
-        with atomic_file(folder / name) as file:
-            file.write(content)

@@ -3,12 +3,9 @@
 import hashlib
 import json
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 
 from unet.config import settings_of
-from unet.data.dataset import load_dataset
-from unet.data.seen import NOTHING_SEEN, Seen
-from unet.data.splits import StoredSplit
 from unet.errors import InputError
 from unet.settings import Config, Criterion, Data
 
@@ -69,22 +66,3 @@ def _refuse_rescaled_loss(varied: set[str], config: Config) -> None:
 def split_fingerprint(digests: Mapping[str, Mapping[str, str]]) -> str:
     """A hash of the images and labels in each split. `digests` is by split, then by sample id."""
     return hashlib.sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()
-
-
-def checked_split(
-    data: Data, seeds: Collection[int], stored: StoredSplit | None = None, seen: Seen = NOTHING_SEEN
-) -> StoredSplit:
-    """Reads all the data, and returns the one split that every trial gets: that of the earlier trials, if any."""
-    split = _read_split(data, min(seeds), stored, seen)
-    # Where validation images are held out of the training images, the other end of the share moves them.
-    other = replace(data, valid_fraction=0.99 if data.valid_fraction < 0.5 else 0.01)
-    if len(seeds) > 1 and _read_split(other, max(seeds), stored, seen) != split:
-        raise InputError(
-            "Experiment.seed cannot be swept on this dataset: it has no validation split, so the seed chooses one, "
-            "and trials would be scored on different images. Give it one (Data.valid_path), or keep one seed."
-        )
-    return split
-
-
-def _read_split(data: Data, seed: int, stored: StoredSplit | None, seen: Seen) -> StoredSplit:
-    return StoredSplit.of(load_dataset(data, seed, ("train", "valid"), stored=stored, seen=seen))

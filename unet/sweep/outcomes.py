@@ -51,7 +51,7 @@ def write_outcome(folder: Path, outcome: Outcome) -> None:
 def drop_checkpoints(folder: Path) -> None:
     """Deletes a finished trial's checkpoints, unless they are newer than its outcome: the user continued that run."""
     outcome = folder / "trial.json"
-    for path in folder.glob("*.pt") if outcome.exists() else ():
+    for path in [*folder.glob("*.pt"), *folder.glob("round-*/*.pt")] if outcome.exists() else ():
         if path.name in _CHECKPOINTS and path.stat().st_mtime_ns <= outcome.stat().st_mtime_ns:
             path.unlink()
 

@@ -1,7 +1,10 @@
 """Puts the trials in order, and in a table for the terminal."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from statistics import fmean
 
+from unet.data.splits import natural_order
 from unet.reporting.tables import Table
 from unet.sweep.space import Dimension
 from unet.sweep.sweep_plan import SweepPlan
@@ -18,19 +21,51 @@ _MEASURES = {
 }
 
 
-def ranked(trials: Sequence[Trial], sign: int) -> list[Trial]:
-    """By state and then by value, so that only a trial that ran as asked, and to its end, can come first."""
+def ranked(trials: Sequence[Trial], sign: int, repeated: str | None = None) -> list[Trial]:
+    """By state and then by value, so that only a trial that ran as asked, and to its end, can come first.
+
+    Trials that differ only in `repeated` stay together, and are placed by their mean.
+    """
 
     def place(trial: Trial) -> tuple[int, bool, float]:
         value = (trial.outcome or NO_OUTCOME).value
         return STATES.index(trial.state), value is None, -sign * (value or 0)
 
-    return sorted((trial for trial in trials if trial.values), key=place)
+    averaged = {trial.number: trial for group in repeats_of(trials, sign, repeated) for trial in group}
+    return [*averaged.values(), *sorted((t for t in trials if t.values and t.number not in averaged), key=place)]
 
 
-def winner(trials: Sequence[Trial], sign: int) -> Trial | None:
-    """A recovered trial wins only when none is complete."""
-    return next((trial for trial in ranked(trials, sign) if trial.state in ("complete", "recovered")), None)
+def repeats_of(trials: Sequence[Trial], sign: int, repeated: str | None) -> list[list[Trial]]:
+    """The trials that ran to their end, in groups that differ only in `repeated`. The best mean comes first."""
+    if repeated is None:
+        return []
+    groups = defaultdict(list)
+    for trial in sorted(filter(_has_ended, trials), key=lambda trial: natural_order(trial.values[repeated])):
+        groups[frozenset((trial.values | {repeated: ""}).items())].append(trial)
+
+    def place(group: list[Trial]) -> tuple[bool, float]:
+        mean = fmean((trial.outcome or NO_OUTCOME).value or 0 for trial in group)
+        return all(trial.state == "recovered" for trial in group), -sign * mean
+
+    return sorted(groups.values(), key=place)
+
+
+def ranks(plan: SweepPlan, trials: Sequence[Trial]) -> dict[int, int]:
+    """By the trials' numbers. Repeats share a rank, and where nothing else varies there is none."""
+    if plan.repeated is None:
+        groups = [[trial] for trial in ranked(trials, plan.sign)]
+    else:
+        groups = repeats_of(trials, plan.sign, plan.repeated) if len(plan.space) > 1 else []
+    return {t.number: rank for rank, group in enumerate(groups, 1) for t in group if t.state == "complete"}
+
+
+def winner(trials: Sequence[Trial], sign: int, repeated: str | None = None) -> Trial | None:
+    """A recovered trial wins only when none is complete. Among repeats it is the lowest seed, whatever its luck."""
+    return next(filter(_has_ended, ranked(trials, sign, repeated)), None)
+
+
+def _has_ended(trial: Trial) -> bool:
+    return trial.state in ("complete", "recovered")
 
 
 def shown(dimension: Dimension, text: str) -> str:
@@ -38,11 +73,11 @@ def shown(dimension: Dimension, text: str) -> str:
 
 
 def table(brief: SweepPlan, trials: Sequence[Trial]) -> str:
-    trials = ranked(trials, brief.sign)
+    trials, places = ranked(trials, brief.sign, brief.repeated), ranks(brief, trials)
     endings = [name.rpartition(".")[2] for name in brief.space]
     names = endings if len(set(endings)) == len(endings) else brief.space
     rows = [["rank", "trial", "state", brief.monitor, *names, *(title for title, _ in _MEASURES.values())]]
-    rows += [_row(brief, rank, trial) for rank, trial in enumerate(trials[:MOST_ROWS], 1)]
+    rows += [_row(brief, places.get(trial.number), trial) for trial in trials[:MOST_ROWS]]
     columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
     header, *body = zip(*columns, strict=True) if columns else [()]
     lines = Table(header, body).as_text().splitlines()
@@ -55,13 +90,13 @@ def table(brief: SweepPlan, trials: Sequence[Trial]) -> str:
     return "\n".join([*lines, "Trials: " + ", ".join(f"{count} {state}" for state, count in counts.items() if count)])
 
 
-def _row(plan: SweepPlan, rank: int, trial: Trial) -> list[str]:
+def _row(plan: SweepPlan, rank: int | None, trial: Trial) -> list[str]:
     outcome = trial.outcome or NO_OUTCOME
     measures = dict(outcome.measures)
     if measures.get("side_by_side") != 1:  # it would measure the neighbours
         measures.pop("images_per_second", None)
     return [
-        str(rank) if trial.state == "complete" else "",
+        str(rank or ""),
         str(trial.number),
         trial.state,
         "" if outcome.value is None else f"{outcome.value:.4f}",

@@ -3,6 +3,7 @@
 import ast
 import csv
 import io
+import json
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,11 +14,13 @@ from unet.errors import RunError
 from unet.files import atomic_file, write_text
 from unet.reporting.board import Board
 from unet.reporting.spreadsheet import as_text
+from unet.sweep.folds import join_image_tables
 from unet.sweep.outcomes import MEASURES, drop_checkpoints, metric_name
-from unet.sweep.ranking import NO_OUTCOME, ranked, winner
+from unet.sweep.ranking import NO_OUTCOME, ranked, ranks, winner
+from unet.sweep.spread import spread_figures
 from unet.sweep.sweep_folder import SweepFolder
 from unet.sweep.sweep_plan import SweepPlan
-from unet.sweep.trial_records import Trial
+from unet.sweep.trial_records import IMAGE_TABLE, Trial
 
 logger = logging.getLogger(__name__)
 
@@ -26,15 +29,21 @@ _FIRST_EVENTS = "events.out.tfevents.0.sweep"
 
 
 def write_results(plan: SweepPlan, folder: SweepFolder, trials: Sequence[Trial]) -> None:
-    trials = ranked(trials, plan.sign)
+    trials = ranked(trials, plan.sign, plan.repeated)
     finished = [trial for trial in trials if trial.outcome]
     with folder.writing():
         if keep := plan.sweep.keep_checkpoints:  # first, as the disk may be full
             for trial in finished[keep:]:
                 drop_checkpoints(folder.trial(trial.number))
         _write_table(folder.path / "trials.csv", _csv(plan, folder, trials))
-        if (best := winner(trials, plan.sign)) and best.outcome:
+        if plan.repeated:
+            write_text(folder.path / "spread.json", json.dumps(spread_figures(plan, trials), indent=1) + "\n")
+        if not plan.folds and (best := winner(trials, plan.sign, plan.repeated)) and best.outcome:
             heading = f"# Trial {best.number}, the best of this sweep: {plan.monitor} {best.outcome.value:.4f}\n"
+            if plan.repeated:
+                heading = (
+                    f"# Trial {best.number}: the settings with the best mean {plan.monitor}, and their lowest seed.\n"
+                )
             if best.state == "recovered":
                 heading += "# It did not run as asked: see its reason in trials.csv.\n"
             write_text(folder.path / "best.gin", f"{heading}\n{best.outcome.config}")
@@ -42,6 +51,14 @@ def write_results(plan: SweepPlan, folder: SweepFolder, trials: Sequence[Trial])
             events = folder.trial(trial.number) / "tensorboard" / _FIRST_EVENTS
             if not events.exists():
                 _write_hparams(trial, plan.monitor, events)
+
+
+def write_image_table(folder: SweepFolder, trials: Sequence[Trial]) -> str:
+    """Of a cross-validation. Returns a sentence about it."""
+    content, sentence = join_image_tables(folder, trials)
+    with folder.writing():
+        _write_table(folder.path / IMAGE_TABLE, content)
+    return sentence
 
 
 def _write_table(path: Path, content: bytes) -> None:
@@ -83,10 +100,11 @@ def _csv(plan: SweepPlan, folder: SweepFolder, trials: Sequence[Trial]) -> bytes
     text = io.StringIO()
     writer = csv.DictWriter(text, ["rank", "trial", "state", *plan.space, *results, "reason", "host", "folder"])
     writer.writeheader()
-    for rank, trial in enumerate(trials, 1):
+    places = ranks(plan, trials)
+    for trial in trials:
         outcome = trial.outcome or NO_OUTCOME
         row = {
-            "rank": rank if trial.state == "complete" else "",
+            "rank": places.get(trial.number, ""),
             "trial": trial.number,
             "state": trial.state,
             **_settings(trial),

@@ -12,7 +12,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from unet.files import atomic_file
 from unet.reporting.captions import shortened
 from unet.reporting.plots import as_written
-from unet.sweep.ranking import NO_OUTCOME, ranked
+from unet.sweep.ranking import NO_OUTCOME, ranked, ranks
 from unet.sweep.space import Dimension
 from unet.sweep.sweep_plan import SweepPlan
 from unet.sweep.trial_records import Trial
@@ -27,9 +27,9 @@ _MARKS: dict[str, dict[str, Any]] = {
 
 
 def write_plot(plan: SweepPlan, trials: Sequence[Trial], path: Path) -> None:
-    trials = ranked(trials, plan.sign)
+    trials, places = ranked(trials, plan.sign), ranks(plan, trials)
     groups = {state: [trial for trial in trials if trial.state == state] for state in _MARKS}
-    groups["best"] = groups["complete"][:1]
+    groups["best"] = [trial for trial in trials if places.get(trial.number) == 1]
     columns = math.ceil(math.sqrt(len(plan.space)))
     rows = math.ceil(len(plan.space) / columns)
     figure = Figure(figsize=(max(6, 4 * columns), 0.6 + 3.2 * rows), dpi=100, layout="constrained")

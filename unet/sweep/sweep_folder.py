@@ -37,6 +37,14 @@ class SweepFolder:
     def cache(self) -> Path:
         return self.path / ".cache"
 
+    @property
+    def folds(self) -> Path:
+        return self.path / "folds.json"
+
+    def fold_count(self) -> int:
+        """0 unless the folder holds a cross-validation."""
+        return (self._description() or {}).get("folds", 0) if self.config.is_file() else 0
+
     def trial(self, number: int) -> Path:
         return self.path / "trials" / f"{number:04}"
 
@@ -69,10 +77,10 @@ class SweepFolder:
         saved = (self._description() or {}).get("directory")
         return Path(saved) if saved and Path(saved).is_dir() else None
 
-    def save(self, config_text: str, database: str | None, directory: Path) -> None:
+    def save(self, config_text: str, database: str | None, directory: Path, folds: int = 0) -> None:
         with self.writing():
             description = {"format_version": FORMAT_VERSION, "database": database, "directory": str(directory)}
-            write_text(self.path / "sweep.json", json.dumps(description, indent=1) + "\n")
+            write_text(self.path / "sweep.json", json.dumps(description | {"folds": folds}, indent=1) + "\n")
             write_text(self.config, config_text)
             (self.path / "trials").mkdir(exist_ok=True)
 

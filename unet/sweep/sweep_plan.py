@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Sequence
 from contextlib import chdir
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +20,21 @@ from unet.workflows.path_settings import with_absolute_paths
 logger = logging.getLogger(__name__)
 
 DEFAULT_TRIALS = 20
+FOLD = "fold"  # a cross-validation's space has this in place of settings
 # These may differ between machines and between starts. The data is compared by its contents.
 _LOCAL_SETTINGS = {
     *(f"Data.{name}" for name in ("path", "valid_path", "test_path", "images_dir", "masks_dir", "class_file")),
     *("Data.workers", "Data.cache_dir", "Data.cache_gigabytes", "Experiment.device", "Trainer.save_every_seconds"),
 }
-_NAMED_FILES = ("UNet.pretrained", "UNet.foundation_weights", "UNet.text_encoder", "Experiment.init_from", "Data.ocr")
+_OF_FOLDS = ("trial_hours", "trials_per_device", "keep_checkpoints")  # the Sweep settings that folds take
+_NAMED_FILES = (
+    "UNet.pretrained",
+    "UNet.foundation_weights",
+    "UNet.text_encoder",
+    "Experiment.init_from",
+    "Experiment.teacher",
+    "Data.ocr",
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,8 @@ class SweepPlan:
     space: Space
     variants: list[Config]  # one for each value of each swept setting
     directory: Path  # where the sweep was started
+    folds: int = 0  # of a cross-validation
+    repeated: str | None = None  # the name in the space, a seed or the fold, over which trials are averaged
 
     @property
     def config(self) -> Config:
@@ -52,7 +63,9 @@ class SweepPlan:
 
     @property
     def prunes(self) -> bool:
-        return self.sweep.sampler != "grid" if self.sweep.prune is None else self.sweep.prune
+        if self.sweep.prune is None:  # a mean of the seeds that survived would flatter
+            return self.sweep.sampler != "grid" and not self.repeated
+        return self.sweep.prune
 
     @property
     def max_trials(self) -> float:
@@ -82,24 +95,30 @@ def plan_sweep(
     data: Paths,
     stored: Path | None = None,
     directory: Path | None = None,
+    folds: int = 0,
 ) -> SweepPlan:
     """`stored` is the sweep.gin of a sweep to continue, and `directory` is where that was started."""
     sweep, text = load_sweep_config(files, params, data, stored)
-    if pinned := _pinned(sweep, params):
+    if folds:
+        _refuse_search(sweep)
+    elif pinned := _pinned(sweep, params):
         logger.info("Set by --gin-param, and so not searched: %s.", ", ".join(pinned))
         kept = {name: written for name, written in sweep.space.items() if name not in pinned}
         params = [*params, f"Sweep.space = {kept!r}"]
         sweep, text = load_sweep_config(files, params, data, stored)
-    space = parse_space(sweep.space)
+    space = parse_space({FOLD: [*range(folds)]} if folds else sweep.space)
     _refuse_unsearchable(space, sweep, text)
-    variants = [load_trial_config(text, values) for values in values_to_check(space)]
-    refuse_incomparable(space, variants)
+    checked = [{}] if folds else list(values_to_check(space))
+    variants = [load_trial_config(text, values) for values in checked]
+    refuse_incomparable(checked[0], variants)
     paths = _absolute_bindings(variants, space)
     data = with_absolute_paths(variants[0]).data.path or ()
     sweep, text = load_sweep_config(files, [*params, *paths], data, stored)
     directory = directory or Path.cwd()
-    variants = [trial_config(text, values, directory) for values in values_to_check(space)]
-    return SweepPlan(sweep, text, space, variants, directory)
+    variants = [trial_config(text, values, directory) for values in checked]
+    if folds:
+        return SweepPlan(replace(sweep, sampler="grid"), text, space, variants, directory, folds, FOLD)
+    return SweepPlan(sweep, text, space, variants, directory, repeated=_seed_name(checked, variants))
 
 
 def trial_config(text: str, values: Values, directory: Path) -> Config:
@@ -107,6 +126,23 @@ def trial_config(text: str, values: Values, directory: Path) -> Config:
     config = load_trial_config(text, values)
     with chdir(directory):
         return with_absolute_paths(config)
+
+
+def _seed_name(checked: Sequence[Values], variants: Sequence[Config]) -> str | None:
+    """What changes the seed: Experiment.seed, or a macro that it is bound to."""
+    for values, config in zip(checked, variants, strict=True):
+        if config.experiment.seed != variants[0].experiment.seed:
+            return next(name for name in values if values[name] != checked[0][name])
+    return None
+
+
+def _refuse_search(sweep: Sweep) -> None:
+    for name, value in vars(sweep).items():
+        if name not in _OF_FOLDS and value != getattr(Sweep(), name):
+            raise InputError(
+                f"Sweep.{name} is set, but --folds searches nothing. Remove that line. "
+                "To cross-validate a sweep's winner, use its best.gin."
+            )
 
 
 def _absolute_bindings(variants: Sequence[Config], space: Space) -> list[str]:

@@ -32,7 +32,7 @@ class SweepProgress:
         done = str(sum(bool(each.outcome) for each in trials)) + (f"/{self._total}" if self._total else "")
         value = "" if outcome.value is None else f", {self._plan.monitor} {outcome.value:.4f}"
         best = ranked(trials, self._plan.sign)[0].number == trial.number and outcome.state == "complete"
-        note = f"{', the best so far' if best else ''}. {outcome.reason}".strip()
+        note = f"{', the best so far' if best and not self._plan.repeated else ''}. {outcome.reason}".strip()
         level = logging.WARNING if outcome.state in ("failed", "recovered") else logging.INFO
         logger.log(level, "[%s] Trial %d %s%s%s", done, trial.number, outcome.state, value, note)
 

@@ -24,11 +24,12 @@ from unet.process import reuse_freed_memory
 from unet.settings import Config
 from unet.sweep.outcomes import metric_name, summarise_trial, write_outcome
 from unet.sweep.sweep_plan import trial_config
-from unet.sweep.trial_records import DataChanged, Job, Outcome, Requirements, State, Validation
+from unet.sweep.trial_records import IMAGE_TABLE, DataChanged, Job, Outcome, Requirements, State, Validation
 from unet.training.history import Entry
 from unet.training.precision import plan_precision
 from unet.training.run_folder import RunFolder
 from unet.training.run_plan import check_monitor
+from unet.workflows.evaluate import assess, write_report
 from unet.workflows.train import run_experiment
 
 logger = logging.getLogger(__name__)
@@ -75,6 +76,11 @@ def run(job: Job, link: Connection) -> None:
             link.send(DataChanged())
 
 
+def _contents(digests: dict[str, dict[str, str]]) -> dict[str, list[str]]:
+    """Without the ids: where two datasets give the same one, the split decides which image keeps it."""
+    return {split: sorted(each.values()) for split, each in digests.items()}
+
+
 class _OtherDataError(Exception):
     pass
 
@@ -85,6 +91,7 @@ class _TrialRunner:
         self._asked = Config()
         self._epochs = 0
         self._pruned_after = 0
+        self._evaluated: dict[str, float] = {}
 
     def run(self) -> Outcome:
         earlier = self._folder.read_metrics()  # a run that is resumed at its very end measures no speed
@@ -92,6 +99,7 @@ class _TrialRunner:
         config = self._save_portable_config()
         metrics = earlier | self._folder.read_metrics()
         outcome = summarise_trial(metrics, self._asked.trainer.monitor, state, reason, self._epochs)
+        outcome = replace(outcome, metrics=self._evaluated | outcome.metrics)
         measures = outcome.measures | {"side_by_side": self._job.slot.neighbours}
         if state != "complete":
             return replace(outcome, measures=measures)
@@ -109,6 +117,8 @@ class _TrialRunner:
                 (self._job.folder / LOCK).touch()  # or the run would take the demo for a user's files
                 shutil.copytree(self._job.demo, self._folder.demo, dirs_exist_ok=True)
             run_experiment(self._config_for_slot(), self._job.folder, True, self._report, self._job.split)
+            if self._job.is_fold:
+                self._review()
         except StoppedError:
             if not self._pruned_after:
                 raise
@@ -121,6 +131,13 @@ class _TrialRunner:
             reason = str(error) if isinstance(error, UnetError) else f"{kind}: {error}"
             return "failed", reason.partition("\n")[0]
         return "complete", ""
+
+    def _review(self) -> None:
+        """As `unet evaluate --split valid --out` would."""
+        folder, device = self._job.folder, self._job.slot.device
+        result = assess(str(folder), (), "valid", [str(self._folder.config)], device=device, with_review=True)
+        write_report(result, f"Evaluation of {folder}", folder / "report.html", folder / IMAGE_TABLE)
+        self._evaluated = result.scores.metrics
 
     def _config_for_slot(self) -> Config:
         config, slot = self._asked, self._job.slot
@@ -141,7 +158,7 @@ class _TrialRunner:
     def _report(self, entry: Entry) -> None:
         if not self._epochs:
             description = read_checkpoint(self._folder.best)
-            if description["digests"] != self._job.split.digests:
+            if _contents(description["digests"]) != _contents(self._job.split.digests):
                 raise _OtherDataError
             self._epochs = description["settings"]["Trainer.epochs"]
         best = self._folder.read_metrics()["best"][metric_name(self._asked.trainer.monitor)]

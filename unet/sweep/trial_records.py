@@ -10,6 +10,7 @@ from unet.sweep.space import Values
 
 FORMAT_VERSION = 1  # of the study's attributes, sweep.json and trial.json
 STORAGE_VARIABLE = "UNET_SWEEP_STORAGE"
+IMAGE_TABLE = "images.csv"  # of a cross-validation, and of each fold
 
 State = Literal["complete", "recovered", "pruned", "failed"]
 Curve = list[tuple[float, float]]  # the share of the schedule done, and the best value so far
@@ -82,6 +83,7 @@ class Job:
     demo: Path
     split: StoredSplit
     log_level: int
+    is_fold: bool = False  # it ends with a report on its validation images
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from unet.evaluation.evaluator import Evaluator
 from unet.evaluation.metrics import Metrics
 from unet.evaluation.object_metrics import ObjectMetrics
 from unet.evaluation.review import Review
+from unet.files import atomic_file
 from unet.imaging.canvas import load_sample
 from unet.inference.engine import Result
 from unet.inference.objects import cleaned
@@ -120,6 +121,22 @@ def assess(
     return Assessment(
         selection.split, images, scores, objects, aligned.unknown, notes, review, caveats, seen, calibration
     )
+
+
+def write_report(result: Assessment, title: str, page: Path, table: Path) -> None:
+    from unet.reporting.report import render_report
+    from unet.reporting.spreadsheet import image_table
+
+    assert result.review is not None
+    measured = {name for image in result.review.images for name in image.metrics}
+    columns = [name for name in result.scores.metrics if name in measured]
+    contents = {
+        page: render_report(title, result.notes, result.scores, result.review, result.objects, result.calibration),
+        table: image_table(result.review.worst_first(), columns),
+    }
+    for path, content in contents.items():
+        with atomic_file(path) as file:
+            file.write(content)
 
 
 @dataclass(frozen=True)
