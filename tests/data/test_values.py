@@ -197,3 +197,29 @@ def test_a_table_at_fault_is_refused(tmp_path, table, message):
     w.write(tmp_path / "values.csv", table)
     with pytest.raises(InputError, match=message):
         w.load(tmp_path)
+
+
+def test_a_list_of_one_or_none_needs_no_brackets(tmp_path):
+    for number, (name, items) in enumerate({"a": ITEMS, "b": ITEMS[0], "c": None}.items()):
+        invoice(tmp_path / f"{name}.pdf", f"12.5{number}")
+        w.write(tmp_path / f"{name}.json", {"items": items})
+    dataset = w.load(tmp_path)
+    assert dataset.box_classes == ("other", "name", "price")
+    rows = {each.image.stem: each.values.rows for each in w.records(dataset)}
+    assert rows == {"a": {"items": ITEMS}, "b": {"items": ITEMS[:1]}, "c": {}}
+
+
+def test_a_workbook_that_gives_way_to_its_csv_is_named(tmp_path):
+    invoice(tmp_path / "a.pdf"), as_workbook(tmp_path)
+    w.write(tmp_path / "values.csv", "file,total\na.pdf,12.5\n")
+    assert "with all its sheets, for values.csv" in w.notes(w.load(tmp_path))
+
+
+def test_a_stray_cell_far_from_the_table_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("unet.files.tables.MAX_CELLS", 1000)
+    invoice(tmp_path / "a.pdf")
+    with xlsxwriter.Workbook(tmp_path / "values.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_column(0, 0, ["file", "a.pdf"]), sheet.write(99, 10, "x")
+    with pytest.raises(InputError, match="spans 100 rows and 11 columns"):
+        w.load(tmp_path)

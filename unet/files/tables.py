@@ -13,6 +13,7 @@ from unet.errors import InputError
 from unet.files.parsing import MAX_TEXT_BYTES, MEBIBYTE, read_text
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
+MAX_CELLS = 10_000_000  # of a sheet, with the empty ones between the others
 _SEPARATORS = ",;\t"
 _SAMPLE = 20  # rows that show the separator
 
@@ -63,7 +64,15 @@ def _workbook(path: Path) -> dict[str, Rows]:
                 raise InputError(f"{path}: unpacks to over {MAX_TEXT_BYTES // MEBIBYTE} MiB. Divide it.")
         with CalamineWorkbook.from_path(path) as book:
             names = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
-            sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False).to_python() for name in names}
+            sheets = {}
+            for name in names:
+                sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+                if sheet.height * sheet.width > MAX_CELLS:
+                    raise InputError(
+                        f"{path}: the sheet '{name}' spans {sheet.height:,} rows and {sheet.width:,} columns, over the "
+                        f"limit of {MAX_CELLS:,} cells. Delete any stray cell far from the table, or divide it."
+                    )
+                sheets[name] = sheet.to_python()
     except (CalamineError, zipfile.BadZipFile, OSError) as error:
         raise InputError(f"{path}: cannot be read as a workbook ({error}). Save it again, with no password.") from error
     return {name: [list(map(cell_text, row)) for row in rows] for name, rows in sheets.items()}

@@ -48,6 +48,10 @@ def read(source: Source) -> Iterator[tuple[Entry, Json]]:
     """Each document with its values as a JSON file would hold them."""
     sheets: list[_Sheet] = []
     for file in recognise(source):
+        if file.suffix == ".csv" and (book := file.with_suffix(".xlsx")) in source.label_files(".xlsx"):
+            source.report.warn(
+                book, f"Passed over, with all its sheets, for {file.name}. To read it, remove that file."
+            )
         with source.reading(file, skippable=False):
             sheets += filter(None, (_read_sheet(source, file, *sheet) for sheet in _sheets(source, file).items()))
     # By name, as each split may have an items.csv, and a small one need not repeat a document.

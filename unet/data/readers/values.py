@@ -1,7 +1,7 @@
 """Known values without boxes: a JSON file beside each document, or tables. Lists of records are line items."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +24,13 @@ def recognise(source: Source) -> list[Path]:
 
 
 def read(source: Source) -> Iterator[Entry]:
+    documents = list(_read_json(source) if _own_files(source) else value_tables.read(source))
+    deciding = [each for each in documents if _split_of(source, each[0]) != "test"] or documents
+    tables = {name for _, document in deciding for name, value in _flattened(document) if isinstance(value, list)}
     entries = []
-    for entry, document in _read_json(source) if _own_files(source) else value_tables.read(source):
+    for entry, document in documents:
         with source.reading(entry.own_file):
-            entry.shapes, entry.values = [], _values(document)
+            entry.shapes, entry.values = [], _values(document, tables)
             entries.append(entry)
     _name_columns(source, entries)
     labelled = {entry.image for entry in entries} | set(map(source.image_of, source.files(".json")))
@@ -58,10 +61,14 @@ def _read_json(source: Source) -> Iterator[tuple[Entry, Json]]:
             yield Entry(source.find_image(file.stem, file.parent), file=file), document
 
 
-def _values(document: Json) -> TrueValues:
+def _split_of(source: Source, entry: Entry) -> str | None:
+    return entry.split or source.splits_of(entry.image, entry.file)[0]
+
+
+def _values(document: Json, lists: Collection[str]) -> TrueValues:
     """A list of plain values is a table of one column."""
     values, tables = {}, {}
-    for name, value in _flattened(document):
+    for name, value in _flattened(document, lists):
         if isinstance(value, list):
             rows = (_flattened(item if isinstance(item, dict) else {name: item}) for item in value)
             tables[name] = [{key: _text(cell) for key, cell in row if not isinstance(cell, list)} for row in rows]
@@ -72,12 +79,17 @@ def _values(document: Json) -> TrueValues:
     return TrueValues(values, tables)
 
 
-def _flattened(record: Json) -> list[tuple[str, Any]]:
-    """{'seller': {'name': ...}} gives 'seller.name'. True and false are printed nowhere."""
+def _flattened(record: Json, lists: Collection[str] = ()) -> list[tuple[str, Any]]:
+    """{'seller': {'name': ...}} gives 'seller.name'. True and false are printed nowhere.
+
+    `lists` are the names that other documents give a list. Exports write a list of one without its brackets.
+    """
     found, pending = [], [(class_name(key), value) for key, value in reversed(record.items())]
     while pending:
         name, value = pending.pop()
-        if isinstance(value, dict):
+        if name in lists and not isinstance(value, list | bool):
+            found += [] if value in (None, "") else [(name, [value])]
+        elif isinstance(value, dict):
             pending += [(f"{name}.{class_name(key)}", inner) for key, inner in reversed(value.items())]
         elif not isinstance(value, bool):
             found.append((name, value))
@@ -93,7 +105,7 @@ def _text(value: object) -> str:
 
 def _name_columns(source: Source, entries: Sequence[Entry]) -> None:
     """A column whose name is also used outside its table becomes 'table.column'. The test split has no say."""
-    splits = [entry.split or source.splits_of(entry.image, entry.file)[0] for entry in entries]
+    splits = [_split_of(source, entry) for entry in entries]
     deciding = [entry for entry, split in zip(entries, splits, strict=True) if split != "test"] or entries
     owners: dict[str, set[str | None]] = defaultdict(set)
     for values in (entry.values for entry in deciding if entry.values):
