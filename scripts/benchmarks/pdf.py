@@ -21,7 +21,7 @@ from unet.documents.rapid_ocr import RapidOcr
 from unet.documents.sources import ENGINES
 from unet.documents.tesseract import TESSERACT, Tesseract
 from unet.documents.words import PageImage, PageWords, Reading
-from unet.process import share_cores_with_programs
+from unet.process import reuse_freed_memory, share_cores_with_programs
 from unet.settings import Data
 from unet.structures.records import Pixels
 
@@ -36,7 +36,8 @@ PARTS = 5
 @click.option("--overlays/--no-overlays", default=True)
 @click.option("--device", default="cpu")
 def main(run: str, count: int, name: str, dpi: int, overlays: bool, device: str) -> None:
-    share_cores_with_programs()  # as the command does
+    reuse_freed_memory()  # both as the command does
+    share_cores_with_programs()
     from unet.inference.predictor import Options
     from unet.workflows.load import load
     from unet.workflows.predict import predict_files
@@ -53,6 +54,9 @@ def main(run: str, count: int, name: str, dpi: int, overlays: bool, device: str)
             memory[page.number] = resident_megabytes()
             return Ocr(engine)(page)
 
+        # What happens once in a command, such as importing, is no part of a page's time.
+        predict_files(predictor, pages[:1], Path(scratch, "first"), Options(), overlays, read_words)
+        in_process.clear()
         before = clocks()
         if problems := predict_files(predictor, pages, Path(scratch, "out"), Options(), overlays, read_words):
             raise problems[0]

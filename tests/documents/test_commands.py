@@ -2,6 +2,7 @@ import csv
 import json
 from collections import Counter
 from dataclasses import replace
+from unittest.mock import Mock
 from xml.etree import ElementTree
 from zipfile import ZipFile
 
@@ -16,6 +17,7 @@ from tests.document_builders import DigitModel, needs_tesseract, text_pdf, text_
 from tests.inference_builders import random_model
 from tests.inference_datasets import unet_command
 from unet.data.dataset import load_dataset
+from unet.documents import pdf
 from unet.documents.pages import find_pages
 from unet.documents.tesseract import Tesseract
 from unet.errors import InputError
@@ -273,3 +275,13 @@ def test_results_of_pdfs_hold_whole_fields_that_the_model_agrees_with(tmp_path):
     assert [each["text"] for each in coco["annotations"]] == ["1 234.00", "5"]
     options = "--data", tmp_path / "out", "--split", "all", "--gin-param", "Data.ocr = 'pdf'", "--json"
     assert json.loads(unet_command("evaluate", "words", *options).stdout)["fields"]["total"]["right"] == 2
+
+
+@pytest.mark.parametrize(("kept_bytes", "drawings"), [(2**27, 1), (0, 2)])
+def test_a_page_is_drawn_again_only_if_it_is_too_large_to_keep(tmp_path, monkeypatch, kept_bytes, drawings):
+    render = Mock(wraps=pdf.render_page)
+    monkeypatch.setattr(pdf, "render_page", render)
+    monkeypatch.setattr("unet.workflows.predict._KEPT_BYTES", kept_bytes)
+    predict("words", text_pdf(tmp_path / "a.pdf", "Total 5"), "--dpi", 72, out=tmp_path / "out")
+    assert render.call_count == drawings
+    assert Image.open(tmp_path / "out/pages/a.jpg").size == (300, 200)

@@ -101,7 +101,7 @@ def test_every_result_comes_back_on_the_page_as_it_lies(tmp_path, degrees):
     model, turn = predictor(), Turn.of(image.shape[:2], degrees)
     word = turn.boxes(Boxes.of(box_after(corners, upright.size, degrees), None, ["7"], ocr_confidence=np.ones(1)))
     prepared = model.prepare_page(find_pages([tmp_path])[0], lambda _: PageWords(word, turn))
-    [((_, size), prediction)] = model.run(model.batches([prepared]), Options(probabilities=True))
+    [((_, size, _), prediction)] = model.run(model.batches([prepared]), Options(probabilities=True))
     assert size == prediction.mask.shape == prediction.mask_probabilities.shape[1:] == image.shape[:2]
     assert ((prediction.mask == 2) != (image[..., 1] > 127)).sum() <= (20 if degrees % 90 else 0)
     for boxes in (prediction.found.boxes, prediction.given.boxes):
@@ -126,6 +126,9 @@ def test_a_model_of_entities_reads_the_words_in_the_boxes_that_it_finds(tmp_path
     spelt = {"May": (20, 9, 40, 18), "2024": (5, 21, 30, 30), "1": (5, 9, 15, 18), "outside": (30, 50, 60, 60)}
     words = [{"text": text, "box": box, "confidence": 0.8} for text, box in spelt.items()]
     assert predictor("entities").read_fields(tmp_path / "a.png", words=words).values == {"total": "1 May 2024"}
+    Image.new("RGB", Image.open(tmp_path / "a.png").size).save(tmp_path / "b.png")
+    reasons = predictor("entities").read_fields(tmp_path / "b.png", words=words).review_reasons
+    assert "within the boxes that the model finds" in reasons[0]
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,11 @@ from unet.documents.labelling import assign_words, true_fields
 from unet.structures.boxes import OCR_CONFIDENCE, Boxes
 from unet.structures.prediction import ScoredBoxes
 
+NO_ENTITIES = (
+    "has no words within the boxes that the model finds, and so no fields. "
+    "Unless it is blank, lower --threshold, or train with Data.ocr = 'auto'."
+)
+
 
 def entities_of(found: ScoredBoxes, words: Boxes) -> Boxes:
     """The found boxes that hold words, with their text. Each word goes to one box, as it does in training.

@@ -25,7 +25,7 @@ from unet.errors import InputError
 from unet.imaging.canvas import resize_image
 from unet.imaging.images import alpha_of, pixels_from_pil
 from unet.inference.engine import Engine
-from unet.inference.entities import entities_of
+from unet.inference.entities import NO_ENTITIES, entities_of
 from unet.inference.given_boxes import boxes_at_size, refuse_other_unit
 from unet.inference.objects import cleaned
 from unet.inference.tiling import TileBatch, batch_tiles, default_batch_size
@@ -35,12 +35,21 @@ from unet.parallel import map_ahead, usable_cpus
 from unet.settings import Data
 from unet.structures.boxes import OCR_CONFIDENCE, Boxes
 from unet.structures.prediction import MaskDetail, Prediction
+from unet.structures.preprocessing import Size
 from unet.structures.records import Pixels, Sample, TextUnit
 from unet.structures.tiles import PreparedImage
 
 logger = logging.getLogger(__name__)
 
 _ILLEGIBLE = 0.5  # the mean confidence of a page's words
+
+
+class PageSource(NamedTuple):
+    """What comes back with the prediction of a page."""
+
+    page: Page
+    size: Size
+    pixels: Pixels | None = None  # if they were kept
 
 
 class _Turned(NamedTuple):
@@ -82,6 +91,7 @@ class Predictor:
         self.score_threshold, self.device = score_threshold, device
         self.batch_size = default_batch_size(self.spec.preprocessing, device)
         self.finds_boxes = "found_boxes" in model.output_axes
+        self.why_no_words = NO_WORDS if self.spec.text_unit == "words" else NO_ENTITIES  # on a page
         self._alpha = alpha_of(self.spec.preprocessing.channels, self._data.alpha)
         self._warned_of_depth = False
 
@@ -154,7 +164,7 @@ class Predictor:
             if page.given.boxes:
                 pages.append(self.extractor.page(page.given, page.links, number))
             else:
-                errors.append(f"{path}, page {number}: {NO_WORDS}")
+                errors.append(f"{path}, page {number}: {self.why_no_words}")
                 logger.warning("%s", errors[-1])
         return self.extractor.document(pages, errors)
 
@@ -167,10 +177,16 @@ class Predictor:
         settings = replace(self._data, ocr_language=language or self._data.ocr_language, straighten=True)
         return choose_words(ocr, pages, settings)
 
-    def prepare_page(self, page: Page, words: WordSource | None, threshold: float | None = None) -> PreparedImage:
-        """With `words`, the model sees the page upright. For a model of entities, `threshold` picks their boxes."""
+    def prepare_page(
+        self, page: Page, words: WordSource | None, threshold: float | None = None, kept_bytes: int = 0
+    ) -> PreparedImage:
+        """With `words`, the model sees the page upright. For a model of entities, `threshold` picks their boxes.
+
+        A PDF's page is slow to draw, so its pixels stay with it if they fit in `kept_bytes`.
+        """
         image = page.open(self._alpha)
-        name, source = str(page), (page, image.size)
+        is_kept = image.is_pdf and image.pixels.nbytes <= kept_bytes
+        name, source = str(page), PageSource(page, image.size, image.pixels if is_kept else None)
         if words is None:
             return self.prepare(name, image.pixels, boxes_at_size(page, image.size), source)
         self._require_word_reader()

@@ -9,7 +9,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from unet.documents.pages import Page
-from unet.documents.words import NO_WORDS, WordSource
+from unet.documents.words import WordSource
 from unet.errors import InputError, RunError
 from unet.inference.objects import UNNAMED_CLASSES
 from unet.inference.predictor import Options, Predictor
@@ -33,6 +33,7 @@ logger = logging.getLogger(__name__)
 
 _PAGES_WORTH_PROCESSES = 200
 _MOST_PROCESSES = 8
+_KEPT_BYTES = 2**27  # of all the pages that are drawn ahead. Larger ones are drawn again for their pictures
 
 
 def predict_files(
@@ -113,16 +114,17 @@ def _prepared_images(
     ahead: int,
     problems: dict[int, InputError],
 ) -> Iterator[PreparedImage]:
+    # A page waits for its OCR far longer than for the model, so every core gets one.
+    ahead = max(ahead, usable_cpus()) if words else ahead
+
     def prepare(page: Page) -> PreparedImage | InputError:
         try:
-            image = predictor.prepare_page(page, words, options.threshold)
+            image = predictor.prepare_page(page, words, options.threshold, _KEPT_BYTES // ahead)
         except InputError as error:
             return InputError(str(error))  # without the traceback, which holds the pixels
-        return InputError(f"{page}: {NO_WORDS}") if words and not image.given else image
+        return InputError(f"{page}: {predictor.why_no_words}") if words and not image.given else image
 
-    # A page waits for its OCR far longer than for the model, so every core gets one.
-    images = map_ahead(prepare, pages, max(ahead, usable_cpus()) if words else ahead)
-    for page, image in zip(pages, images, strict=True):
+    for page, image in zip(pages, map_ahead(prepare, pages, ahead), strict=True):
         if isinstance(image, InputError):
             logger.warning("%s", image)
             problems[page.id] = image

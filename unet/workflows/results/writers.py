@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -20,7 +20,7 @@ from unet.files import atomic_file, write_text
 from unet.imaging.canvas import preview
 from unet.imaging.images import alpha_of
 from unet.inference.objects import cleaned, objects_of
-from unet.inference.predictor import Options
+from unet.inference.predictor import Options, PageSource
 from unet.reporting.drawing import class_colours, draw_overlay
 from unet.structures.boxes import corner_and_size
 from unet.structures.prediction import Prediction, ScoredBoxes
@@ -205,10 +205,11 @@ class PageWriter:
     options: Options
     extractor: Extractor
 
-    def __call__(self, result: tuple[tuple[Page, Size], Prediction]) -> Written:
-        (page, size), prediction = result[0], cleaned(result[1], self.options.min_confidence, self.options.min_area)
-        # Decoded again, so that no full-size image waits in memory for the model.
-        load = cache(partial(page.load, self.images.alpha))
+    def __call__(self, result: tuple[PageSource, Prediction]) -> Written:
+        page, size, kept = result[0]
+        prediction = cleaned(result[1], self.options.min_confidence, self.options.min_area)
+        # Decoded again unless it was kept, so that no large image waits in memory for the model.
+        load = cache(lambda: page.load(self.images.alpha) if kept is None else kept)
         given = objects = prediction.given
         fields = PageFields()
         if given is not None and prediction.box_classes:
