@@ -8,6 +8,7 @@ import pytest
 
 from tests.record_builders import extractor, scored, word_spec
 from unet.documents.confidence import Calibration
+from unet.documents.expected import Expected, Printed
 from unet.documents.field_plan import check_fields, plan_fields
 from unet.errors import InputError
 from unet.settings import Fields
@@ -101,10 +102,10 @@ def test_only_a_required_class_is_filled_with_a_faint_candidate():
     assert (document.values, document.needs_review, len(document.fields)) == ({"total": "7.00"}, True, 1)
 
 
-def planned(*documents):
+def planned(*documents, rows=None):
     """Each is its known values and the date as it is printed."""
     records = [
-        Record(f"{n}", Path(), 9, 9, 1, 8, "", column(("date", printed)).boxes, values=TrueValues(values, {}))
+        Record(f"{n}", Path(), 9, 9, 1, 8, "", column(("date", printed)).boxes, values=TrueValues(values, rows or {}))
         for n, (values, printed) in enumerate(documents)
     ]
     return plan_fields(word_spec(CLASSES), Dataset("values", {"train": records}, CLASSES, (), ()))
@@ -134,3 +135,23 @@ def test_types_and_the_order_of_dates_are_planned_from_known_values():
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(InputError, match=message):
         check_fields(settings, CLASSES)
+
+
+def test_a_reason_for_review_is_given_once():
+    assert read(("total", "RM"), ("total", "RM")).review_reasons == ["total: 'RM' does not fit its type."]
+
+
+def test_known_values_are_not_read_by_the_habits_of_the_print():
+    types = extractor(CLASSES, types=TYPES, date_order="DMY", decimal_mark=",").types
+    printed = [Printed("total", "1,459", 1), Printed("date", "01.05.2024", 0)]
+    rows = {"items": [{"total": "1.459"}, {"total": "2.500"}]}
+    known = Expected({"date": ["05/01/2024"]}, rows, printed, from_values=True).settled(types)
+    assert [types.parse(*each) for each in known.all_texts()] == [date(2024, 5, 1), Decimal("1.459"), 2500]
+
+
+def test_only_what_nearly_every_document_has_is_required():
+    always, once = ({"date": "2020-02-01"}, "1 Feb 2020"), ({"date": "2020-02-01", "number": "A7"}, "1 Feb 2020")
+    assert planned(always, always, once, rows={"items": [{"total": "5"}]}).field_habits.required == ("date", "items")
+    reader = extractor(CLASSES, rows={"items": ["total"]}, single=("date",), required=("date", "items"))
+    for words, reasons in [([], ["items: not found."]), ([("total", "5")], [])]:
+        assert reader.document([reader.page(column(("date", "1 Feb 2020"), *words))]).review_reasons == reasons

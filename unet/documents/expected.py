@@ -2,9 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from unet.documents.field_types import AMOUNT, DATE, FieldTypes, readings
 from unet.documents.fields import is_field
 from unet.documents.rows import reading_order, upright
 from unet.documents.words import plain_text
@@ -38,6 +39,28 @@ class Expected:
     def all_texts(self) -> Iterable[tuple[str, str]]:
         yield from ((label, text) for label, texts in self.texts.items() for text in texts)
         yield from (cell for rows in self.rows.values() for row in rows for cell in row.items())
+
+    def settled(self, types: FieldTypes) -> "Expected":
+        """Accounts need not follow the print's habits: the known 1.459 may be printed 1,459, and 5/1/24 as 1.5.24.
+
+        A known value that those habits would misread becomes its printed text.
+        """
+        printed = {(label, types.parse(label, text)): text for label, text, _ in self.printed}
+
+        def settle(label: str, text: str) -> str:
+            kind = types.types.get(label)
+            if not self.from_values or kind not in (AMOUNT, DATE) or (label, types.parse(label, text)) in printed:
+                return text
+            return next(
+                (printed[label, each] for each in readings(kind, text).values() if (label, each) in printed), text
+            )
+
+        texts = {label: [settle(label, text) for text in own] for label, own in self.texts.items()}
+        rows = {
+            name: [{label: settle(label, text) for label, text in row.items()} for row in own]
+            for name, own in self.rows.items()
+        }
+        return replace(self, texts=texts, rows=rows)
 
 
 def page_labels(truth: Truth | Record, classes: Sequence[str]) -> PageLabels | None:

@@ -79,7 +79,7 @@ class Extractor:
         fields = [weighed.get(id(each)) or self._rated(each) for each in sorted(fields, key=lambda each: each.page)]
         document = Document(fields, chosen, tables, [pair for page in pages for pair in page.pairs], [], [], self.types)
         faults += self._faults(document, [each for page in pages for each in page.ruled_out])
-        return replace(document, faults=faults, doubts=list(self._doubts(document)))
+        return replace(document, faults=list(dict.fromkeys(faults)), doubts=list(self._doubts(document)))
 
     def boxes(self, page: PageFields) -> Boxes:
         """One page's whole fields, to draw."""
@@ -163,9 +163,9 @@ class Extractor:
         unread = [each for each in ruled_out if each.label not in document.chosen]
         for each in unread:
             yield f"{each.label}: {each.text!r} does not fit its type."
-        for label in self.spec.field_habits.required:
-            if label not in document.chosen and all(each.label != label for each in unread):
-                yield f"{label}: not found."
+        for name in self.spec.field_habits.required:
+            if not (name in document.chosen or document.tables.get(name) or any(each.label == name for each in unread)):
+                yield f"{name}: not found."
         if not document.fields and not unread and not self.spec.field_habits.required:
             yield "No field was found."
         cells = (each for rows in document.tables.values() for row in rows for each in row.values())

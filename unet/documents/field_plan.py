@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from unet.documents.expected import USUALLY, Expected, expected_documents, page_labels, single_classes
@@ -82,7 +82,7 @@ def plan_fields(spec: ModelSpec, dataset: Dataset) -> ModelSpec:
         date_order=_convention(documents, types, DATE),
         decimal_mark=_convention(documents, types, AMOUNT),
         single=tuple(single),
-        required=tuple(label for label in single if _is_required(documents, label)),
+        required=_required(documents, [*single, *tables]),
         familiar=tuple(sorted(number for number, _ in familiar.most_common(_MOST_FAMILIAR))),
     )
     return replace(spec, field_types=types, field_rows=tables, field_habits=habits)
@@ -177,6 +177,7 @@ def _possible_conventions(document: Expected, labels: set[str], kind: str) -> se
     return set.intersection(*shown) if shown else set()
 
 
-def _is_required(documents: list[Expected], label: str) -> bool:
-    known = [bool(document.texts[label]) for document in documents if label in document.texts]
-    return sum(known) >= USUALLY * len(known)
+def _required(documents: list[Expected], names: Iterable[str]) -> tuple[str, ...]:
+    """Those of these classes and tables that nearly all documents have. Accounts leave an optional value blank."""
+    having = Counter(name for each in documents for name, own in (each.texts | each.rows).items() if own)
+    return tuple(name for name in names if having[name] and having[name] >= USUALLY * len(documents))
