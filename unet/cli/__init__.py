@@ -4,7 +4,7 @@ from importlib import import_module
 
 import click
 
-COMMANDS = ("train", "check", "evaluate", "predict", "export", "sweep", "doctor", "replay")
+COMMANDS = ("train", "check", "evaluate", "compare", "predict", "export", "sweep", "doctor", "replay")
 
 
 class _Commands(click.Group):

@@ -82,6 +82,7 @@ def _as_json(result: "Assessment") -> str:
     if len(result.objects):
         details["threshold"] = result.objects.threshold
     details["seen_in_training"] = result.seen_in_training
+    details["intervals"] = result.scores.intervals
     if result.scores.fields:
         details["fields"] = {name: tally._asdict() | tally.scores() for name, tally in result.scores.fields.items()}
         details |= review_figures(result.scores, result.calibration)

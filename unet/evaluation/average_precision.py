@@ -1,6 +1,7 @@
 """COCO's average precision of found boxes and of their masks, with no limit on boxes per image."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from unet.structures.object_masks import ObjectMask, has_mask, mask_iou, masks_o
 from unet.structures.prediction import Prediction
 from unet.structures.records import Truth
 from unet.structures.scores import ClassTotals, Scores
+from unet.structures.statistics import Resampler, Statistic, Statistics, Weights, mean_over_classes
 
 _RECALL_POINTS = np.linspace(0, 1, 101)
 _F1_SLACK = 0.01  # F1 is flat near its best, which by itself tends to count too few
@@ -27,6 +29,66 @@ class _Ranked(NamedTuple):
     hits: NDArray[np.bool_]  # per IoU threshold
     ignored: NDArray[np.bool_]
     surplus: NDArray[np.bool_]  # its image already has as many better ones as it has true boxes
+
+
+class _Curve:
+    """One class's found boxes, best first, each from one of the parts that a resample weighs."""
+
+    def __init__(self, parts: NDArray[np.int64], hits: NDArray[np.bool_], ignored: NDArray[np.bool_]) -> None:
+        rows = [np.flatnonzero(each) for each in hits]
+        end = max((own[-1] + 1 for own in rows if len(own)), default=0)  # nothing after the last hit counts
+        self._parts, self._levels = parts[:end], list(zip(rows, map(np.flatnonzero, ignored[:, :end]), strict=True))
+
+    def average_precisions(self, weights: Weights, true: NDArray[np.int64]) -> NDArray[np.float64]:
+        """IoU thresholds x resamples. `true` is the number of true boxes in each resample."""
+        drawn = weights.take(self._parts, 1)
+        places, true = drawn.cumsum(1, np.int32), true.clip(min=1)[:, None]
+        areas = np.zeros((len(self._levels), len(weights)))
+        for area, (rows, ignored) in zip(areas, self._levels, strict=True):
+            if not len(rows):
+                continue
+            hits, found = drawn.take(rows, 1).cumsum(1, np.int32), places.take(rows, 1)
+            if len(ignored):
+                skipped = np.pad(drawn.take(ignored, 1).cumsum(1, np.int32), ((0, 0), (1, 0)))
+                found -= skipped.take(ignored.searchsorted(rows), 1)
+            envelope = np.maximum.accumulate((hits / np.maximum(found, 1))[:, ::-1], 1)[:, ::-1]
+            # Each hit gives its precision to the recall points that it is the first to reach.
+            reached = _RECALL_POINTS.searchsorted(hits / true, "right")
+            reached[:, 1:] -= reached[:, :-1]
+            area[:] = np.einsum("ij,ij->i", envelope, reached) / len(_RECALL_POINTS)
+        return areas
+
+
+@dataclass(eq=False)
+class _Ranking(Statistic):
+    """Found boxes along the last axis."""
+
+    true_counts: NDArray[np.int64]  # by class
+    scores: NDArray[np.float32]
+    labels: NDArray[np.int64]
+    hits: NDArray[np.bool_]  # per IoU threshold that the metric averages over
+    ignored: NDArray[np.bool_]
+
+    @property
+    def is_measured(self) -> bool:
+        return bool(self.true_counts.any())
+
+    @classmethod
+    def resampler(cls, parts: Sequence["_Ranking"]) -> Resampler:
+        arrays = ((part.scores, part.labels, part.hits, part.ignored) for part in parts)
+        scores, labels, hits, ignored = (np.concatenate(each, -1) for each in zip(*arrays, strict=True))
+        owners = np.repeat(np.arange(len(parts)), [len(part.scores) for part in parts])
+        order, counts = np.argsort(-scores, kind="stable"), np.array([part.true_counts for part in parts])
+        present = np.flatnonzero(counts.any(0))
+        rows = [order[labels[order] == label] for label in present]
+        curves = [_Curve(owners[each], hits[:, each], ignored[:, each]) for each in rows]
+
+        def resample(weights: Weights) -> NDArray[np.float64]:
+            true = weights @ counts[:, present]
+            values = [curve.average_precisions(weights, true[:, i]).mean(0) for i, curve in enumerate(curves)]
+            return mean_over_classes(np.transpose(values), true > 0)
+
+        return resample
 
 
 class AveragePrecision(Metric):
@@ -74,6 +136,13 @@ class AveragePrecision(Metric):
         per_class = {self.name: by_class, f"{self.name}50": at_half}
         return replace(scores, per_class=per_class, totals=dict.fromkeys(per_class, totals))
 
+    def statistics(self) -> Statistics:
+        if not self._images:
+            return {}
+        ranked = self._ranked()
+        whole = _Ranking(self._true_counts.copy(), ranked.scores, ranked.labels, ranked.hits, ranked.ignored)
+        return {self.name: whole, f"{self.name}50": replace(whole, hits=whole.hits[:1], ignored=whole.ignored[:1])}
+
     def _overlap(self, found: Boxes, true: Boxes, is_crowd: bool) -> NDArray[np.float64]:
         return box_overlap(found, true, is_crowd)
 
@@ -89,12 +158,8 @@ class AveragePrecision(Metric):
     def _average_precisions(self, ranked: _Ranked, label: int) -> NDArray[np.float64]:
         """One per IoU threshold."""
         rows = np.flatnonzero(ranked.labels == label)
-        hits = ranked.hits[:, rows].cumsum(1)
-        precision = hits / np.maximum((~ranked.ignored[:, rows]).cumsum(1), 1)
-        # The zero at the end is for the recalls that are never reached.
-        envelope = np.maximum.accumulate(np.pad(precision, ((0, 0), (0, 1)))[:, ::-1], 1)[:, ::-1]
-        points = np.array([np.searchsorted(recall, _RECALL_POINTS) for recall in hits / self._true_counts[label]])
-        return np.take_along_axis(envelope, points, 1).mean(1)
+        curve = _Curve(np.zeros_like(rows), ranked.hits[:, rows], ranked.ignored[:, rows])
+        return curve.average_precisions(np.ones((1, 1), np.int32), self._true_counts[[label]])[:, 0]
 
     def _best_threshold(self, ranked: _Ranked) -> float | None:
         """Of the thresholds with about the best F1 at IoU 0.5, the one that counts best. It lies between two scores."""

@@ -1,9 +1,8 @@
 """Scores whole documents: their fields, their values and their line items."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from statistics import fmean
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from unet.structures.prediction import Prediction, ScoredBoxes
 from unet.structures.records import Dataset, Truth
 from unet.structures.scores import ClassTotals, Scores, Tally
 from unet.structures.spec import ModelSpec
+from unet.structures.statistics import Ratio, Statistics, values_of
 
 MEANINGS = {
     "field_precision": "share of the predicted fields whose class and whole text are right",
@@ -61,11 +61,13 @@ class FieldCounts:
         names = sorted(self.true | self.predicted)
         return {name: Tally(self.true[name], self.predicted[name], self.right[name]) for name in names}
 
+    def statistics(self) -> Statistics:
+        total = self.total()
+        statistics: Statistics = {f"field_{name}": ratio for name, ratio in total.ratios().items()}
+        return statistics | {"document_accuracy": Ratio.of(self.perfect, self.documents)}
+
     def metrics(self) -> dict[str, float]:
-        if not self.true:
-            return {}
-        scores = {f"field_{name}": value for name, value in self.total().scores().items()}
-        return scores | {"document_accuracy": self.perfect / self.documents}
+        return values_of(self.statistics()) if self.true else {}
 
 
 def measurable(spec: ModelSpec, dataset: Dataset, split: str) -> list[str]:
@@ -117,6 +119,13 @@ class FieldMetrics(Metric):
             scores |= Scores({"field_f1_ceiling": best.metrics["field_f1"]}, meanings=_CEILING)
         return scores if self._spec.text_unit == "words" else scores | Scores(meanings=_OF_ENTITIES)
 
+    def statistics(self) -> Statistics:
+        statistics = _statistics(self._judge((labels, predicted) for labels, predicted, _ in self._pages).values())
+        if self._with_ceiling:
+            best = self._judge((labels, flawless) for labels, _, flawless in self._pages)
+            statistics["field_f1_ceiling"] = _count_fields(best.values()).statistics()["field_f1"]
+        return statistics
+
     def notes(self) -> list[str]:
         total = counted(sum(len(labels.printed) for labels, _, _ in self._pages), "true field")
         return [f"{number:,} of {total}: {_CAVEATS[kind]}." for kind, number in self.caveats.items() if number]
@@ -153,22 +162,35 @@ def _true_links(words: Boxes) -> Links | None:
     return Links(numbers, np.ones(len(distinct), np.float32))
 
 
-def _scores(judgements: dict[str, Judgement]) -> Scores:
+def _count_fields(judgements: Iterable[Judgement]) -> FieldCounts:
     counts = FieldCounts()
-    for each in judgements.values():
+    for each in judgements:
         counts.add(each.true_fields, each.predicted_fields)
+    return counts
+
+
+def _statistics(judgements: Collection[Judgement]) -> Statistics:
+    values = [outcome for each in judgements for outcome in each.values]
+    rows = [outcome for each in judgements for outcome in each.rows]
+    true, predicted = sum(bool(each.expected) for each in rows), sum(bool(each.extracted) for each in rows)
+    return _count_fields(judgements).statistics() | {
+        "value_accuracy": Ratio.of(sum(each.right for each in values), len(values)),
+        "value_accuracy_exact": Ratio.of(sum(each.expected == each.extracted for each in values), len(values)),
+        "row_f1": Tally(true, predicted, sum(each.right for each in rows)).ratios()["f1"],
+    }
+
+
+def _scores(judgements: dict[str, Judgement]) -> Scores:
+    counts, overall = _count_fields(judgements.values()), values_of(_statistics(judgements.values()))
     verdicts = {name: each.verdict for name, each in judgements.items()}
     scores = Scores(counts.metrics(), meanings=MEANINGS, fields=counts.by_class(), documents=verdicts)
     values = [outcome for each in judgements.values() for outcome in each.values]
     if any(each.expected for each in values):
-        exact = fmean(each.expected == each.extracted for each in values)
-        metrics = {"value_accuracy": fmean(each.right for each in values), "value_accuracy_exact": exact}
+        metrics = {name: overall[name] for name in ("value_accuracy", "value_accuracy_exact")}
         totals = dict(sorted(Counter(each.label for each in values).items()))
         right = Counter(each.label for each in values if each.right)
         by_class = {"value_accuracy": {label: right[label] / count for label, count in totals.items()}}
         scores |= Scores(metrics, by_class, {"value_accuracy": ClassTotals("Value", "documents", totals)})
-    rows = [outcome for each in judgements.values() for outcome in each.rows]
-    true, predicted = sum(bool(each.expected) for each in rows), sum(bool(each.extracted) for each in rows)
-    if true:
-        scores |= Scores({"row_f1": Tally(true, predicted, sum(each.right for each in rows)).scores()["f1"]})
+    if "row_f1" in overall:
+        scores |= Scores({"row_f1": overall["row_f1"]})
     return scores

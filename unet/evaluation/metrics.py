@@ -9,6 +9,9 @@ from unet.structures.prediction import Prediction
 from unet.structures.records import Truth
 from unet.structures.scores import Scores
 from unet.structures.spec import ModelSpec
+from unet.structures.statistics import Statistics
+
+SCORE = "score"  # the mean of the heads' headline metrics
 
 
 class Metrics:
@@ -27,6 +30,9 @@ class Metrics:
         for own, theirs in zip(self._metrics, other._metrics, strict=True):
             own.merge(theirs)
         self.fields.merge(other.fields)
+
+    def statistics(self) -> Statistics:
+        return {name: each for metric in (*self._metrics, self.fields) for name, each in metric.statistics().items()}
 
     def scores(self) -> Scores:
         scores = Scores()

@@ -1,18 +1,21 @@
 """Scores whole objects at a threshold: how many are right, the counts, and which images are flagged."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from unet.documents.expected import document_of
 from unet.evaluation.matching import match_boxes
 from unet.inference.objects import objects_of, regions_of
 from unet.structures.boxes import NO_BOXES, Boxes, box_areas
 from unet.structures.prediction import Prediction, ScoredBoxes
 from unet.structures.records import IGNORE, Truth
-from unet.structures.scores import ClassTotals, Confusion, Scores
+from unet.structures.scores import ClassTotals, Confusion, Scores, Tally
+from unet.structures.statistics import Ratio, Statistics, values_of
 
 # In the order of the colours that they get.
 OUTCOMES = ("", "missed", "right", "extra", "wrong class")
@@ -45,6 +48,7 @@ class ObjectMetrics:
     threshold: float
     classes: tuple[str, ...] = ()
     _images: list[_Matched] = field(default_factory=list)
+    _documents: list[str] = field(default_factory=list)  # of each image
     _outcomes: list[NDArray[np.int64]] = field(default_factory=list)  # pairs of labels; -1 is no object
 
     def add(self, truth: Truth, prediction: Prediction) -> Boxes | None:
@@ -67,6 +71,7 @@ class ObjectMetrics:
         true_part = np.full(len(true), number), true.labels, np.sqrt(box_areas(true.corners)), found_at
         found_part = np.full(kept.sum(), number), found.boxes.labels[kept], found.scores[kept].astype(float), hits[kept]
         self._images.append(_Matched(*true_part, *found_part))
+        self._documents.append(document_of(truth))
         return self._judge(true, crowd, found.above(self.threshold).boxes)
 
     def scores(self) -> Scores:
@@ -83,6 +88,15 @@ class ObjectMetrics:
         totals = ClassTotals("Object class", "objects", {name: int(counts[label]) for name, label in present.items()})
         confusions = {"objects": self._confusion()}
         return Scores(self._metrics(every), per_class, dict.fromkeys(per_class, totals), confusions, _MEANINGS)
+
+    def statistics(self) -> dict[str, Statistics]:
+        """By document."""
+        if not self._images:
+            return {}
+        counts, pages = self._counts(self._all()), defaultdict(list)
+        for number, document in enumerate(self._documents):
+            pages[document].append(number)
+        return {document: _statistics(*counts[:, numbers]) for document, numbers in pages.items()}
 
     def threshold_for(self, recall: float, of: Literal["objects", "images"]) -> tuple[float | None, float]:
         """A threshold that reaches `recall`, if any does, and the highest recall that there is.
@@ -131,19 +145,15 @@ class ObjectMetrics:
 
     def _metrics(self, every: _Matched, label: int | None = None) -> dict[str, float]:
         """Of one class, or of all objects."""
+        return values_of(_statistics(*self._counts(every, label)))
+
+    def _counts(self, every: _Matched, label: int | None = None) -> NDArray[np.int64]:
+        """3 x images: the true objects, the found ones and the right ones."""
         is_true, is_found = np.full(len(every.true_labels), True), every.scores >= self.threshold
         if label is not None:
             is_true, is_found = every.true_labels == label, is_found & (every.labels == label)
-        true = np.bincount(every.true_images[is_true], minlength=len(self._images))
-        found = np.bincount(every.images[is_found], minlength=len(self._images))
-        right, metrics = every.hits[is_found].sum(), dict[str, Any]()
-        if true.any():
-            metrics |= {"object_precision": right / max(int(found.sum()), 1), "object_recall": right / true.sum()}
-        metrics["count_error"] = np.abs(found - true).mean()
-        for name, images in (("image_recall", true > 0), ("false_alarm_rate", true == 0)):
-            if images.any():
-                metrics[name] = (found[images] > 0).mean()
-        return {name: float(value) for name, value in metrics.items()}
+        images = every.true_images[is_true], every.images[is_found], every.images[is_found & every.hits]
+        return np.array([np.bincount(each, minlength=len(self._images)) for each in images])
 
     def _judge(self, true: Boxes, crowd: Boxes, found: Boxes) -> Boxes:
         """Matches whatever the classes, so that a misnamed object is told from a missed one."""
@@ -162,6 +172,18 @@ class ObjectMetrics:
         counts = np.zeros((len(self.classes) + 1,) * 2, np.int64)
         np.add.at(counts, tuple(np.concatenate(self._outcomes, 1)), 1)
         return Confusion((*self.classes, "no object"), counts, "objects", "found objects")
+
+
+def _statistics(true: NDArray[np.int64], found: NDArray[np.int64], right: NDArray[np.int64]) -> Statistics:
+    """From the numbers of objects in each image."""
+    ratios = Tally(true.sum(), found.sum(), right.sum()).ratios()
+    return {
+        "object_precision": ratios["precision"],
+        "object_recall": ratios["recall"],
+        "count_error": Ratio.of(np.abs(found - true).sum(), len(true), "count"),
+        "image_recall": Ratio.of((found[true > 0] > 0).sum(), (true > 0).sum()),
+        "false_alarm_rate": Ratio.of((found[true == 0] > 0).sum(), (true == 0).sum()),
+    }
 
 
 def has_false_alarm(outcomes: Boxes | None) -> bool:

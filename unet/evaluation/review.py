@@ -39,6 +39,7 @@ class Review:
     spec: ModelSpec  # with the class tables that the labels use
     threshold: float  # for drawing found boxes
     records: Mapping[str, Record]  # by id
+    worst_shown: int = WORST_SHOWN
     images: list[ImageReview] = field(default_factory=list)
     # The worst first: its review, its truth and prediction, and its objects with their outcomes.
     worst: list[tuple[ImageReview, Example, Boxes | None]] = field(default_factory=list)
@@ -51,7 +52,7 @@ class Review:
             truth.id, self._score(scores, outcomes), scores.metrics, disputes, verdict.errors if verdict else None
         )
         self.images.append(review)
-        if review.score is not None and (len(self.worst) < WORST_SHOWN or _rank(review) < _rank(self.worst[-1][0])):
+        if review.score is not None and sum(_rank(each[0]) < _rank(review) for each in self.worst) < self.worst_shown:
             if self.spec.reads_text:
                 image = legible(self.records[truth.id], self.spec.preprocessing)
             labels = preview_truth(image.sample, self.spec.preprocessing)
@@ -64,7 +65,7 @@ class Review:
             shown = replace(shown, mask_classes=self.spec.mask_classes, box_classes=self.spec.box_classes)
             outcomes = outcomes and scale_boxes(outcomes, image.size, (len(labels.image), labels.image.shape[1]))
             insort(self.worst, (review, (labels, shown), outcomes), key=lambda entry: _rank(entry[0]))
-            del self.worst[WORST_SHOWN:]
+            del self.worst[self.worst_shown :]
 
     def _whole_fields(self, truth: Truth, prediction: Prediction) -> tuple[Boxes, Prediction]:
         """The user's rectangles, or else where the known values are printed, and fields in place of words."""

@@ -19,6 +19,7 @@ from unet.structures.preprocessing import Size
 from unet.structures.records import ClassCounts, Dataset, Sample, Truth
 from unet.structures.scores import Dispute, Scores
 from unet.structures.spec import ModelSpec
+from unet.structures.statistics import Ratio, Statistics
 from unet.structures.text_rows import TextCoder, encode_texts
 from unet.structures.tiles import PreparedImage, Tile
 
@@ -88,6 +89,10 @@ class Metric(ABC):
 
     @abstractmethod
     def scores(self) -> Scores: ...
+
+    def statistics(self) -> Statistics:
+        """What these images add to each overall metric, for its interval. This default suits a mean over images."""
+        return {name: Ratio.of(value, 1, "any") for name, value in self.scores().metrics.items()}
 
 
 class Task(ABC):

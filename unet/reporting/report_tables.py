@@ -8,9 +8,9 @@ from unet.structures.scores import Scores
 
 
 def overall_table(scores: Scores) -> Table:
-    return Table(
-        ("Metric", "Value", "Meaning"), [(name, value, scores.meanings[name]) for name, value in scores.metrics.items()]
-    )
+    intervals = {name: f"{low:.4f} to {high:.4f}" for name, (low, high) in scores.intervals.items()}
+    rows = [(name, value, intervals.get(name, "-"), scores.meanings[name]) for name, value in scores.metrics.items()]
+    return Table(("Metric", "Value", "95% interval", "Meaning"), rows)
 
 
 def class_tables(scores: Scores) -> list[Table]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from unet.structures.statistics import Ratio
 from unet.structures.verdicts import Verdict
 
 
@@ -14,12 +15,16 @@ class Tally(NamedTuple):
     predicted: int
     right: int
 
-    def scores(self) -> dict[str, float]:
+    def ratios(self) -> dict[str, Ratio]:
+        true, predicted, right = self
         return {
-            "precision": self.right / max(self.predicted, 1),
-            "recall": self.right / max(self.true, 1),
-            "f1": 2 * self.right / max(self.true + self.predicted, 1),
+            "precision": Ratio(right, predicted, true),
+            "recall": Ratio(right, true, true),
+            "f1": Ratio(2 * right, true + predicted, true),
         }
+
+    def scores(self) -> dict[str, float]:
+        return {name: ratio.value() if self.true else 0.0 for name, ratio in self.ratios().items()}
 
 
 class ClassTotals(NamedTuple):
@@ -67,6 +72,7 @@ class Scores:
     fields: dict[str, Tally] = field(default_factory=dict)  # by class, where whole fields were scored
     documents: dict[str, Verdict] = field(default_factory=dict)  # likewise, by id
     score_threshold: float | None = None  # of found boxes: about the best F1, then the best counts
+    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)  # 95%, of `metrics`; not in validation
 
     def __or__(self, other: "Scores") -> "Scores":
         joined = {}

@@ -20,9 +20,10 @@ from unet.documents.field_plan import with_settings
 from unet.errors import InputError, counted, some
 from unet.evaluation.classes import Aligned, align_classes
 from unet.evaluation.evaluator import Evaluator
-from unet.evaluation.metrics import Metrics
+from unet.evaluation.intervals import Part, Resampled
+from unet.evaluation.metrics import SCORE, Metrics
 from unet.evaluation.object_metrics import ObjectMetrics
-from unet.evaluation.review import Review
+from unet.evaluation.review import WORST_SHOWN, Review
 from unet.files import atomic_file
 from unet.imaging.canvas import load_sample
 from unet.inference.engine import Result
@@ -30,13 +31,13 @@ from unet.inference.objects import cleaned
 from unet.inference.predictor import Options
 from unet.inference.tiling import default_batch_size
 from unet.model.checkpoints import Trained
-from unet.model.network import JointUNet
-from unet.settings import Data
+from unet.settings import Config, Data
 from unet.structures.prediction import MaskDetail
 from unet.structures.records import Record
 from unet.structures.scores import Scores
+from unet.structures.statistics import Statistics
 from unet.workflows.load import open_run
-from unet.workflows.split_selection import reading_config, select_images
+from unet.workflows.split_selection import Selection, name_of_data, reading_config, select_images
 
 logger = logging.getLogger(__name__)
 
@@ -61,6 +62,7 @@ class Assessment:
     field_caveats: dict[str, int]  # how many true fields each caveat touches; empty unless the model reads words
     seen_in_training: int  # images of the split
     calibration: Calibration
+    resampled: Resampled
 
 
 def assess(
@@ -78,49 +80,10 @@ def assess(
     trained = open_run(run)
     with tempfile.TemporaryDirectory() as scratch:
         config = reading_config(trained, config_files, gin_params, data, Path(scratch))
-        chosen = pick_device(device or config.experiment.device)
+        scorer = Scorer(trained, pick_device(device or config.experiment.device), batch_size, options)
         selection = select_images(trained, config.data, split)
-        aligned = align_classes(selection.dataset, selection.records, with_settings(trained.model.spec, config.fields))
-        notes = list(selection.notes)
-        for kind, names in aligned.unknown.items():
-            notes += [f"The model lacks these classes of {kind}, which score 0: {some(names, 30)}."] if names else []
-        for note in notes:
-            logger.warning("%s", note)
-        scorer = _Scorer(trained.model.to(chosen), chosen, batch_size, options)
-        threshold = options.threshold
-        if target:
-            threshold = _threshold_on_validation(trained, config.data, scorer, target)
-        elif threshold is None:
-            threshold = trained.score_threshold if "found_boxes" in trained.model.output_axes else 0.0
-        review = (
-            Review(trained.model.tasks, aligned.spec, threshold, {each.id: each for each in aligned.records})
-            if with_review
-            else None
-        )
-        objects = ObjectMetrics(threshold)
-        total = scorer.score(aligned, objects, review)
-    scores, fields = total.scores() | objects.scores(), total.fields
-    for note in fields.notes():
-        logger.warning("%s", note)
-    source = "the demo" if config.data.path == str(Path(scratch, "demo")) else config.data.path
-    if not scores.metrics:
-        raise InputError(
-            f"The split '{selection.split}' of {source} has no labels that this model predicts. Check --data."
-        )
-    summary = f"{counted(len(aligned.records), 'image')} of {source}, split '{selection.split}'."
-    summary += f" Seen in training: {selection.seen_in_training:,}."
-    if len(objects):
-        chosen_for = f", chosen on validation for {target.recall:g} of the {target.of}" if target else ""
-        summary += f" Objects count from a score of {threshold:.6g}{chosen_for}."
-    notes, caveats = (
-        [summary, *notes, *fields.notes()],
-        dict(fields.caveats) if aligned.spec.text_unit == "words" else {},
-    )
-    images, seen = len(aligned.records), selection.seen_in_training
-    calibration = trained.calibration or Calibration()
-    return Assessment(
-        selection.split, images, scores, objects, aligned.unknown, notes, review, caveats, seen, calibration
-    )
+        source = name_of_data(config.data, Path(scratch))
+        return scorer.assess(config, selection, source, WORST_SHOWN if with_review else None, target)
 
 
 def write_report(result: Assessment, title: str, page: Path, table: Path) -> None:
@@ -140,20 +103,77 @@ def write_report(result: Assessment, title: str, page: Path, table: Path) -> Non
 
 
 @dataclass(frozen=True)
-class _Scorer:
-    model: JointUNet
+class Scorer:
+    trained: Trained
     device: torch.device
     batch_size: int | None
-    options: Options
+    options: Options = DEFAULT_OPTIONS
 
-    def score(self, aligned: Aligned, objects: ObjectMetrics, review: Review | None = None) -> Metrics:
-        """Adds each image to all that is given."""
-        spec, tasks = aligned.spec, self.model.tasks
+    def assess(
+        self, config: Config, selection: Selection, source: str, shown: int | None, target: RecallTarget | None = None
+    ) -> Assessment:
+        """The review has pictures of the worst `shown` images. With None there is no review."""
+        model = self.trained.model
+        aligned = align_classes(selection.dataset, selection.records, with_settings(model.spec, config.fields))
+        notes = list(selection.notes)
+        for kind, names in aligned.unknown.items():
+            notes += [f"The model lacks these classes of {kind}, which score 0: {some(names, 30)}."] if names else []
+        for note in notes:
+            logger.warning("%s", note)
+        threshold = self.options.threshold
+        if target:
+            threshold = _threshold_on_validation(config.data, self, target)
+        elif threshold is None:
+            threshold = self.trained.score_threshold if "found_boxes" in model.output_axes else 0.0
+        by_id = {each.id: each for each in aligned.records}
+        review = None if shown is None else Review(model.tasks, aligned.spec, threshold, by_id, shown)
+        objects = ObjectMetrics(threshold)
+        total, statistics = self.score(aligned, objects, review)
+        scores, fields = total.scores() | objects.scores(), total.fields
+        if not scores.metrics:
+            raise InputError(
+                f"The split '{selection.split}' of {source} has no labels that this model predicts. Check --data."
+            )
+        of_objects, groups = objects.statistics(), {document_of(each): each.group for each in aligned.records}
+        parts = {name: Part(groups[name] or name, each | of_objects.get(name, {})) for name, each in statistics.items()}
+        resampled = Resampled.of(parts, scores.metrics)
+        resampled = resampled.with_mean(SCORE, [name for task in model.tasks for name in task.headlines])
+        if score := resampled.estimates.get(SCORE):
+            scores |= Scores({SCORE: score.value}, meanings={SCORE: f"mean of {', '.join(score.sources)}"})
+        for note in fields.notes():
+            logger.warning("%s", note)
+        images, seen = len(aligned.records), selection.seen_in_training
+        summary = f"{counted(images, 'image')} of {source}, split '{selection.split}'. Seen in training: {seen:,}."
+        if (count := len({part.group for part in parts.values()})) < images:
+            summary += f" The intervals rest on {counted(count, 'group')} of images."
+        if len(objects):
+            chosen_for = f", chosen on validation for {target.recall:g} of the {target.of}" if target else ""
+            summary += f" Objects count from a score of {threshold:.6g}{chosen_for}."
+        return Assessment(
+            selection.split,
+            images,
+            replace(scores, intervals=resampled.intervals()),
+            objects,
+            aligned.unknown,
+            [summary, *notes, *fields.notes()],
+            review,
+            dict(fields.caveats) if aligned.spec.text_unit == "words" else {},
+            seen,
+            self.trained.calibration or Calibration(),
+            resampled,
+        )
+
+    def score(
+        self, aligned: Aligned, objects: ObjectMetrics, review: Review | None = None
+    ) -> tuple[Metrics, dict[str, Statistics]]:
+        """Adds each image to all that is given. Also returns each document's statistics."""
+        model = self.trained.model.to(self.device)
+        spec, tasks = aligned.spec, model.tasks
         load = partial(load_sample, preprocessing=spec.preprocessing)
         results = Evaluator(aligned.records, load, spec, self.device, kept_bytes=0).results(
-            self.model, self.batch_size or default_batch_size(spec.preprocessing, self.device), MaskDetail.CONFIDENCE
+            model, self.batch_size or default_batch_size(spec.preprocessing, self.device), MaskDetail.CONFIDENCE
         )
-        total = Metrics(tasks, spec, with_ceiling=True)
+        total, statistics = Metrics(tasks, spec, with_ceiling=True), {}
         shown = tqdm(results, total=len(aligned.records), unit="image", disable=None, leave=False)
         for document in _by_document(shown, aligned.records):
             metrics, pages = Metrics(tasks, spec, with_ceiling=True), []
@@ -164,11 +184,12 @@ class _Scorer:
                 named = replace(prediction, mask_classes=spec.mask_classes, box_classes=spec.box_classes)
                 pages.append((result.image, prediction, objects.add(truth, named)))
             total.merge(metrics)
+            statistics[document_of(truth)] = metrics.statistics()
             if review:
                 scores = metrics.scores()
                 for image, prediction, outcomes in pages:
                     review.add(image, prediction, scores, outcomes)
-        return total
+        return total, statistics
 
 
 def _by_document(results: Iterable[Result], records: Sequence[Record]) -> Iterator[list[Result]]:
@@ -181,14 +202,14 @@ def _by_document(results: Iterable[Result], records: Sequence[Record]) -> Iterat
             yield waiting.pop(name)
 
 
-def _threshold_on_validation(trained: Trained, settings: Data, scorer: _Scorer, target: RecallTarget) -> float:
+def _threshold_on_validation(settings: Data, scorer: Scorer, target: RecallTarget) -> float:
     """Never on the test split, which is then free to say what the threshold gives."""
     try:
-        selection = select_images(trained, settings, "valid")
+        selection = select_images(scorer.trained, settings, "valid")
     except InputError as error:
         raise InputError(f"--target-recall needs validation images. {error}") from error
     objects = ObjectMetrics(0.0)
-    scorer.score(align_classes(selection.dataset, selection.records, trained.model.spec), objects)
+    scorer.score(align_classes(selection.dataset, selection.records, scorer.trained.model.spec), objects)
     threshold, best = objects.threshold_for(target.recall, target.of) if len(objects) else (None, 0.0)
     if threshold is None:
         cure = ", or pass --recall-of images if it is enough to flag an image" if target.of == "objects" else ""

@@ -1,8 +1,9 @@
-"""Which images `unet evaluate` scores."""
+"""Which images `unet evaluate` and `unet compare` score."""
 
 import logging
 from collections.abc import Collection, Sequence, Set
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 from unet.config import format_config, load_config
@@ -46,7 +47,7 @@ def reading_config(
 ) -> Config:
     """The run's reading settings under the user's. With no path, the demo is written into `scratch`."""
     path = load_config(files, params, data).data.path or trained.data.path
-    saved, is_own = trained.data, _places(path) == _places(trained.data.path)
+    saved, is_own = trained.data, is_same_data(path, trained.data.path)
     if not is_own:
         saved = replace(saved, **dict.fromkeys(_OF_ONE_DATASET))  # type: ignore[arg-type]
         saved = replace(saved, ocr=saved.ocr if saved.ocr in (*NAMED_SOURCES, OWN_WORDS) else None)
@@ -59,6 +60,11 @@ def reading_config(
     return replace(config, data=replace(config.data, path=path or str(scratch / "demo")))
 
 
+def name_of_data(settings: Data, scratch: Path) -> str:
+    """`scratch` is that of `reading_config`."""
+    return "the demo" if settings.path == str(scratch / "demo") else ", ".join(map(str, path_list(settings.path)))
+
+
 def select_images(trained: Trained, settings: Data, split: str | None) -> Selection:
     """Without a `split`: test, else validation. Another dataset without named splits is taken whole."""
     if settings.ocr:
@@ -68,12 +74,52 @@ def select_images(trained: Trained, settings: Data, split: str | None) -> Select
         cure = "Choose another --split, or leave it out." if split else "Check --data."
         raise InputError(f"{settings.path} has no images in the split '{selection.split}'. {cure}")
     _refuse_other_unit(trained, selection.dataset.text_unit)
-    problems = by_cause(selection.dataset.problems)
+    _log_problems(selection.dataset)
+    return _without_seen(selection, seen_by(trained.description, settings), keeps=split in ("train", "all"))
+
+
+def select_unseen(models: Sequence[Trained], settings: Sequence[Data]) -> list[Selection]:
+    """The same images for each model, read with its own `settings`: the test split, else all that none trained on."""
+    first, readings = models[0], list[Selection]()
+    for model, own in zip(models, settings, strict=True):
+        if own.ocr:
+            _refuse_other_unit(model, "words")
+        if (earlier := settings.index(own)) < len(readings):
+            reading = readings[earlier]
+        elif not (reading := _select(first, own, "test")).records:
+            reading = _select(first, own, "all")
+        _refuse_other_unit(model, reading.dataset.text_unit)
+        readings.append(reading)
+    _log_problems(readings[0].dataset)
+    split, count = readings[0].split, len(readings[0].records)
+    seen = set[str]()
+    for model, own, reading in zip(models, settings, readings, strict=True):
+        seen |= {each.id for each in compress(reading.records, seen_by(model.description, own).among(reading.records))}
+    kept = set.intersection(*({each.id for each in reading.records} for reading in readings)) - seen
+    if not kept:
+        raise InputError(
+            f"Of {counted(count, 'image')} in the split '{split}' of {settings[0].path}, there is none that no run "
+            "trained on. Name other images with --data."
+        )
+    notes = [f"Seen in training by a run: {len(seen):,} of {counted(count, 'image')}. They are left out."] * bool(seen)
+    validated = {digest for model in models for digest in model.digests["valid"].values()}
+    if chose := sum(each.id in kept and each.digest in validated for each in readings[0].records):
+        notes.append(
+            f"{chose:,} of {counted(len(kept), 'image')} chose a run's best model in validation, which flatters that "
+            "run. A test split is fairer."
+        )
+    return [
+        Selection(split, each.dataset, [one for one in each.records if one.id in kept], tuple(notes), len(seen))
+        for each in readings
+    ]
+
+
+def _log_problems(dataset: Dataset) -> None:
+    problems = by_cause(dataset.problems)
     for problem in problems[:_MOST_PROBLEMS_SHOWN]:
         logger.warning("%s: %s", problem.file, problem.message)
     if len(problems) > _MOST_PROBLEMS_SHOWN:
         logger.warning("`unet check` lists %d more such notes.", len(problems) - _MOST_PROBLEMS_SHOWN)
-    return _without_seen(selection, seen_by(trained.description, settings), keeps=split in ("train", "all"))
 
 
 def _without_seen(selection: Selection, seen: Seen, keeps: bool) -> Selection:
@@ -125,7 +171,7 @@ def _select(trained: Trained, settings: Data, split: str | None) -> Selection:
         present = {(record.id, record.digest) for record in selection.records}
         return any(pair in present for pair in digests["train"].items()) and present >= digests["valid"].items()
 
-    is_own = _places(settings.path) == _places(trained.data.path) and settings.valid_path == trained.data.valid_path
+    is_own = is_same_data(settings.path, trained.data.path) and settings.valid_path == trained.data.valid_path
     if split == "all":
         return read("all", None, stored=own_split if is_own else None)
     if split in (None, "test") or not is_own:
@@ -149,6 +195,10 @@ def _as_in_training(selection: Selection, ids: Set[str]) -> Selection:
     if gone := sorted(ids - {record.id for record in selection.records}):
         return selection.noting(f"The dataset has lost {counted(len(gone), 'image')} of this split: {some(gone)}.")
     return selection
+
+
+def is_same_data(first: str | list[str] | None, second: str | list[str] | None) -> bool:
+    return _places(first) == _places(second)
 
 
 def _places(paths: str | list[str] | None) -> list[Path]:

@@ -1,7 +1,6 @@
 """Scores the classes that the true boxes get when they are given."""
 
 from collections.abc import Iterator
-from statistics import fmean
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from unet.structures.boxes import describe_box
 from unet.structures.prediction import Prediction
 from unet.structures.records import Truth
 from unet.structures.scores import ClassTotals, Confusion, Dispute, Scores
+from unet.structures.statistics import Ratio, Statistics, values_of
 from unet.tasks.classes import SURE
 
 
@@ -31,9 +31,15 @@ class ClassifierMetric(Metric):
         f1 = confusion.by_true_class(2 * counts.diagonal() / (counts.sum(0) + counts.sum(1)).clip(min=1))
         if not f1 or len(self._classes) == 1:  # with one class, nothing can be got wrong
             return Scores()
-        metrics = {"box_accuracy": float(counts.trace() / counts.sum()), "box_macro_f1": fmean(f1.values())}
         totals = ClassTotals("Class of given boxes", "boxes", confusion.totals())
-        return Scores(metrics, {"f1": f1}, {"f1": totals}, {"boxes": confusion})
+        return Scores(values_of(self.statistics()), {"f1": f1}, {"f1": totals}, {"boxes": confusion})
+
+    def statistics(self) -> Statistics:
+        right, true = self._counts.diagonal(), self._counts.sum(1)
+        return {
+            "box_accuracy": Ratio.of(right.sum(), true.sum()),
+            "box_macro_f1": Ratio(2 * right, true + self._counts.sum(0), true),
+        }
 
 
 def mislabelled_boxes(truth: Truth, prediction: Prediction, classes: tuple[str, ...]) -> Iterator[Dispute]:

@@ -13,6 +13,7 @@ from unet.structures.links import FIELD, KEYS, UNKNOWN, ids_of
 from unet.structures.prediction import Prediction
 from unet.structures.records import Truth
 from unet.structures.scores import ClassTotals, Scores, Tally
+from unet.structures.statistics import Statistics, values_of
 
 Pairs = dict[tuple[tuple[int, ...], tuple[int, ...]], str]  # the rows of a key and of its value, to their classes
 
@@ -45,8 +46,10 @@ class LinkMetric(Metric):
         counts = self._true, self._predicted, self._right
         by_kind = {kind: Tally(*(each[kind] for each in counts)).scores()["f1"] for kind in sorted(self._true)}
         totals = ClassTotals("Key and value", "pairs", dict(self._true))
-        overall = Tally(*(each.total() for each in counts)).scores()["f1"]
-        return Scores({"link_f1": overall}, {"link_f1": by_kind}, {"link_f1": totals})
+        return Scores(values_of(self.statistics()), {"link_f1": by_kind}, {"link_f1": totals})
+
+    def statistics(self) -> Statistics:
+        return {"link_f1": Tally(self._true.total(), self._predicted.total(), self._right.total()).ratios()["f1"]}
 
     def _pairs(self, pairs: Iterable[tuple[int, int]], fields: NDArray[np.int64], boxes: Boxes) -> Pairs:
         """Without those of which an end has no box, or is no field."""

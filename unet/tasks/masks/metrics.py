@@ -1,7 +1,6 @@
 """Scores predicted masks against the true ones, pixel by pixel."""
 
 from collections.abc import Iterator
-from statistics import fmean
 
 import numpy as np
 import torch
@@ -12,6 +11,7 @@ from unet.model.task import Metric
 from unet.structures.prediction import Prediction
 from unet.structures.records import IGNORE, Mask, Truth
 from unet.structures.scores import ClassTotals, Confusion, Dispute, Scores
+from unet.structures.statistics import Ratio, Statistics, values_of
 from unet.tasks.classes import SURE
 
 _PIXELS_AT_ONCE = 2**22
@@ -37,11 +37,13 @@ class MaskMetric(Metric):
         unions = counts.sum(0) + counts.sum(1) - counts.diagonal()
         if not (iou := confusion.by_true_class(counts.diagonal() / unions.clip(min=1))):
             return Scores()
-        metrics = {"miou": fmean(iou.values())}
-        if foreground := [value for name, value in iou.items() if name != self._classes[0]]:
-            metrics["foreground_miou"] = fmean(foreground)
         totals = ClassTotals("Mask class", "pixels", confusion.totals())
-        return Scores(metrics, {"iou": iou}, {"iou": totals}, {"masks": confusion})
+        return Scores(values_of(self.statistics()), {"iou": iou}, {"iou": totals}, {"masks": confusion})
+
+    def statistics(self) -> Statistics:
+        right, true = self._counts.diagonal().copy(), self._counts.sum(1)
+        counts = right, true + self._counts.sum(0) - right, true
+        return {"miou": Ratio(*counts), "foreground_miou": Ratio(*(each[1:] for each in counts))}
 
 
 def count_confusions(truth: Mask, predicted: Mask | Tensor, classes: int) -> NDArray[np.int64]:
