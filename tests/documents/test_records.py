@@ -155,3 +155,7 @@ def test_only_what_nearly_every_document_has_is_required():
     reader = extractor(CLASSES, rows={"items": ["total"]}, single=("date",), required=("date", "items"))
     for words, reasons in [([], ["items: not found."]), ([("total", "5")], [])]:
         assert reader.document([reader.page(column(("date", "1 Feb 2020"), *words))]).review_reasons == reasons
+
+
+def test_a_table_may_be_named_after_its_only_column():
+    check_fields(Fields(rows={"number": ["number"]}), CLASSES)

@@ -28,7 +28,7 @@ def check_fields(settings: Fields, classes: Sequence[str] | None = None) -> None
     for name, labels in tables.items():
         if not labels:
             raise InputError(f"Fields.rows gives {name!r} no columns. List their classes, such as ['name', 'price'].")
-        if name in (classes or ()):
+        if name in (classes or ()) and list(labels) != [name]:  # a list of plain values gives such a table
             raise InputError(f"Fields.rows has a table {name!r}, which is a class too. Give the table another name.")
     if repeated := [label for label, count in Counter(columns).items() if count > 1]:
         raise InputError(f"Fields.rows names {repeated[0]!r} twice. A class can be one column of one table.")
