@@ -7,7 +7,7 @@ from scipy import stats
 
 from tests.builders import tiny_spec
 from tests.toy_task import CoverageMetric
-from unet.evaluation.intervals import Part, Resampled
+from unet.evaluation.intervals import Part, Resampled, _quantile
 from unet.evaluation.metrics import Metrics
 from unet.evaluation.object_metrics import ObjectMetrics
 from unet.structures.boxes import Boxes
@@ -104,6 +104,11 @@ def test_a_share_gets_about_wilsons_interval_even_when_perfect():
     for right in (0, 70, 95, 100):
         expected = stats.binomtest(right, 100).proportion_ci(method="wilson")
         assert shares(np.arange(100) < right).intervals()["m"] == pytest.approx(tuple(expected), abs=0.015)
+
+
+def test_students_quantile_is_scipys():
+    for groups in (2, 3, 4, 6, 30, 1000):
+        assert _quantile(groups) == pytest.approx(stats.t.ppf(0.975, groups - 1), rel=0.01 if groups < 6 else 1e-3)
 
 
 def test_images_of_one_group_count_once():

@@ -149,6 +149,7 @@ def _margin(resampled: NDArray[np.float64], groups: int) -> float:
 
 
 def _quantile(groups: int) -> float:
-    from scipy.special import stdtrit
-
-    return float(stdtrit(groups - 1, 0.975))
+    """Student's t at 97.5%, to 1%, by its series in 1 / degrees. Importing SciPy's takes longer than the bootstrap."""
+    degrees = groups - 1
+    series = (1.959964, 2.372271, 2.822499, 2.555850, 1.589534)
+    return 12.7062 if degrees == 1 else sum(term / degrees**power for power, term in enumerate(series))
