@@ -25,6 +25,7 @@ class Judgement:
 
 def judge(document: Document, expected: Expected, extractor: Extractor, single: Collection[str]) -> Judgement:
     """`single` has the classes of which a document has one value."""
+    expected = expected.settled(extractor.types)
     key = extractor.types.key
     tables = {name: rows for name, rows in expected.rows.items() if name in document.tables}
     columns = {label for name in tables for label in extractor.spec.field_rows[name]}
