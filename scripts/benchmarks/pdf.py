@@ -48,7 +48,7 @@ def main(run: str, count: int, name: str, dpi: int, overlays: bool, device: str)
         predictor, pages, memory = load(run, device), find_pages([path], dpi), dict[int, float]()
         engine = Tesseract(Data()) if name == TESSERACT else RapidOcr()
         if isinstance(engine, RapidOcr):  # Tesseract's time is that of its processes
-            engine.read = timed(engine.read, in_process)
+            engine.read = timed(engine.read, in_process)  # type: ignore[method-assign, assignment]
 
         def read_words(page: PageImage) -> PageWords:
             memory[page.number] = resident_megabytes()
