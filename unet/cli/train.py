@@ -19,9 +19,7 @@ def train(
     folds: int | None,
 ) -> None:
     """Train a model. Without data, it trains on generated invoices."""
-    from unet.sweep.sweep_folder import SweepFolder
-
-    if folds or (resume and run_dir and SweepFolder(Path(run_dir).expanduser()).fold_count()):
+    if folds or (resume and run_dir and (Path(run_dir).expanduser() / "folds.json").is_file()):
         from unet.cli.sweep import report_sweep
         from unet.sweep.search import run_sweep
 
