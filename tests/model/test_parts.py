@@ -7,7 +7,9 @@ import torch.nn.functional as F
 from tests.builders import random_batch, tiny_spec
 from unet.model.decoder import Level
 from unet.model.encoder import Encoder
+from unet.model.fine_tuning import inherited_fields
 from unet.model.network import JointUNet
+from unet.settings import Fields
 from unet.structures.text_rows import encode_texts
 from unet.tasks import TASKS
 from unet.tasks.classifier.attention import BoxAttention, Layout
@@ -102,3 +104,13 @@ def test_the_queries_compile_as_one_graph():
         torch.manual_seed(0)
         tokens.append(queries(batch.boxes, batch.labels >= 0, batch.text).tokens)
     torch.testing.assert_close(*tokens)
+
+
+def test_fine_tuning_keeps_the_types_and_tables_of_the_classes_that_remain():
+    earlier = tiny_spec(
+        field_types={"total": "amount", "due": "date", "gone": "date"},
+        field_rows={"items": ["gone", "total"], "notes": ["gone"]},
+    )
+    fields = inherited_fields(Fields(types={"due": ".*"}), earlier, ["total", "due"])
+    assert fields == Fields({"total": "amount", "due": ".*"}, {"items": ["total"]})
+    assert inherited_fields(Fields(), tiny_spec(), ["total"]) == Fields()

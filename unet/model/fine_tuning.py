@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Collection
 from dataclasses import replace
 
 import torch
@@ -10,7 +11,9 @@ from torch import nn
 from unet.errors import InputError
 from unet.model.checkpoints import Checkpoint, read_checkpoint, spec_of
 from unet.model.network import JointUNet
+from unet.settings import Fields
 from unet.structures.batch import Tensors
+from unet.structures.spec import ModelSpec
 
 logger = logging.getLogger(__name__)
 
@@ -20,6 +23,13 @@ def read_start(run: str) -> Checkpoint:
         return read_checkpoint(run)
     except InputError as error:
         raise InputError(f"Experiment.init_from: {error}") from error
+
+
+def inherited_fields(own: Fields, earlier: ModelSpec, classes: Collection[str]) -> Fields:
+    """What `own` leaves open comes from the earlier model, for the classes that remain: rectangles do not show it."""
+    types = {label: kind for label, kind in earlier.field_types.items() if label in classes}
+    rows = {name: kept for name, labels in earlier.field_rows.items() if (kept := [n for n in labels if n in classes])}
+    return Fields(types | (own.types or {}) or None, own.rows or rows or None)
 
 
 @torch.no_grad()

@@ -18,9 +18,9 @@ from unet.loading.batching import Collator
 from unet.loading.cache import SampleCache
 from unet.loading.data_plan import DataPlan, plan_data, with_unlabelled
 from unet.loading.loader import TrainingLoader, plan_workers
-from unet.model.checkpoints import FOUNDATION, Checkpoint, describe_run, text_encoder_of
+from unet.model.checkpoints import FOUNDATION, Checkpoint, describe_run, spec_of, text_encoder_of
 from unet.model.criterion import JointCriterion
-from unet.model.fine_tuning import read_start, start_from
+from unet.model.fine_tuning import inherited_fields, read_start, start_from
 from unet.model.foundation import fetch_weights
 from unet.model.network import JointUNet
 from unet.model.task import collator_for
@@ -91,6 +91,9 @@ def build_run(config: Config, folder: RunFolder, ranks: Ranks, split: StoredSpli
     # Saved with the run, so that other data is read by the same rules.
     ignore_value = dataset.ignore_value if data.ignore_value is None else data.ignore_value
     config = replace(config, data=replace(data, ignore_value=ignore_value, ocr=data.ocr or dataset.ocr))
+    if config.experiment.init_from and dataset.has_text("train") and not folder.config.exists():
+        earlier = spec_of(read_start(config.experiment.init_from))
+        config = replace(config, fields=inherited_fields(config.fields, earlier, dataset.box_classes))
     plan = plan_data(dataset, config, accelerated=device.type == "cuda")
     spec = plan_model(config, dataset, plan)
     train, valid = ([_as_used(record, spec) for record in dataset.splits[name]] for name in TRAINING_SPLITS)
