@@ -34,7 +34,7 @@ def deal_folds(records: Sequence[Record], count: int, seed: int, seen: Seen) -> 
         name = min(member.name for member in clusters[index])
         return -len(clusters[index]), min(totals[kind] for kind in contents[index]), position(name, seed)
 
-    folds, dealt = [Counter[int | None]() for _ in range(count)], {}
+    folds, dealt = [Counter[int | None]() for _ in range(count)], dict[str, int]()
     for index in sorted(range(len(clusters)), key=turn):
         weights = {kind: amount / totals[kind] ** 2 for kind, amount in contents[index].items()}
         # The least rise in the squares of the folds' shares.

@@ -176,7 +176,7 @@ class ObjectMetrics:
 
 def _statistics(true: NDArray[np.int64], found: NDArray[np.int64], right: NDArray[np.int64]) -> Statistics:
     """From the numbers of objects in each image."""
-    ratios = Tally(true.sum(), found.sum(), right.sum()).ratios()
+    ratios = Tally(int(true.sum()), int(found.sum()), int(right.sum())).ratios()
     return {
         "object_precision": ratios["precision"],
         "object_recall": ratios["recall"],

@@ -47,7 +47,7 @@ class Ratio(Statistic):
     scale: Scale = "share"
 
     @classmethod
-    def of(cls, part: float, whole: float, scale: Scale = "share") -> "Ratio":
+    def of(cls, part: ArrayLike, whole: ArrayLike, scale: Scale = "share") -> "Ratio":
         return cls(part, whole, whole, scale)
 
     @property

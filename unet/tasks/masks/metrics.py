@@ -42,8 +42,8 @@ class MaskMetric(Metric):
 
     def statistics(self) -> Statistics:
         right, true = self._counts.diagonal().copy(), self._counts.sum(1)
-        counts = right, true + self._counts.sum(0) - right, true
-        return {"miou": Ratio(*counts), "foreground_miou": Ratio(*(each[1:] for each in counts))}
+        unions = true + self._counts.sum(0) - right
+        return {"miou": Ratio(right, unions, true), "foreground_miou": Ratio(right[1:], unions[1:], true[1:])}
 
 
 def count_confusions(truth: Mask, predicted: Mask | Tensor, classes: int) -> NDArray[np.int64]:
