@@ -164,7 +164,7 @@ def test_pages_are_never_dropped_from_python_or_from_training(tmp_path):
         (tmp_path / "coco.json").write_text(json.dumps(coco))
         with pytest.raises(InputError, match="Save each page"):
             load_dataset(Data(str(tmp_path / "coco.json")), 0)
-    with pytest.raises(InputError, match="several pages"), Image.open(tmp_path / "a.tif") as image:
+    with pytest.raises(InputError, match="has 2 pages"), Image.open(tmp_path / "a.tif") as image:
         model.predict(image)
 
 

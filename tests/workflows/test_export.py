@@ -20,8 +20,10 @@ from unet.structures.boxes import Boxes
 from unet.structures.preprocessing import Preprocessing
 
 onnx = pytest.importorskip("onnx")
-PYTHON_EXAMPLE, ONNX_EXAMPLE = re.findall(
-    r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/prediction.md").read_text(encoding="utf-8"), re.DOTALL
+DOCS = Path(__file__).parents[2] / "docs"
+PYTHON_EXAMPLE, ONNX_EXAMPLE = (
+    re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)[0]
+    for page in ("python.md", "prediction.md")
 )
 
 

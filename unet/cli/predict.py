@@ -25,6 +25,7 @@ from unet.workflows.results.result_folder import refuse_inputs
 )
 @click.option("--ocr-language", metavar="NAME", help="Tesseract's, such as deu+eng. Default: the run's.")
 @click.option("--dpi", type=int, help="The resolution of PDF pages. Default: 200.")
+@click.option("--tile-scale", type=float, metavar="S", help="Scale images by S and cut them into tiles.")
 @object_options
 @click.option(
     "--pixel-size",
@@ -45,6 +46,7 @@ def predict(
     ocr: str | None,
     ocr_language: str | None,
     dpi: int | None,
+    tile_scale: float | None,
     threshold: float | None,
     min_confidence: float,
     min_area: int,
@@ -78,7 +80,7 @@ def predict(
     from unet.workflows.load import load
     from unet.workflows.predict import predict_files
 
-    predictor, start = load(run, device), time.perf_counter()
+    predictor, start = load(run, device).tiled(tile_scale), time.perf_counter()
     predictor.batch_size = batch_size or predictor.batch_size
     if boxes:
         pages = with_given_boxes(pages, boxes, predictor.spec.text_unit, boxes_are)

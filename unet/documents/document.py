@@ -3,12 +3,18 @@
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from unet.documents.field_types import FieldTypes
 from unet.documents.fields import Field, FieldPair
 
 Row = dict[str, Field]  # by class
+
+
+class Origin(NamedTuple):
+    file: str | None  # None for one in memory
+    pages: int
+    dpi: int | None  # for a PDF alone
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,8 @@ class Document:
     faults: list[str]  # these two are the reasons for a review: what is amiss, and what is unsure
     doubts: list[str]
     types: FieldTypes = field(repr=False)
+    errors: tuple[str, ...] = ()  # why pages are missing; each is among the faults too
+    origin: Origin | None = None
 
     @property
     def values(self) -> dict[str, str]:
@@ -61,8 +69,10 @@ class Document:
         return bool(self.review_reasons)
 
     def to_dict(self) -> dict[str, Any]:
-        """As in fields.json."""
+        """Its entry in fields.json."""
         return {
+            **(self.origin._asdict() if self.origin else {}),
+            "errors": list(self.errors),
             "values": self.values,
             "parsed": _plain(self.parsed),
             "confidence": self.confidence,

@@ -79,7 +79,8 @@ class Extractor:
         fields = [weighed.get(id(each)) or self._rated(each) for each in sorted(fields, key=lambda each: each.page)]
         document = Document(fields, chosen, tables, [pair for page in pages for pair in page.pairs], [], [], self.types)
         faults += self._faults(document, [each for page in pages for each in page.ruled_out])
-        return replace(document, faults=list(dict.fromkeys(faults)), doubts=list(self._doubts(document)))
+        doubts = list(self._doubts(document))
+        return replace(document, faults=list(dict.fromkeys(faults)), doubts=doubts, errors=tuple(errors))
 
     def boxes(self, page: PageFields) -> Boxes:
         """One page's whole fields, to draw."""

@@ -19,6 +19,8 @@ class OwnWords:
 
     def __init__(self, words: Iterable[Word], pages: int) -> None:
         self._pages = defaultdict[int, StoredPage](StoredPage)
+        if not isinstance(words, Iterable):
+            raise InputError(f"`words` must be a list of words such as {_EXAMPLE}.")
         for index, word in enumerate(words):
             try:
                 self._add(word, pages)

@@ -2,8 +2,9 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Real
 from pathlib import Path
 
 from unet.documents import pdf
@@ -36,6 +37,9 @@ class Page:
     dpi: int | None = None  # for a PDF alone
     given: GivenBoxes | None = None
     fault: str | None = None  # why it cannot be done
+    # For what a program holds in memory. `path` is then only its name in messages.
+    data: bytes | None = field(default=None, repr=False)  # of a PDF
+    decode: Callable[[], Pixels] | None = None  # of an image
 
     def __str__(self) -> str:
         return page_title(self.path, self.number, self.count)
@@ -43,22 +47,33 @@ class Page:
     def load(self, alpha: Alpha | None = "transparency") -> Pixels:
         if self.fault:
             raise InputError(self.fault)
+        if self.decode:
+            return self.decode()
         if self.dpi:
-            return pdf.render_page(self.path, self.number, self.dpi)
+            return pdf.render_page(self.path, self.number, self.dpi, self.data)
         return load_image(self.path, self.number - 1 if self.count > 1 else None, alpha)
 
     def open(self, alpha: Alpha | None = "transparency") -> PageImage:
-        return PageImage(self.path, self.load(alpha), self.number, self.count, is_pdf=bool(self.dpi))
+        return PageImage(self.path, self.load(alpha), self.number, self.count, is_pdf=bool(self.dpi), data=self.data)
 
 
 def find_pages(inputs: Sequence[Path], dpi: int = pdf.DEFAULT_DPI) -> list[Page]:
     """The inputs' pages. A file that is named twice counts once. What is passed over in a folder is logged."""
-    if not pdf.MIN_DPI <= dpi <= pdf.MAX_DPI:
-        raise InputError(f"The DPI is {dpi}, but must be from {pdf.MIN_DPI} to {pdf.MAX_DPI}.")
+    check_dpi(dpi)
     paths = dict.fromkeys(path for each in inputs for path in _files(each.expanduser()))
     pages = [page for path in paths for page in _pages_of(path, dpi)]
     names = _unique_names([page.name for page in pages])
     return [replace(page, id=id_, name=name) for id_, (page, name) in enumerate(zip(pages, names, strict=True), 1)]
+
+
+def check_dpi(dpi: int) -> None:
+    if not isinstance(dpi, Real) or not pdf.MIN_DPI <= dpi <= pdf.MAX_DPI:
+        raise InputError(f"The DPI is {dpi!r}, but must be from {pdf.MIN_DPI} to {pdf.MAX_DPI}.")
+
+
+def check_page_count(name: Path | str, count: int) -> None:
+    if not 1 <= count <= MAX_PAGES:
+        raise InputError(f"{name}: has {count:,} pages, where 1 to {MAX_PAGES:,} are allowed. Split or repair it.")
 
 
 def _pages_of(path: Path, dpi: int) -> list[Page]:
@@ -67,8 +82,7 @@ def _pages_of(path: Path, dpi: int) -> list[Page]:
     first = Page(0, path.stem, path, dpi=dpi if is_pdf else None)
     try:
         count = pdf.count_pages(path) if is_pdf else count_pages(path)
-        if not 1 <= count <= MAX_PAGES:
-            raise InputError(f"{path}: has {count:,} pages, where 1 to {MAX_PAGES:,} are allowed. Split or repair it.")
+        check_page_count(path, count)
     except InputError as error:
         return [replace(first, count=0, fault=str(error))]
     if count == 1:

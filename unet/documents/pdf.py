@@ -1,4 +1,7 @@
-"""PDF pages as pixels. The file is opened for each page, so that nothing accumulates and any process can ask."""
+"""PDF pages as pixels. The file is opened for each page, so that nothing accumulates and any process can ask.
+
+Where `data` holds the file, `path` is only its name in messages.
+"""
 
 import math
 import os
@@ -22,14 +25,14 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
 
 
-def count_pages(path: Path) -> int:
-    with _open(path) as document:
+def count_pages(path: Path, data: bytes | None = None) -> int:
+    with _open(path, data) as document:
         return len(document)
 
 
-def render_page(path: Path, number: int, dpi: int) -> Pixels:
+def render_page(path: Path, number: int, dpi: int, data: bytes | None = None) -> Pixels:
     """The page as a viewer shows it: turned, cropped, and with its form filled in."""
-    with open_page(path, number) as page:
+    with open_page(path, number, data=data) as page:
         width, height = (math.ceil(side * dpi / POINTS_PER_INCH) for side in page.get_size())
         if not 0 < width * height <= MAX_PIXELS:
             raise InputError(
@@ -41,12 +44,12 @@ def render_page(path: Path, number: int, dpi: int) -> Pixels:
 
 
 @contextmanager
-def open_page(path: Path, number: int, flattened: bool = False) -> Iterator[Any]:
+def open_page(path: Path, number: int, flattened: bool = False, data: bytes | None = None) -> Iterator[Any]:
     """Holds the lock, so whatever is made from the page must be closed inside the block.
 
     A `flattened` page has its form's values, and any text that was typed over it, in its text layer.
     """
-    with _open(path) as document:
+    with _open(path, data) as document:
         with closing(document[number - 1]) as page:
             if not ((flattened or document.formenv) and _flatten(page)):  # a live form would be drawn tinted
                 yield page
@@ -72,14 +75,14 @@ def _flatten(page: Any) -> bool:
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[Any]:
+def _open(path: Path, data: bytes | None) -> Iterator[Any]:
     with _LOCK:
         try:
             import pypdfium2 as pdfium
         except ImportError as error:
             raise InputError(f"{path}: reading a PDF needs an extra. Run: pip install 'joint-unet[pdf]'") from error
         try:
-            with closing(pdfium.PdfDocument(path)) as document:
+            with closing(pdfium.PdfDocument(path if data is None else data)) as document:
                 if document.get_formtype() == pdfium.raw.FORMTYPE_XFA_FULL:
                     raise InputError(f"{path}: is a dynamic XFA form, which has no fixed pages. Print it to a new PDF.")
                 document.init_forms()

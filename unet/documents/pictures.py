@@ -43,7 +43,7 @@ def is_scan(page: PageImage, points: float, pictures: NDArray[np.float64], words
         return True
     scale = min(points * _DPI / POINTS_PER_INCH, _LONGEST_SIDE) / max(page.size)
     # The answer must not depend on a low --dpi.
-    pixels = page.pixels if scale <= 1 else render_page(page.path, page.number, _DPI)
+    pixels = page.pixels if scale <= 1 else render_page(page.path, page.number, _DPI, page.data)
     ink = ink_of(pixels, scale * max(page.size) / max(pixels.shape[:2]))
     unread = region_of(pictures * scale, ink.shape) & ~region_of(words * scale + (-2, -2, 2, 2), ink.shape)
     typed = sum(map(len, texts))

@@ -39,7 +39,10 @@ class _Letter(NamedTuple):
 def read_text_layer(page: PageImage) -> PageWords:
     if not page.is_pdf:
         raise NoTextLayerError(f"{page}: is an image, so it has no text layer. {_CURE}")
-    with open_page(page.path, page.number, flattened=True) as opened, closing(opened.get_textpage()) as layer:
+    with (
+        open_page(page.path, page.number, flattened=True, data=page.data) as opened,
+        closing(opened.get_textpage()) as layer,
+    ):
         if layer.count_chars() > MAX_CHARACTERS:
             raise InputError(f"{page}: has more than the limit of {MAX_CHARACTERS:,} characters. Cut it into parts.")
         spelt = list(_words(_letters(layer)))

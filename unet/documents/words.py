@@ -1,7 +1,7 @@
 """The one record that every source of words gives: `Boxes` with text, in the pixels of the upright page."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 from unicodedata import normalize
@@ -26,6 +26,7 @@ class PageImage:
     count: int = 1  # of pages in its file
     is_pdf: bool = False
     straighten: bool = True  # False: its words stay as they lie
+    data: bytes | None = field(default=None, repr=False)  # its file, if that is in memory and not at `path`
 
     @property
     def size(self) -> tuple[int, int]:

@@ -4,8 +4,9 @@ import base64
 import io
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -82,9 +83,27 @@ def count_pages(path: Path) -> int:
         return tiff.count_pages(path)
 
 
-def pixels_from_pil(image: Image.Image, alpha: Alpha | None = "transparency") -> Pixels:
+def page_decoders(name: str, data: bytes, alpha: Alpha | None) -> list[Callable[[], Pixels]]:
+    """For a file in memory. Each gives what `load_image` does for one page."""
+
+    def decode(read: Callable[[], Raster]) -> Pixels:
+        with decoding(name):
+            return _pixels(read(), alpha)
+
+    with decoding(name):
+        readers = tiff.page_readers(data) if data.startswith(tiff.MAGIC) else [partial(_read_image, data)]
+    return [partial(decode, read) for read in readers]
+
+
+def is_image(data: bytes) -> bool:
+    """By its first bytes."""
+    is_pillows = any(re.match(magic, data, re.DOTALL) for magic in _PILLOW_READERS)
+    return is_pillows or data.startswith((photos.JPEG_MAGIC, *tiff.MAGIC)) or photos.is_webp(data)
+
+
+def pixels_from_pil(image: Image.Image, alpha: Alpha | None = "transparency", name: str = "The image") -> Pixels:
     """What `load_image` gives, for an image that is already open."""
-    with decoding("The image"):
+    with decoding(name):
         check_size(image.height, image.width)
         raster = _convert(image)  # first, because Pillow turns a TIFF as it loads it, and then drops the tag
         tags = getattr(image, "tag_v2", {})

@@ -1,7 +1,8 @@
 """Decoding the pages of a TIFF, with any number of channels."""
 
 import io
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,18 @@ def read_page(path: Path, page: int) -> Raster:
     index, offset = _pages_in(path)[page]
     with TiffFile(path) as file:
         return _decode(file, index, offset)
+
+
+def page_readers(data: bytes) -> list[Callable[[], Raster]]:
+    """For a file in memory. Each decodes one page."""
+
+    def read(index: int, offset: int) -> Raster:
+        with TiffFile(io.BytesIO(data)) as file:
+            return _decode(file, index, offset)
+
+    with TiffFile(io.BytesIO(data)) as file:
+        pages = _find_pages(file)
+    return [partial(read, *page) for page in pages] if len(pages) > 1 else [partial(read_sole_page, data)]
 
 
 def read_sole_page(data: bytes, is_mask: bool = False) -> Raster:

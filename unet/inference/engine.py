@@ -1,5 +1,6 @@
 """Runs the model on batches of tiles and puts each image's prediction together."""
 
+import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -16,6 +17,8 @@ from unet.model.task import Axes, Merger
 from unet.structures.batch import Batch, Tensors
 from unet.structures.prediction import MaskDetail, Prediction
 from unet.structures.tiles import PreparedImage, Tile
+
+_TURNS: dict[torch.device, threading.Lock] = {}
 
 
 class Result(NamedTuple):
@@ -67,7 +70,8 @@ class Engine:
         outputs = self._model(batch)
         limits = batch.boxes.new_tensor([tile.size[::-1] * 2 for tile in tiles])
         # A faint part of a box can extend a clear part in the next tile.
-        decoded = self._model.decode(outputs, limits, 0.0 if self._model.spec.preprocessing.tiled else self._threshold)
+        is_tiled = self._model.spec.preprocessing.tiled or any(len(tile.image.grid) > 1 for tile in tiles)
+        decoded = self._model.decode(outputs, limits, 0.0 if is_tiled else self._threshold)
         # The features and raw outputs are checked too, because roi_pool and decoding hide NaN.
         tensors = {id(tensor): tensor for tensor in tree_leaves((outputs, decoded))}.values()
         finite = bool(torch.stack([tensor.sum() for tensor in tensors]).isfinite().all())
@@ -86,10 +90,23 @@ class Engine:
             for merger in self._open[tile.image]:
                 merger.add(tile, own)
             if tile.number == len(tile.image.grid) - 1:
-                prediction = Prediction(spec.mask_classes, spec.box_classes)
+                prediction = Prediction(
+                    spec.mask_classes, spec.box_classes, size=tile.image.size, category_ids=spec.category_ids
+                )
                 for merger in self._open.pop(tile.image):
                     prediction = merger.finish(prediction)
                 yield Result(tile.image, prediction)
+
+
+def in_turns[Item](items: Iterator[Item], device: torch.device) -> Iterator[Item]:
+    """Makes each item while no other thread uses the device. Their memory would add up, and MPS allows only one."""
+    turn = _TURNS.setdefault(device, threading.Lock())
+    while True:
+        with turn:
+            item = next(items, None)
+        if item is None:
+            return
+        yield item
 
 
 def unpadded(values: Any, axes: Axes, sizes: dict[Any, Any]) -> Any:

@@ -8,10 +8,8 @@ from numpy.typing import NDArray
 
 from unet.structures.boxes import Boxes
 from unet.structures.object_masks import ObjectMask, with_masks
-from unet.structures.prediction import Prediction, ScoredBoxes
+from unet.structures.prediction import UNNAMED_CLASSES, Prediction, ScoredBoxes
 from unet.structures.records import IGNORE, Mask
-
-UNNAMED_CLASSES = ("object",)  # of a model without a classifier
 
 
 def objects_of(prediction: Prediction) -> tuple[ScoredBoxes | None, tuple[str, ...]]:

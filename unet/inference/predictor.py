@@ -1,11 +1,15 @@
 """A trained model, ready to use from Python."""
 
 import logging
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Real
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -13,34 +17,39 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from unet.documents.confidence import Calibration
-from unet.documents.document import Document
+from unet.documents.document import Document, Origin
 from unet.documents.extraction import Extractor
 from unet.documents.own_words import OwnWords, Word
-from unet.documents.pages import Page, find_pages
+from unet.documents.pages import Page
 from unet.documents.pdf import DEFAULT_DPI
 from unet.documents.sources import AUTO, NONE, choose_words
 from unet.documents.turn import Turn
 from unet.documents.words import NO_WORDS, WordSource, check_boxes
 from unet.errors import InputError
 from unet.imaging.canvas import resize_image
-from unet.imaging.images import alpha_of, pixels_from_pil
-from unet.inference.engine import Engine
+from unet.imaging.images import alpha_of
+from unet.imaging.raster import MAX_PIXELS
+from unet.inference.engine import Engine, in_turns
 from unet.inference.entities import NO_ENTITIES, entities_of
 from unet.inference.given_boxes import boxes_at_size, refuse_other_unit
-from unet.inference.objects import cleaned
-from unet.inference.tiling import TileBatch, batch_tiles, default_batch_size
+from unet.inference.inputs import Input, Inputs
+from unet.inference.objects import cleaned, objects_of
+from unet.inference.scale_check import ScaleCheck
+from unet.inference.tiling import TileBatch, batch_tiles, default_batch_size, images_ahead, in_groups
 from unet.inference.turned_pages import turned_back
 from unet.model.network import JointUNet
 from unet.parallel import map_ahead, usable_cpus
 from unet.settings import Data
 from unet.structures.boxes import OCR_CONFIDENCE, Boxes
 from unet.structures.prediction import MaskDetail, Prediction
-from unet.structures.preprocessing import Size
+from unet.structures.preprocessing import Preprocessing, Size
 from unet.structures.records import Pixels, Sample, TextUnit
 from unet.structures.tiles import PreparedImage
 
 logger = logging.getLogger(__name__)
 
+MAX_TILE_SCALE = 16
+_CLEAR_REGION = 0.8  # the mean confidence at which a mask's region counts as an object
 _ILLEGIBLE = 0.5  # the mean confidence of a page's words
 
 
@@ -66,8 +75,10 @@ class Options:
 
     def __post_init__(self) -> None:
         for name, value in {"threshold": self.threshold, "min_confidence": self.min_confidence}.items():
-            if not 0 <= (value or 0) <= 1:
-                raise InputError(f"`{name}` is {value}, but must be a probability, from 0 to 1.")
+            if not isinstance(value or 0, Real) or not 0 <= (value or 0) <= 1:
+                raise InputError(f"`{name}` is {value!r}, but must be a probability, from 0 to 1.")
+        if not isinstance(self.min_area, Real):
+            raise InputError(f"`min_area` is {self.min_area!r}, but must be a number of pixels.")
 
     @property
     def detail(self) -> MaskDetail:
@@ -77,6 +88,8 @@ class Options:
 
 
 class Predictor:
+    """Threads may share one: no call changes what another gives."""
+
     def __init__(
         self,
         model: JointUNet,
@@ -84,6 +97,7 @@ class Predictor:
         device: torch.device,
         data: Data | None = None,
         calibration: Calibration | None = None,
+        training_sizes: Sequence[Size] = (),
     ) -> None:
         self._data = data or Data()  # for the OCR's settings
         self.model, self.spec = model.to(device).eval(), model.spec
@@ -93,11 +107,16 @@ class Predictor:
         self.finds_boxes = "found_boxes" in model.output_axes
         self.why_no_words = NO_WORDS if self.spec.text_unit == "words" else NO_ENTITIES  # on a page
         self._alpha = alpha_of(self.spec.preprocessing.channels, self._data.alpha)
-        self._warned_of_depth = False
+        self.preprocessing = self.spec.preprocessing  # but see `tiled`
+        self._inputs = Inputs(self.preprocessing.channels, self._alpha)
+        self._scale_check = ScaleCheck(self.preprocessing, training_sizes)
+        self._warned_of: set[str] = set()  # shared with its copies
+        if model.text_encoder and device.type != "cpu":
+            model.encode_texts(["Total"])  # moves it to the device, before threads can race to
 
     def predict(
         self,
-        image: str | os.PathLike[str] | Image.Image | ArrayLike,
+        image: Input,
         boxes: ArrayLike | None = None,
         texts: Sequence[str] | None = None,
         *,
@@ -106,11 +125,13 @@ class Predictor:
         probabilities: bool = False,
         min_confidence: float = 0.0,
         min_area: int = 0,
+        tile_scale: float | None = None,
     ) -> Prediction:
         """What the model sees in one image, at the image's own size.
 
-        An array is height x width (x RGB), uint8 or uint16. `boxes` are rows of (left, top, right, bottom) in pixels
-        to classify, with one of `texts` each. Mask regions below `min_confidence` or `min_area` become background.
+        It is a path, a file's bytes, a binary stream, a PIL image, or height x width (x RGB) of uint8 or uint16.
+        `boxes` are rows of (left, top, right, bottom) in pixels to classify, with one of `texts` each.
+        Mask regions below `min_confidence` or `min_area` become background.
         A model that learned from words takes boxes only with `boxes_are="words"`.
         """
         options = Options(threshold, probabilities, min_confidence, min_area)
@@ -119,54 +140,84 @@ class Predictor:
         given = _given_boxes(boxes, texts)
         if given and self.spec.text_unit == "words" and texts is None:
             raise InputError("This model learned from words, and needs their text. Pass `texts` with the boxes.")
-        prepared = self.prepare("the image", self._pixels(image), given)
-        [(_, prediction)] = self.run(self.batches([prepared]), options)
-        return cleaned(prediction, min_confidence, min_area)
+        page = self._sole_page(image)
+        prepared = self.tiled(tile_scale).prepare(str(page), page.load(self._alpha), given)
+        return cleaned(self._predict_one(prepared, options), min_confidence, min_area)
+
+    def predict_many(
+        self,
+        images: Iterable[Input],
+        *,
+        threshold: float | None = None,
+        probabilities: bool = False,
+        min_confidence: float = 0.0,
+        min_area: int = 0,
+        tile_scale: float | None = None,
+    ) -> Iterator[Prediction]:
+        """`predict` for each image, in order and in batches. It reads only a few batches ahead of its results."""
+        options = Options(threshold, probabilities, min_confidence, min_area)
+        return self.tiled(tile_scale)._predict_in_order(self._inputs.each_of(images), options)
 
     def predict_pages(
         self,
-        path: str | os.PathLike[str],
+        path: Input,
         *,
         ocr: str | Path | None = None,
         ocr_language: str | None = None,
         dpi: int = DEFAULT_DPI,
         words: Iterable[Word] | None = None,
+        tile_scale: float | None = None,
     ) -> Iterator[Prediction]:
         """Each page of a PDF, a TIFF or an image, in order. The keywords are the options of `unet predict`.
 
         `words` are your own, in place of an OCR's: dicts of `text`, `box`, and optionally `confidence` and `page`.
         """
-        pages = _pages_of_file(path, dpi)
-        if words is not None and ocr is not None:
-            raise InputError("`words` and `ocr` both give the words. Pass one of them.")
-        source = self.word_source(pages, ocr, ocr_language) if words is None else OwnWords(words, len(pages))
-        for prepared in map_ahead(lambda page: self.prepare_page(page, source), pages, usable_cpus()):
-            [(_, prediction)] = self.run(self.batches([prepared]), Options())
-            yield prediction
+        return _or_raise(self.tiled(tile_scale)._each_page(*self._open(path, ocr, ocr_language, dpi, words)))
 
     def read_fields(
         self,
-        path: str | os.PathLike[str],
+        path: Input,
         *,
         ocr: str | Path | None = None,
         ocr_language: str | None = None,
         dpi: int = DEFAULT_DPI,
         words: Iterable[Word] | None = None,
+        tile_scale: float | None = None,
     ) -> Document:
-        """The fields on all the pages of one file. A page without words is a reason to review it."""
+        """The fields on all the pages of one file. A page that has no words, or fails, is among its `errors`.
+
+        It raises if all the pages fail, or if one does with your own `words`.
+        """
         if ocr is None and words is None and self.spec.text_unit == "entities":
             ocr = AUTO
-        pages, errors = [], []
-        predictions = self.predict_pages(path, ocr=ocr, ocr_language=ocr_language, dpi=dpi, words=words)
-        for number, page in enumerate(predictions, 1):
-            if page.given is None:
-                raise InputError(f"Fields are made of words, and ocr='{NONE}' gives none. Name a source of words.")
-            if page.given.boxes:
-                pages.append(self.extractor.page(page.given, page.links, number))
+        pages, source = self._open(path, ocr, ocr_language, dpi, words)
+        if source is None:
+            raise InputError(f"Fields are made of words, and ocr='{NONE}' gives none. Name a source of words.")
+        read, errors, failures = [], [], 0
+        for page, result in zip(pages, self.tiled(tile_scale)._each_page(pages, source), strict=True):
+            if isinstance(result, InputError):
+                failures += 1
+                errors.append(str(result))
+                if words is not None or failures == len(pages):
+                    raise InputError(errors[0])
+            elif result.given is not None and result.given.boxes:
+                read.append(self.extractor.page(result.given, result.links, page.number))
             else:
-                errors.append(f"{path}, page {number}: {self.why_no_words}")
-                logger.warning("%s", errors[-1])
-        return self.extractor.document(pages, errors)
+                errors.append(f"{page}: {self.why_no_words}")
+        for error in errors:
+            logger.warning("%s", error)
+        file = os.fspath(path) if isinstance(path, str | os.PathLike) else None
+        return replace(self.extractor.document(read, errors), origin=Origin(file, len(pages), pages[0].dpi))
+
+    def tiled(self, scale: float | None) -> Self:
+        """The same model, for images that it scales by `scale` and cuts into tiles. None changes nothing."""
+        if scale is None:
+            return self
+        if not isinstance(scale, Real) or not 0 < scale <= MAX_TILE_SCALE:
+            raise InputError(f"The tile scale is {scale!r}, but must be above 0 and at most {MAX_TILE_SCALE}.")
+        tiled = copy(self)
+        tiled.preprocessing = replace(self.preprocessing, fit=None, tile_scale=float(scale))
+        return tiled
 
     def word_source(self, pages: Sequence[Page], ocr: str | Path | None, language: str | None) -> WordSource | None:
         """None if no words are wanted. A model of entities reads them only when it is asked to."""
@@ -195,20 +246,20 @@ class Predictor:
             logger.warning("%s: the OCR doubts most of its words. The page may be faint, or another way up.", page)
         pixels = turn.image(image.pixels)
         if self.spec.text_unit == "entities" and given:
-            [(_, seen)] = self.run(self.batches([self.prepare(name, pixels, None)]), Options(threshold))
-            found = seen.confident(0).found
+            found = self._predict_one(self.prepare(name, pixels, None), Options(threshold)).confident(0).found
             assert found is not None
             given = entities_of(found, given)
         return self.prepare(name, pixels, given, _Turned(source, turn))
 
     def prepare(self, name: str, pixels: Pixels, given: Boxes | None, source: Any = None) -> PreparedImage:
         """The part of the work that threads can share."""
-        size, preprocessing = (pixels.shape[0], pixels.shape[1]), self.spec.preprocessing
         self._check_pixels(name, pixels)
         if given is not None:
             self.require_box_reader()
-            check_boxes(name, given, size)
-        return PreparedImage.of(Sample(name, resize_image(pixels, preprocessing)), size, given, preprocessing, source)
+            check_boxes(name, given, (pixels.shape[0], pixels.shape[1]))
+        elif not self.preprocessing.tiled:
+            self._scale_check.check(name, pixels, partial(self._count_objects, name))
+        return self._scaled(name, pixels, self.preprocessing, given, source)
 
     def batches(self, images: Iterable[PreparedImage]) -> Iterator[TileBatch]:
         return batch_tiles(images, self.model, self.batch_size)
@@ -219,11 +270,12 @@ class Predictor:
         # Without a finder, the mask's regions are the objects, and their confidence is their score.
         detail = options.detail if self.finds_boxes else max(options.detail, MaskDetail.CONFIDENCE)
         engine = Engine(self.model, self.device, threshold, detail)
-        for result in engine.results(batches):
-            source, prediction = result.image.source, result.prediction()
-            if isinstance(source, _Turned):
-                source, prediction = source.source, turned_back(prediction, source.turn)
-            yield source, prediction
+        for batch in batches:
+            finished = ((result.image.source, result.prediction()) for result in engine.results([batch]))
+            for source, prediction in in_turns(finished, self.device):
+                if isinstance(source, _Turned):
+                    source, prediction = source.source, turned_back(prediction, source.turn)
+                yield source, prediction
 
     def require_box_reader(self) -> None:
         if not any(task.reads_boxes for task in self.model.tasks):
@@ -245,46 +297,83 @@ class Predictor:
         channels, bits = self.spec.preprocessing.channels, self.spec.preprocessing.bits
         if channels > max(pixels.shape[2], 3):
             raise InputError(f"{name}: has {pixels.shape[2]} of the {channels} channels that this model needs.")
-        if (pixels.itemsize > 1) != (bits > 8) and not self._warned_of_depth:
-            self._warned_of_depth = True
+        if (pixels.itemsize > 1) != (bits > 8) and "depth" not in self._warned_of:
+            self._warned_of.add("depth")
             logger.warning(
                 "%s has %d bits, and the model was trained on %d. Such images are converted over their full range; "
                 "check that the overlays look like the training images.",
                 *(name, 8 * pixels.itemsize, bits),
             )
 
-    def _pixels(self, image: Any) -> Pixels:
-        if isinstance(image, str | os.PathLike):
-            first, *others = _pages_of_file(image, DEFAULT_DPI)
-            if others:
-                raise InputError(f"{first.path}: has {first.count} pages. Use predict_pages or read_fields.")
-            return first.load(self._alpha)
-        if isinstance(image, Image.Image):
-            if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
-                raise InputError("The image has several pages. Use predict_pages, or image.copy() for its current one.")
-            return pixels_from_pil(image, self._alpha)
-        array = np.asarray(image)
-        pixels = np.atleast_3d(array)
-        has_channels_last = pixels.shape[2] <= max(self.spec.preprocessing.channels, 4)
-        if (
-            array.dtype not in (np.uint8, np.uint16)
-            or array.ndim not in (2, 3)
-            or not array.size
-            or not has_channels_last
-        ):
-            raise InputError(
-                f"The image is a {array.dtype} array of shape {array.shape}. "
-                "Pass height x width x channels in RGB order, as uint8 (0 to 255) or uint16."
-            )
-        if pixels.dtype == np.uint8 and pixels.shape[2] == 4 and self.spec.preprocessing.channels < 4:
-            return pixels_from_pil(Image.fromarray(pixels), self._alpha)  # the fourth channel is alpha
-        return np.ascontiguousarray(pixels)
+    def _sole_page(self, image: Input, name: str | None = None) -> Page:
+        first, *others = self._inputs.pages(image, name=name)
+        if others:
+            cure = ", or image.copy() for its current one" if isinstance(image, Image.Image) else ""
+            raise InputError(f"{first.path}: has {first.count} pages. Use predict_pages or read_fields{cure}.")
+        return first
+
+    def _open(
+        self, file: Input, ocr: str | Path | None, language: str | None, dpi: int, words: Iterable[Word] | None
+    ) -> tuple[list[Page], WordSource | None]:
+        pages = self._inputs.pages(file, dpi)
+        if words is not None and ocr is not None:
+            raise InputError("`words` and `ocr` both give the words. Pass one of them.")
+        return pages, self.word_source(pages, ocr, language) if words is None else OwnWords(words, len(pages))
+
+    def _each_page(self, pages: Sequence[Page], words: WordSource | None) -> Iterator[Prediction | InputError]:
+        for page in map_ahead(partial(self._try_page, words=words), pages, usable_cpus()):
+            yield page if isinstance(page, InputError) else self._predict_one(page, Options())
+
+    def _try_page(self, page: Page | InputError, words: WordSource | None = None) -> PreparedImage | InputError:
+        try:
+            return page if isinstance(page, InputError) else self.prepare_page(page, words)
+        except InputError as error:
+            return InputError(str(error))  # without the traceback, which holds the pixels
+
+    def _predict_one(self, image: PreparedImage, options: Options) -> Prediction:
+        [(_, prediction)] = self.run(self.batches([image]), options)
+        return prediction
+
+    def _predict_in_order(self, images: Iterator[Input], options: Options) -> Iterator[Prediction]:
+        """`images` are drawn in the caller's thread. An error comes in its turn, after the results before it."""
+
+        def pages() -> Iterator[Page | InputError]:
+            for index, image in enumerate(images):
+                try:
+                    page = replace(self._sole_page(image, f"images[{index}]"), id=index)
+                except InputError as error:
+                    yield error
+                    return
+                yield page
+
+        def batched(group: list[PreparedImage] | InputError) -> list[TileBatch]:
+            if isinstance(group, InputError):
+                raise group
+            return list(self.batches(group))
+
+        prepared = map_ahead(self._try_page, pages(), images_ahead(self.preprocessing, self.batch_size))
+        for batches in map_ahead(batched, in_groups(prepared, self.batch_size), 2):
+            for _, prediction in sorted(self.run(batches, options), key=lambda result: result[0].page.id):
+                yield cleaned(prediction, options.min_confidence, options.min_area)
+
+    def _scaled(
+        self, name: str, pixels: Pixels, preprocessing: Preprocessing, given: Boxes | None = None, source: Any = None
+    ) -> PreparedImage:
+        size = pixels.shape[0], pixels.shape[1]
+        if math.prod(preprocessing.scaled_size(*size)) > MAX_PIXELS:
+            raise InputError(f"{name}: would be scaled to over {MAX_PIXELS:,} pixels. Lower --tile-scale, or cut it.")
+        return PreparedImage.of(Sample(name, resize_image(pixels, preprocessing)), size, given, preprocessing, source)
+
+    def _count_objects(self, name: str, pixels: Pixels, preprocessing: Preprocessing) -> int:
+        objects, _ = objects_of(self._predict_one(self._scaled(name, pixels, preprocessing), Options()))
+        return 0 if objects is None else len(objects.above(0 if self.finds_boxes else _CLEAR_REGION).scores)
 
 
-def _pages_of_file(path: str | os.PathLike[str], dpi: int) -> list[Page]:
-    if Path(path).expanduser().is_dir():
-        raise InputError(f"{path}: is a folder. Name one file.")
-    return find_pages([Path(path)], dpi)
+def _or_raise(results: Iterable[Prediction | InputError]) -> Iterator[Prediction]:
+    for result in results:
+        if isinstance(result, InputError):
+            raise result
+        yield result
 
 
 def _given_boxes(boxes: ArrayLike | None, texts: Sequence[str] | None) -> Boxes | None:

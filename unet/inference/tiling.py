@@ -43,6 +43,20 @@ def batch_tiles(
         yield stack(size)
 
 
+def in_groups[Error](images: Iterable[PreparedImage | Error], tiles: int) -> Iterator[list[PreparedImage] | Error]:
+    """Runs of images that fill a batch. One of a rare shape would otherwise wait for company, and hold up the rest."""
+    group: list[PreparedImage] = []
+    for image in images:
+        if not isinstance(image, PreparedImage):
+            yield from (group, image)
+            return
+        group.append(image)
+        if sum(len(each.grid) for each in group) >= tiles:
+            yield group
+            group = []
+    yield group
+
+
 def default_batch_size(preprocessing: Preprocessing, device: torch.device) -> int:
     """A GPU needs many pixels to be kept busy. A CPU is fastest while they fit in its caches."""
     pixels = 2**23 if device.type == "cuda" else 2**18

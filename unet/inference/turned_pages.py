@@ -29,7 +29,8 @@ def turned_back(prediction: Prediction, turn: Turn) -> Prediction:
         found = _turned_boxes(found, back)
         found = found.select((found.boxes.corners[:, 2:] > found.boxes.corners[:, :2]).all(1))
     extras = {**prediction.extras, "turn": turn.degrees}
-    return replace(prediction, extras=extras, given=given and _turned_boxes(given, back), found=found, **maps)
+    given = given and _turned_boxes(given, back)
+    return replace(prediction, extras=extras, given=given, found=found, size=back.upright_size, **maps)
 
 
 def _turned_maps(values: NDArray[Any], turn: Turn) -> NDArray[Any]:

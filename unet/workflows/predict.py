@@ -56,7 +56,7 @@ def predict_files(
         raise InputError("This model only classifies the boxes that it is given. Name them with --boxes or --ocr.")
     if spec.reads_text and spec.text_unit == "entities" and not has_given:
         logger.warning("Found boxes have no text, so there will be no fields. For those, pass --ocr auto or --boxes.")
-    ahead = images_ahead(spec.preprocessing, predictor.batch_size)
+    ahead = images_ahead(predictor.preprocessing, predictor.batch_size)
     wanted = {MASKS: spec.mask_classes, OVERLAYS: overlays, PROBABILITIES: spec.mask_classes and options.probabilities}
     wanted[PAGES] = with_fields and any(map(needs_picture, pages))
     subfolders = [name for name in wanted if wanted[name]]

@@ -3,11 +3,12 @@
 import json
 import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import IO, Any
 
-from unet.documents.document import Document
+from unet.documents.document import Document, Origin
 from unet.documents.extraction import Extractor, PageFields
 from unet.documents.fields import is_field
 from unet.documents.pages import Page
@@ -46,9 +47,10 @@ class FieldWriter:
                 own, file = list(group), path_from(self._folder, path)
                 errors = [str(problems[page.id]) for page in own if page.id in problems]
                 done = [pickle.loads(self._pages.get(page.id)) for page in own if page.id not in problems]
-                document = self._extractor.document(done, errors)
-                entry = {"file": file, "pages": own[0].count, "dpi": own[0].dpi, "errors": errors} | document.to_dict()
-                text = json.dumps(entry, indent=1, ensure_ascii=False)
+                document = replace(
+                    self._extractor.document(done, errors), origin=Origin(file, own[0].count, own[0].dpi)
+                )
+                text = json.dumps(document.to_dict(), indent=1, ensure_ascii=False)
                 listing.write((b",\n" if index else b"\n") + text.encode(errors="backslashreplace"))
                 table.write(csv_lines(_field_lines(file, document)))
                 self._documents.add(index, pickle.dumps((file, document)))

@@ -22,8 +22,7 @@ from unet.imaging.images import alpha_of
 from unet.inference.objects import cleaned, objects_of
 from unet.inference.predictor import Options, PageSource
 from unet.reporting.drawing import class_colours, draw_overlay
-from unet.structures.boxes import corner_and_size
-from unet.structures.prediction import Prediction, ScoredBoxes
+from unet.structures.prediction import Prediction, ScoredBoxes, coco_categories
 from unet.structures.preprocessing import Size
 from unet.structures.records import Mask, Pixels, TextUnit
 from unet.structures.spec import ModelSpec
@@ -42,7 +41,6 @@ from unet.workflows.results.result_folder import (
     path_from,
 )
 
-_UNNAMED = {"id": 1, "name": "object"}  # the one category of a model without a classifier
 _LONGEST_JPEG_SIDE = 65500
 
 
@@ -100,8 +98,7 @@ class CocoEncoder:
 
     def __init__(self, folder: Path, spec: ModelSpec, with_boxes: bool, with_pages: bool = False) -> None:
         self._folder, self._spec, self._with_pages = folder, spec, with_pages
-        named = [{"id": id_, "name": name} for id_, name in zip(spec.category_ids, spec.box_classes, strict=False)]
-        self.categories = (named or [_UNNAMED]) if with_boxes else []
+        self.categories = coco_categories(spec.category_ids, spec.box_classes) if with_boxes else []
 
     def encode(self, page: Page, size: Size, prediction: Prediction) -> bytes:
         """The image's entry, then a line per box."""
@@ -117,29 +114,10 @@ class CocoEncoder:
             image["words"], boxes = word_list(prediction.given.boxes), None  # the fields follow, with their document
             if "turn" in prediction.extras:
                 image["turn"] = prediction.extras["turn"]
-        annotations = [] if boxes is None else [*self._annotations(page, boxes, is_given=boxes is prediction.given)]
+        annotations = [] if boxes is None else [{"image_id": page.id} | each for each in prediction.annotations()]
         if prediction.mask is not None:
             image[AS_PREDICTED] = digests(prediction.mask, annotations)
         return "\n".join(map(json.dumps, (image, *annotations))).encode()
-
-    def _annotations(self, page: Page, scored: ScoredBoxes, is_given: bool) -> Iterator[dict[str, Any]]:
-        boxes, scores = corner_and_size(scored.boxes.corners).round(3).tolist(), _rounded(scored.scores)
-        masks = scored.masks
-        for row, label in enumerate(scored.boxes.labels.tolist()):
-            annotation = {
-                "image_id": page.id,
-                "category_id": self.categories[label]["id"],
-                "bbox": boxes[row],
-                "area": round(boxes[row][2] * boxes[row][3], 3),
-                "iscrowd": 0,
-                "score": scores[row],
-            }
-            if masks:
-                annotation |= {"segmentation": masks[row].rle, "area": masks[row].area}
-            if is_given:
-                probabilities = dict(zip(self._spec.box_classes, _rounded(scored.probabilities[row]), strict=True))
-                annotation |= {"text": scored.boxes.texts[row], "probabilities": probabilities}
-            yield annotation
 
 
 class CocoWriter:
@@ -233,7 +211,3 @@ def mask_file(page: Page) -> str:
 
 def reported_boxes(prediction: Prediction) -> ScoredBoxes | None:
     return prediction.found if prediction.given is None else prediction.given
-
-
-def _rounded(values: np.ndarray) -> list[float]:
-    return values.astype(np.float64).round(8).tolist()
