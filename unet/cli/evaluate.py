@@ -14,7 +14,7 @@ from unet.files.guard import replacing_files
 if TYPE_CHECKING:
     from unet.workflows.evaluate import Assessment
 
-REPORT, TABLE = "report.html", "images.csv"
+_FILES = REPORT, TABLE, COCO_RESULTS = "report.html", "images.csv", "coco_results.json"
 _SPLITS = {"test": "test", "valid": "valid", "val": "valid", "validation": "valid", "train": "train", "all": "all"}
 
 
@@ -28,7 +28,9 @@ _SPLITS = {"test": "test", "valid": "valid", "val": "valid", "validation": "vali
     help="Default: test, else valid.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-@click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help=f"Write {REPORT} and {TABLE} there.")
+@click.option(
+    "--out", type=click.Path(path_type=Path), metavar="DIR", help=f"Write {REPORT}, {TABLE} and {COCO_RESULTS} there."
+)
 @click.option("--overwrite", is_flag=True, help="Replace an earlier report in DIR.")
 @object_options
 @click.option("--target-recall", type=Probability(0, 1, min_open=True), help="Choose the threshold on validation.")
@@ -60,19 +62,31 @@ def evaluate(
     if recall_of and not target_recall:
         raise InputError("--recall-of says what --target-recall counts. Pass that too, or neither.")
     out = out and out.expanduser()
-    with replacing_files(out, "evaluate", [REPORT, TABLE], overwrite) if out else nullcontext() as draft:
+    with replacing_files(out, "evaluate", _FILES, overwrite) if out else nullcontext() as draft:
         from unet.inference.predictor import Options
         from unet.workflows.evaluate import RecallTarget, assess, write_report
 
         split = split and _SPLITS[split]
         options = Options(threshold, min_confidence=min_confidence, min_area=min_area)
         target = RecallTarget(target_recall, recall_of or "objects") if target_recall else None
-        result = assess(run, data, split, config_files, gin_params, device, batch_size, bool(out), options, target)
+        result = assess(
+            run,
+            data,
+            split,
+            config_files,
+            gin_params,
+            device,
+            batch_size,
+            bool(out),
+            options,
+            target,
+            draft and draft / COCO_RESULTS,
+        )
         if draft:
             write_report(result, f"Evaluation of {run}", draft / REPORT, draft / TABLE)
     print_result(_as_json(result) if as_json else _as_text(result))
     if out:
-        click.echo(f"\nWrote {out / REPORT} and {out / TABLE}.", err=True)
+        click.echo(f"\nWrote {', '.join(str(out / name) for name in _FILES if (out / name).exists())}.", err=True)
 
 
 def _as_json(result: "Assessment") -> str:

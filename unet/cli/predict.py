@@ -15,6 +15,12 @@ from unet.workflows.results.result_folder import refuse_inputs
 @click.argument("run")
 @click.argument("inputs", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="INPUT...")
 @click.option("--out", required=True, type=click.Path(path_type=Path), metavar="DIR", help="Where the results go.")
+@click.option(
+    "--for",
+    "tool",
+    type=click.Choice(["cvat", "label-studio", "labelme"], case_sensitive=False),
+    help="Write pre-labels for this tool, least sure images first, in place of the usual results.",
+)
 @click.option("--boxes", type=click.Path(path_type=Path), help="Classify these COCO or FUNSD boxes, not found ones.")
 @click.option("--boxes-are", type=click.Choice(["words", "entities"]), help="What a COCO file's boxes are.")
 @click.option(
@@ -41,6 +47,7 @@ def predict(
     run: str,
     inputs: tuple[Path, ...],
     out: Path,
+    tool: str | None,
     boxes: Path | None,
     boxes_are: str | None,
     ocr: str | None,
@@ -70,15 +77,18 @@ def predict(
         raise InputError("--pixel-size must be a number above 0.")
     if boxes_are and not boxes:
         raise InputError("--boxes-are describes the boxes of --boxes. Pass that too, or neither.")
+    if tool and probabilities:
+        raise InputError("--for writes pre-labels alone. Pass it or --probabilities.")
     out, boxes = out.expanduser().resolve(), boxes and boxes.expanduser()
     pages = find_pages(inputs, DEFAULT_DPI if dpi is None else dpi)
-    refuse_inputs(out, [*dict.fromkeys(page.path for page in pages), *([boxes] if boxes else [])])
+    refuse_inputs(out, [*dict.fromkeys(page.path for page in pages), *([boxes] if boxes else [])], bool(tool))
     if ocr or any(page.dpi for page in pages):
         share_cores_with_programs()
 
     from unet.inference.predictor import Options
     from unet.workflows.load import load
     from unet.workflows.predict import predict_files
+    from unet.workflows.prelabel import prelabel_files
 
     predictor, start = load(run, device).tiled(tile_scale), time.perf_counter()
     predictor.batch_size = batch_size or predictor.batch_size
@@ -86,9 +96,14 @@ def predict(
         pages = with_given_boxes(pages, boxes, predictor.spec.text_unit, boxes_are)
     words = None if boxes else predictor.word_source(pages, ocr, ocr_language)
     options = Options(threshold, probabilities, min_confidence, min_area)
-    problems = predict_files(predictor, pages, out, options, overlays, words, overwrite, pixel_size)
+    if tool:
+        problems = prelabel_files(predictor, pages, out, options, tool, words, overwrite)
+    else:
+        problems = predict_files(predictor, pages, out, options, overlays, words, overwrite, pixel_size)
     noun = "page" if any(page.dpi or page.count > 1 for page in pages) else "image"
     done = counted(len(pages) - len(problems), noun)
     click.echo(f"Wrote the results of {done} to {out} in {time.perf_counter() - start:.1f} s.")
+    if tool and words and predictor.spec.text_unit == "words":
+        click.echo("To train a model of words on the corrections, set Data.ocr = 'auto'.")
     if problems:
         raise InputError(f"{len(problems)} of {counted(len(pages), noun)} failed, for the reasons above.")

@@ -62,6 +62,7 @@ def make_record(item: Inspected, identifier: str, classes: Classes, masks_from_b
         page=_page_of(item.entry, identifier),
         values=item.values,
         pixels=UprightPage(page or Page(0, image.stem, image), turn) if page or turn else None,
+        image_id=item.entry.image_id,
     )
 
 

@@ -75,6 +75,7 @@ class Record:
     values: TrueValues | None = None  # of its whole document
     pixels: PixelSource | None = None  # None: `image` holds them as they are
     group: str = ""  # shared by a document's pages, and by what Data.group_by joins
+    image_id: int | str | None = None  # in its COCO file
 
 
 @dataclass(frozen=True, slots=True)

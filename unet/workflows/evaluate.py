@@ -4,7 +4,7 @@ import logging
 import math
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -32,11 +32,12 @@ from unet.inference.predictor import Options
 from unet.inference.tiling import default_batch_size
 from unet.model.checkpoints import Trained
 from unet.settings import Config, Data
-from unet.structures.prediction import MaskDetail
+from unet.structures.prediction import MaskDetail, Prediction
 from unet.structures.records import Record
 from unet.structures.scores import Scores
 from unet.structures.statistics import Statistics
 from unet.workflows.load import open_run
+from unet.workflows.results.coco_results import coco_results
 from unet.workflows.split_selection import Selection, name_of_data, reading_config, select_images
 
 logger = logging.getLogger(__name__)
@@ -76,6 +77,7 @@ def assess(
     with_review: bool = False,
     options: Options = DEFAULT_OPTIONS,
     target: RecallTarget | None = None,
+    coco_file: Path | None = None,
 ) -> Assessment:
     trained = open_run(run)
     with tempfile.TemporaryDirectory() as scratch:
@@ -83,7 +85,11 @@ def assess(
         scorer = Scorer(trained, pick_device(device or config.experiment.device), batch_size, options)
         selection = select_images(trained, config.data, split)
         source = name_of_data(config.data, Path(scratch))
-        return scorer.assess(config, selection, source, WORST_SHOWN if with_review else None, target)
+        shown = WORST_SHOWN if with_review else None
+        if coco_file is None or "found_boxes" not in trained.model.output_axes:
+            return scorer.assess(config, selection, source, shown, target)
+        with coco_results(coco_file, selection.dataset, selection.records, trained.model.spec) as add:
+            return replace(scorer, on_image=add).assess(config, selection, source, shown, target)
 
 
 def write_report(result: Assessment, title: str, page: Path, table: Path) -> None:
@@ -108,6 +114,7 @@ class Scorer:
     device: torch.device
     batch_size: int | None
     options: Options = DEFAULT_OPTIONS
+    on_image: Callable[[str, Prediction], None] | None = None  # gets each record's id
 
     def assess(
         self, config: Config, selection: Selection, source: str, shown: int | None, target: RecallTarget | None = None
@@ -122,7 +129,7 @@ class Scorer:
             logger.warning("%s", note)
         threshold = self.options.threshold
         if target:
-            threshold = _threshold_on_validation(config.data, self, target)
+            threshold = _threshold_on_validation(config.data, replace(self, on_image=None), target)
         elif threshold is None:
             threshold = self.trained.score_threshold if "found_boxes" in model.output_axes else 0.0
         by_id = {each.id: each for each in aligned.records}
@@ -181,6 +188,8 @@ class Scorer:
                 truth = result.image.source
                 prediction = cleaned(result.prediction(), self.options.min_confidence, self.options.min_area)
                 metrics.add(truth, prediction)
+                if self.on_image:
+                    self.on_image(truth.id, prediction)
                 named = replace(prediction, mask_classes=spec.mask_classes, box_classes=spec.box_classes)
                 pages.append((result.image, prediction, objects.add(truth, named)))
             total.merge(metrics)

@@ -2,8 +2,9 @@
 
 import logging
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 from tqdm import tqdm
@@ -12,9 +13,10 @@ from unet.documents.pages import Page
 from unet.documents.words import WordSource
 from unet.errors import InputError, RunError
 from unet.inference.objects import UNNAMED_CLASSES
-from unet.inference.predictor import Options, Predictor
+from unet.inference.predictor import Options, PageSource, Predictor
 from unet.inference.tiling import images_ahead
 from unet.parallel import map_ahead, one_ahead, usable_cpus
+from unet.structures.prediction import Prediction
 from unet.structures.tiles import PreparedImage
 from unet.workflows.results.field_files import FieldWriter
 from unet.workflows.results.object_tables import ObjectEncoder, ObjectWriter
@@ -48,6 +50,40 @@ def predict_files(
 ) -> list[InputError]:
     """Writes the results of every page that can be read, and returns what is wrong with the others."""
     spec, problems = predictor.spec, dict[int, InputError]()
+    with_fields, with_boxes = kinds_of_results(predictor, pages, words)
+    wanted = {MASKS: spec.mask_classes, OVERLAYS: overlays, PROBABILITIES: spec.mask_classes and options.probabilities}
+    wanted[PAGES] = with_fields and any(map(needs_picture, pages))
+    subfolders = [name for name in wanted if wanted[name]]
+    names = result_names((page.name for page in pages), subfolders, with_fields)
+    with (
+        as_run_error(folder),
+        replacing_results(folder, names, overwrite) as draft,
+        tempfile.TemporaryFile(dir=draft) as spool,
+    ):
+        pictures = ImageWriter(draft, spec, subfolders)
+        encoder = CocoEncoder(folder, spec, with_boxes, with_pages=PAGES in subfolders)
+        classes = (spec.box_classes or UNNAMED_CLASSES) if with_boxes else spec.mask_classes
+        lines = ObjectEncoder(folder, classes, range(0 if with_boxes else 1, len(classes)), pixel_size)
+        write = PageWriter(pictures, encoder, lines, options, predictor.extractor)
+        tables = ObjectWriter(draft, lines, spool)
+        coco = CocoWriter(draft, encoder.categories, spec.text_unit, spool)
+        fields = FieldWriter(folder, draft, spool, predictor.extractor)
+        for written in page_results(predictor, pages, words, options, write, problems):
+            coco.add(written.page, written.coco)
+            tables.add(written.page, written.objects)
+            fields.add(written.page, written.fields)
+        if len(problems) == len(pages) and (folder / COCO_FILE).exists():
+            raise InputError(f"Every input failed, for the reasons above, so the results in {folder} are kept.")
+        if with_fields:
+            fields.finish(pages, problems, coco.add_fields)
+        coco.finish()
+        tables.finish()
+    return list(problems.values())
+
+
+def kinds_of_results(predictor: Predictor, pages: Sequence[Page], words: WordSource | None) -> tuple[bool, bool]:
+    """Whether there will be fields, and boxes. Stops if the model has nothing to say about these inputs."""
+    spec = predictor.spec
     with_fields = words is not None or any(any(page.given.boxes.texts) for page in pages if page.given)
     if has_given := words is not None or any(page.given is not None for page in pages):
         predictor.require_box_reader()
@@ -56,40 +92,31 @@ def predict_files(
         raise InputError("This model only classifies the boxes that it is given. Name them with --boxes or --ocr.")
     if spec.reads_text and spec.text_unit == "entities" and not has_given:
         logger.warning("Found boxes have no text, so there will be no fields. For those, pass --ocr auto or --boxes.")
+    return with_fields, with_boxes
+
+
+def page_results[T](
+    predictor: Predictor,
+    pages: Sequence[Page],
+    words: WordSource | None,
+    options: Options,
+    write: Callable[[tuple[PageSource, Prediction]], T],
+    problems: dict[int, InputError],
+) -> Iterator[T]:
+    """What `write` makes of each page, in the order that they finish. `problems` gets the others, by page id."""
     ahead = images_ahead(predictor.preprocessing, predictor.batch_size)
-    wanted = {MASKS: spec.mask_classes, OVERLAYS: overlays, PROBABILITIES: spec.mask_classes and options.probabilities}
-    wanted[PAGES] = with_fields and any(map(needs_picture, pages))
-    subfolders = [name for name in wanted if wanted[name]]
-    names = result_names((page.name for page in pages), subfolders, with_fields)
+    images = _prepared_images(predictor, pages, words, options, ahead, problems)
+    results = predictor.run(one_ahead(predictor.batches(images)), options)
+    # Probabilities take 2 bytes per class and pixel, so few of them may wait, and none is copied.
+    waiting, processes = (3, 0) if options.probabilities else (ahead, _writer_processes(predictor, len(pages)))
+    written = map_ahead(write, results, waiting, min(processes, waiting))
+    yield from tqdm(written, total=len(pages), unit="page", disable=None, leave=False)
+
+
+@contextmanager
+def as_run_error(folder: Path) -> Iterator[None]:
     try:
-        with (
-            replacing_results(folder, names, overwrite) as draft,
-            tempfile.TemporaryFile(dir=draft) as spool,
-            tqdm(total=len(pages), unit="page", disable=None, leave=False) as bar,
-        ):
-            pictures = ImageWriter(draft, spec, subfolders)
-            encoder = CocoEncoder(folder, spec, with_boxes, with_pages=PAGES in subfolders)
-            classes = (spec.box_classes or UNNAMED_CLASSES) if with_boxes else spec.mask_classes
-            lines = ObjectEncoder(folder, classes, range(0 if with_boxes else 1, len(classes)), pixel_size)
-            write = PageWriter(pictures, encoder, lines, options, predictor.extractor)
-            tables = ObjectWriter(draft, lines, spool)
-            coco = CocoWriter(draft, encoder.categories, spec.text_unit, spool)
-            fields = FieldWriter(folder, draft, spool, predictor.extractor)
-            images = _prepared_images(predictor, pages, words, options, ahead, problems)
-            results = predictor.run(one_ahead(predictor.batches(images)), options)
-            # Probabilities take 2 bytes per class and pixel, so few of them may wait, and none is copied.
-            waiting, processes = (3, 0) if options.probabilities else (ahead, _writer_processes(predictor, len(pages)))
-            for written in map_ahead(write, results, waiting, min(processes, waiting)):
-                coco.add(written.page, written.coco)
-                tables.add(written.page, written.objects)
-                fields.add(written.page, written.fields)
-                bar.update()
-            if len(problems) == len(pages) and (folder / COCO_FILE).exists():
-                raise InputError(f"Every input failed, for the reasons above, so the results in {folder} are kept.")
-            if with_fields:
-                fields.finish(pages, problems, coco.add_fields)
-            coco.finish()
-            tables.finish()
+        yield
     except OSError as error:
         raise RunError(
             f"Cannot write {error.filename or folder}: {error.strerror or error}. "
@@ -97,7 +124,6 @@ def predict_files(
         ) from error
     except BrokenExecutor as error:
         raise RunError("A process that wrote results was killed, probably for memory. Lower --batch-size.") from error
-    return list(problems.values())
 
 
 def _writer_processes(predictor: Predictor, pages: int) -> int:

@@ -111,6 +111,7 @@ def _read_file(source: Source, file: Path) -> Iterator[Entry]:
         name = image["file_name"]
         with source.reading_image(file, name):
             entry = source.entry_of(file, name)
+            entry.image_id = image.get("id")
             entry.size = stated_size(image.get("height"), image.get("width"))
             entry.shapes = _linked_shapes(annotations, names) if has_boxes else None
             if image.keys() >= {"document", "page", "pages"}:

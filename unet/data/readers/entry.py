@@ -84,6 +84,7 @@ class Entry:
     page: Page | None = None  # set later, for each page of such a file
     page_of: PageOf | None = None  # where the image is one page of a document
     listed_words: ListedWords | None = None  # which take the place of an OCR's
+    image_id: int | str | None = None  # in its COCO file
 
     @property
     def own_file(self) -> Path:

@@ -61,7 +61,7 @@ def choose_format(source: Source) -> Format:
     if not found and source.results and not _holds_labels(source) and source.read_results():
         return choose_format(source)
     for folder in source.results:
-        cure = f"To use them, add {folder / results.COCO_FILE} to --data."
+        cure = f"To use them, add {results.path_to_name(folder)} to --data."
         source.report.warn(folder, f"Passed over the results of `unet predict`. {cure}")
     if not found and _holds_values(source):
         return VALUES
@@ -130,7 +130,7 @@ def _nothing_found(source: Source) -> InputError:
     if source.report.faults:
         return DatasetError(source.report.faults)
     if source.results:
-        files = some([folder / results.COCO_FILE for folder in source.results])
+        files = some(list(map(results.path_to_name, source.results)))
         return InputError(f"{source.path}: holds only predictions. To use them as labels, point --data at {files}.")
     formats = source.settings.format or "COCO, Pascal VOC, YOLO, LabelMe, CVAT, Label Studio, FUNSD, value or mask"
     outside = "" if source.with_test else " outside a test split"

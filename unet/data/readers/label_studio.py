@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from unet.data.readers.entry import IGNORED, UNNAMED, Bitmap, Entry, Shape, class_name, stated_size
 from unet.data.readers.image_index import suffix_of
 from unet.data.readers.many_images import read_files
+from unet.data.readers.results import ORDER_FILE
 from unet.data.readers.source import Source
 from unet.data.shapes import ellipse, encoded
 from unet.errors import InputError, some
@@ -23,6 +24,9 @@ from unet.imaging.images import IMAGE_SUFFIXES
 from unet.imaging.raster import MAX_PIXELS
 
 Json = dict[str, Any]
+
+TASKS_FILE = "tasks.json"  # of `unet predict --for label-studio`
+ROW = "row"  # the name of a region's Number that says which line item it is in
 
 _UPLOAD_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}-(?=[^/]+$)")  # which Label Studio adds to an uploaded file's name
 _IMAGE_KEYS = ("image", "ocr", "img", "image_url", "url")
@@ -52,6 +56,10 @@ def _read_file(source: Source, file: Path) -> Iterator[Entry]:
     tasks = _tasks(file)
     results = [result for task in tasks for annotation in _submitted(task) for result in annotation["result"]]
     has_classes = any(_classes(result) for result in results if "value" in result and _is_region(result))
+    if not results and (file.parent / ORDER_FILE).exists() and file.name == TASKS_FILE:
+        if len(recognise(source)) > 1:  # the export has been put beside the pre-labels
+            return
+        raise InputError("holds only pre-labels. Correct them in Label Studio, and put its JSON export in this folder.")
     for task in tasks:
         name = _image_name(source, file, task)
         if not _submitted(task):
@@ -151,6 +159,7 @@ def _shape(source: Source, entry: Entry, region: list[Json], has_classes: bool) 
     typed = [result["value"].get("text") or [] for result in region if result.get("type") == "textarea"]
     text = " ".join(line for lines in typed for line in ([lines] if isinstance(lines, str) else lines))
     shape = Shape(class_name(labels[0]) if labels else IGNORED, text=text, id=number)
+    shape.row = next((result["value"].get("number") for result in region if result.get("from_name") == ROW), None)
     _add_geometry(shape, value, entry.size)
     return shape
 

@@ -21,6 +21,7 @@ CLASS_FILE = f"{MASKS}/classes.txt"
 DESCRIPTION = "Predicted by joint-unet"
 FILE_LIST = list_name("predict")
 UNFINISHED = "predictions.unfinished"  # what release 0.1 left when it was stopped
+PRELABEL_JOB, ORDER_FILE, IMAGES = "prelabels", "prelabels.csv", "images"  # of `unet predict --for`
 AS_PREDICTED = "as_predicted"  # the key of an image's digests
 
 Json = dict[str, Any]
@@ -31,6 +32,21 @@ def result_folders(files: Iterable[Path]) -> dict[Path, set[Path]]:
     folders = {file.parent for file in files if file.name in (COCO_FILE, UNFINISHED)}
     folders |= {file.parents[1] for file in files if file.name == "classes.txt" and file.parent.name == MASKS}
     return {folder: written for folder in sorted(folders) if (written := _written_in(folder))}
+
+
+def prelabel_folders(files: Iterable[Path]) -> dict[Path, set[Path]]:
+    """The same for `unet predict --for`, without the images: a tool's export may name those."""
+    written = {}
+    for folder in (file.parent for file in files if file.name == ORDER_FILE):
+        with suppress(InputError, TypeError):
+            listed = (folder / name for name in read_json(folder / list_name(PRELABEL_JOB)))
+            written[folder] = {path for path in listed if path.suffix in (".json", ".xml", ".csv")}
+    return written
+
+
+def path_to_name(folder: Path) -> Path:
+    """What --data must be for these results to be labels."""
+    return folder if (folder / ORDER_FILE).exists() else folder / COCO_FILE
 
 
 def _written_in(folder: Path) -> set[Path]:

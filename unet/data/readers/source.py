@@ -55,6 +55,9 @@ class Source:
         self.results = results.result_folders(self.files(".json", ".txt", ".unfinished"))
         if path.name == results.COCO_FILE:
             self.results.pop(path.parent, None)
+        for folder, written in results.prelabel_folders(self.files(".csv")).items():
+            if folder != self.root:
+                self.results[folder] = self.results.get(folder, set()) | written
         if self.results:
             self._scan()
         pdfs = list(tree.images_under(self._images_dir, [PDF])) if self._images_dir else self.files(PDF)

@@ -1,1 +1,1 @@
-"""The files that `unet predict` writes."""
+"""The files of results that `unet predict` and `unet evaluate` write."""

@@ -23,7 +23,7 @@ def word_list(words: Boxes) -> list[list[float | str]]:
 
 
 class FieldAnnotator:
-    def __init__(self, document: Document, category_ids: Mapping[str, int]) -> None:
+    def __init__(self, document: Document, category_ids: Mapping[str, int | str]) -> None:
         self._category_ids = category_ids
         self._fields, self._pairs = defaultdict[int, list[Field]](list), defaultdict[int, list[FieldPair]](list)
         for each in document.fields:
@@ -62,6 +62,7 @@ class FieldAnnotator:
             "bbox": [left, top, width, height],
             "area": round(width * height, 3),
             "iscrowd": 0,
+            "segmentation": [],
             "score": field.confidence,
             "text": field.text,
         }

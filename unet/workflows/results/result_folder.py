@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from unet.data.readers.results import CLASS_FILE, COCO_FILE, DESCRIPTION, MASKS, UNFINISHED, mentions
+from unet.data.readers.results import CLASS_FILE, COCO_FILE, DESCRIPTION, IMAGES, MASKS, UNFINISHED, mentions
 from unet.errors import InputError
 from unet.files.guard import replacing_files
 from unet.files.parsing import read_json
@@ -29,8 +29,9 @@ def path_from(folder: Path, path: Path) -> str:
         return path.as_posix()
 
 
-def refuse_inputs(folder: Path, inputs: Iterable[Path]) -> None:
-    places = {(folder / name).resolve() for name in (COCO_FILE, *_OBJECT_FILES, *_FIELD_FILES, *_SUFFIX_IN)}
+def refuse_inputs(folder: Path, inputs: Iterable[Path], for_tool: bool = False) -> None:
+    names = (IMAGES,) if for_tool else (COCO_FILE, *_OBJECT_FILES, *_FIELD_FILES, *_SUFFIX_IN)
+    places = {(folder / name).resolve() for name in names}
     for path in inputs:
         real = path.resolve()
         if real in places or real.parent in places:

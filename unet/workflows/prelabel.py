@@ -1,0 +1,86 @@
+"""What `unet predict --for TOOL` does: copies of the images with editable labels, the least sure first."""
+
+import pickle
+import tempfile
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+
+from unet.data.readers.results import IMAGES, ORDER_FILE, PRELABEL_JOB
+from unet.documents.pages import Page
+from unet.documents.words import WordSource
+from unet.errors import InputError
+from unet.files.guard import replacing_files
+from unet.inference.objects import UNNAMED_CLASSES
+from unet.inference.predictor import Options, Predictor
+from unet.reporting.spreadsheet import csv_lines
+from unet.workflows.predict import as_run_error, kinds_of_results, page_results
+from unet.workflows.results.field_annotations import FieldAnnotator
+from unet.workflows.results.prelabels import cvat, label_studio, labelme
+from unet.workflows.results.prelabels.drafts import Draft, PageDrafter
+from unet.workflows.results.prelabels.shapes import PrelabelledImage, Schema, printable
+from unet.workflows.results.reorder_buffer import ReorderBuffer
+from unet.workflows.results.result_folder import path_from
+
+_WRITERS = {"cvat": cvat.write, "label-studio": label_studio.write, "labelme": labelme.write}
+_LONGEST_NAME = 200  # bytes, which leaves room for the rank and a suffix
+
+
+def prelabel_files(
+    predictor: Predictor,
+    pages: Sequence[Page],
+    folder: Path,
+    options: Options,
+    tool: str,
+    words: WordSource | None = None,
+    overwrite: bool = False,
+) -> list[InputError]:
+    """Writes every page that can be read, and returns what is wrong with the others."""
+    spec, problems = predictor.spec, dict[int, InputError]()
+    with_fields, with_boxes = kinds_of_results(predictor, pages, words)
+    classes = (*((spec.box_classes or UNNAMED_CLASSES) if with_boxes else ()), *spec.mask_classes[1:])
+    schema = Schema(tuple(dict.fromkeys(classes)), with_fields, with_fields and bool(spec.field_rows))
+    with (
+        as_run_error(folder),
+        replacing_files(folder, PRELABEL_JOB, [ORDER_FILE], overwrite, lambda listed: _own(folder, listed)) as draft,
+        tempfile.TemporaryFile(dir=draft) as file,
+    ):
+        (draft / IMAGES).mkdir()
+        spool, drafter = ReorderBuffer(file), PageDrafter(draft, options, predictor.extractor)
+        for each in page_results(predictor, pages, words, options, drafter, problems):
+            spool.add(each.page.id, pickle.dumps(each))
+        if len(problems) == len(pages):
+            raise InputError("Every input failed, for the reasons above.")
+        ranked = []
+        for _, group in groupby(pages, lambda page: page.path):
+            drafts: list[Draft] = [pickle.loads(spool.get(page.id)) for page in group if page.id not in problems]
+            document = predictor.extractor.document([each.fields for each in drafts]) if with_fields else None
+            annotator = document and FieldAnnotator(document, {name: name for name in schema.classes})
+            for each in drafts:
+                shapes = each.shapes(annotator)
+                confidence = min((shape.score for shape in shapes), default=round(each.confidence_if_empty, 4))
+                spool.add(each.page.id, pickle.dumps(PrelabelledImage("", each.size, confidence, shapes)))
+                ranked.append((confidence, each.page, each.picture))
+        ranked.sort(key=lambda item: item[0])
+        _WRITERS[tool](draft, schema, _in_order(ranked, spool, draft, folder))
+    return list(problems.values())
+
+
+def _in_order(
+    ranked: Sequence[tuple[float, Page, Path]], spool: ReorderBuffer, draft: Path, folder: Path
+) -> Iterator[PrelabelledImage]:
+    """The tools sort by name, so each picture's starts with its rank."""
+    digits = max(4, len(str(len(ranked))))
+    with (draft / ORDER_FILE).open("wb") as table:
+        table.write(csv_lines([("image", "source", "page", "confidence")], "utf-8-sig"))
+        for rank, (confidence, page, picture) in enumerate(ranked, 1):
+            stem = printable(page.name).encode()[:_LONGEST_NAME].decode(errors="ignore")
+            name = f"{rank:0{digits}}_{stem}{picture.suffix}"
+            picture.rename(draft / IMAGES / name)
+            table.write(csv_lines([(name, path_from(folder, page.path), page.number, confidence)]))
+            yield pickle.loads(spool.get(page.id))._replace(name=name)
+
+
+def _own(folder: Path, listed: set[str]) -> set[str]:
+    present = (*folder.glob("*"), *(folder / IMAGES).glob("*"))
+    return listed & {path.relative_to(folder).as_posix() for path in present}

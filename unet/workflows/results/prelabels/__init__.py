@@ -1,0 +1,1 @@
+"""The files that `unet predict --for TOOL` writes: a module for each labelling tool."""

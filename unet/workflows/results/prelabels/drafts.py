@@ -1,0 +1,114 @@
+"""A page's picture and shapes, before its document is known."""
+
+import logging
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+
+from unet.data.readers.coco import KEY_IDS, ROW_ID
+from unet.documents.extraction import Extractor, PageFields
+from unet.documents.pages import Page
+from unet.imaging.images import alpha_of
+from unet.inference.objects import UNNAMED_CLASSES, cleaned, regions_of
+from unet.inference.predictor import Options, PageSource
+from unet.structures.boxes import corner_and_size
+from unet.structures.object_masks import ObjectMask
+from unet.structures.prediction import Prediction, ScoredBoxes
+from unet.structures.preprocessing import Size
+from unet.structures.records import Pixels
+from unet.workflows.results.field_annotations import FieldAnnotator
+from unet.workflows.results.prelabels.shapes import Prelabel, outline, printable
+from unet.workflows.results.writers import needs_picture, reported_boxes
+
+logger = logging.getLogger(__name__)
+
+Json = dict[str, Any]
+
+_SHOWN_BY_ALL = (".jpg", ".jpeg", ".png")
+
+
+class Draft(NamedTuple):
+    page: Page
+    size: Size
+    picture: Path
+    boxes: list[Json]  # as COCO's annotations, with the class's name for its id
+    regions: list[Json]
+    fields: PageFields
+    confidence_if_empty: float
+
+    def shapes(self, annotator: FieldAnnotator | None) -> list[Prelabel]:
+        boxes = annotator.annotations(self.page, self.boxes) if annotator else self.boxes
+        return list(map(_prelabel, [*boxes, *self.regions]))
+
+
+@dataclass(frozen=True)
+class PageDrafter:
+    """All that is done for one page after the model. Threads may share it, and processes can be sent it."""
+
+    folder: Path
+    options: Options
+    extractor: Extractor
+
+    def __call__(self, result: tuple[PageSource, Prediction]) -> Draft:
+        page, size, kept = result[0]
+        prediction = cleaned(result[1], self.options.min_confidence, self.options.min_area).confident(0)
+        scored, fields, spec = reported_boxes(prediction), PageFields(), self.extractor.spec
+        if prediction.given is not None and prediction.box_classes:
+            fields = self.extractor.page(prediction.given, prediction.links, page.number)
+            scored = None if spec.text_unit == "words" else scored
+        boxes = [] if scored is None else list(_annotations(scored, spec.box_classes or UNNAMED_CLASSES, prediction))
+        regions = []
+        if prediction.mask is not None:
+            # A class that has objects is outlined with them. So are all, if outlined objects have no classes.
+            taken = spec.box_classes if prediction.found is not None or prediction.given is not None else ()
+            taken = taken or (spec.mask_classes if scored is not None and scored.masks else ())
+            found = regions_of(prediction.mask, prediction.mask_confidence).above(
+                0 if prediction.found is not None else self.options.threshold or 0
+            )
+            regions = [each for each in _annotations(found, spec.mask_classes) if each["category_id"] not in taken]
+        least = 0.0 if prediction.mask_confidence is None else float(prediction.mask_confidence.min())
+        return Draft(page, size, self._picture(page, kept), boxes, regions, fields, least)
+
+    def _picture(self, page: Page, pixels: Pixels | None) -> Path:
+        """A copy or a lossless PNG, as it is also what the next training sees."""
+        suffix, stem = page.path.suffix.lower(), self.folder / str(page.id)
+        if needs_picture(page) or suffix not in _SHOWN_BY_ALL:
+            alpha = alpha_of(self.extractor.spec.preprocessing.channels, "transparency")
+            pixels = page.load(alpha) if pixels is None else pixels
+            if pixels.shape[2] in (1, 3):
+                cv2.imencode(".png", pixels[..., ::-1])[1].tofile(path := stem.with_suffix(".png"))
+                return path
+            logger.warning(
+                "%s has %d bands. It is copied as it is, and the tool may not show it.", page, pixels.shape[2]
+            )
+        return Path(shutil.copyfile(page.path, stem.with_suffix(suffix)))
+
+
+def _annotations(scored: ScoredBoxes, classes: Sequence[str], whole: Prediction | None = None) -> Iterator[Json]:
+    """A box with text stays a box. Another without a mask of its own gets its class's pixels in the `whole` mask."""
+    masks, boxes = scored.masks, scored.boxes
+    for row, box in enumerate(corner_and_size(boxes.corners).tolist()):
+        name, text, mask = classes[boxes.labels[row]], boxes.texts[row], masks[row] if masks else None
+        if mask is None and whole and whole.mask is not None and name in whole.mask_classes:
+            inside = ObjectMask.filling(boxes.corners[row], (whole.mask.shape[0], whole.mask.shape[1]))
+            pixels = whole.mask[inside.window] == whole.mask_classes.index(name)
+            mask = ObjectMask.of(pixels, inside.left, inside.top, inside.image_size)
+        shape = {"category_id": name, "bbox": box, "score": scored.scores[row].item(), "text": text}
+        yield shape | {"outline": {} if text else outline(mask)}
+
+
+def _prelabel(annotation: Json) -> Prelabel:
+    left, top, width, height = annotation["bbox"]
+    return Prelabel(
+        annotation["category_id"],
+        (round(left, 2), round(top, 2), round(left + width, 2), round(top + height, 2)),
+        round(annotation["score"], 4),
+        text=printable(annotation["text"]),
+        row=annotation.get(ROW_ID),
+        keys=annotation.get(KEY_IDS, ()),
+        **annotation.get("outline", {}),
+    )
