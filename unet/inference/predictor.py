@@ -365,7 +365,9 @@ class Predictor:
         return PreparedImage.of(Sample(name, resize_image(pixels, preprocessing)), size, given, preprocessing, source)
 
     def _count_objects(self, name: str, pixels: Pixels, preprocessing: Preprocessing) -> int:
-        objects, _ = objects_of(self._predict_one(self._scaled(name, pixels, preprocessing), Options()))
+        image = self._scaled(name, pixels, preprocessing)
+        image = replace(image, size=image.grid.size)  # a mask at the original size would cost more than the model
+        objects, _ = objects_of(self._predict_one(image, Options()))
         return 0 if objects is None else len(objects.above(0 if self.finds_boxes else _CLEAR_REGION).scores)
 
 

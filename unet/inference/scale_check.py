@@ -47,7 +47,8 @@ class ScaleCheck:
             self._trials[bracket] = _TRIALS
             logger.warning(
                 "%s: is %d x %d pixels, and far from the training scale once it is %s to fit the model, which then "
-                "misses objects. For such images, pass --tile-scale %.2g (in Python, tile_scale=%.2g).",
+                "misses objects. Pass --tile-scale %.2g (in Python, tile_scale=%.2g), or less if its objects span "
+                "more pixels than in the training images.",
                 *(name, *pixels.shape[1::-1], "shrunk" if is_shrunk else "enlarged", usual, usual),
             )
 
