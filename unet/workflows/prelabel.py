@@ -55,7 +55,7 @@ def prelabel_files(
         for _, group in groupby(pages, lambda page: page.path):
             drafts: list[Draft] = [pickle.loads(spool.get(page.id)) for page in group if page.id not in problems]
             document = predictor.extractor.document([each.fields for each in drafts]) if with_fields else None
-            annotator = document and FieldAnnotator(document, {name: name for name in schema.classes})
+            annotator = FieldAnnotator(document, {name: name for name in schema.classes}) if document else None
             for each in drafts:
                 shapes = each.shapes(annotator)
                 confidence = min((shape.score for shape in shapes), default=round(each.confidence_if_empty, 4))
