@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
-from tests.builders import random_batch, take_step, tiny_parts, tiny_step
+from tests.builders import ALL_HEADS, random_batch, take_step, tiny_parts, tiny_step
 from unet import settings
 from unet.errors import InputError
 from unet.model.criterion import loss_terms
@@ -153,10 +153,8 @@ def test_micro_batches_give_the_whole_batchs_gradient():
 def test_observed_dtypes_are_apexs(level, overrides, weights):
     report = "\n".join(precision_report(tiny_step(level, "float16", precision=overrides), random_batch(1), 1))
     assert weights in report
-    assert (
-        "classifier float16, encoder float16, decoder float16, finder float16, instances float16, masks float16"
-        in report
-    )
+    (activations,) = (line.partition(": ")[2] for line in report.splitlines() if "activations" in line)
+    assert set(activations.split(", ")) == {f"{part} float16" for part in ("encoder", "decoder", *ALL_HEADS)}
     assert "pooling inputs float32, loss float32" in report
     assert ("static 1" if level == "O3" else "dynamic") in report
 

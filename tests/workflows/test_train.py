@@ -42,7 +42,9 @@ def test_a_run_leaves_the_documented_files(finished):
     metrics = json.loads((folder / "metrics.json").read_text())
     assert [entry["epoch"] for entry in metrics["history"]] == [1, 2]
     assert metrics["best"] == max(metrics["history"], key=lambda entry: entry["score"])
-    assert metrics["best"].keys() == METRICS | {"epoch", "train_loss", "valid_loss", "score"}
+    of_fields = {"field_precision", "field_recall", "field_f1", "document_accuracy"}
+    of_values = {"value_accuracy", "value_accuracy_exact"}
+    assert metrics["best"].keys() == METRICS | of_fields | of_values | {"epoch", "train_loss", "valid_loss", "score"}
     split = json.loads((folder / "split.json").read_text())
     assert (len(split["train"]), len(split["valid"]), len({*split["train"], *split["valid"]})) == (4, 1, 5)
     for name in ("best.pt", "last.pt"):
