@@ -22,7 +22,13 @@ def write(folder: Path, _schema: Schema, images: Iterable[PrelabelledImage]) -> 
 
 
 def _shape(shape: Prelabel) -> dict[str, Any]:
-    common = {"label": shape.label, "group_id": shape.row, "description": shape.text, "flags": {}, "mask": None}
+    common: dict[str, Any] = {
+        "label": shape.label,
+        "group_id": shape.row,
+        "description": shape.text,
+        "flags": {},
+        "mask": None,
+    }
     if shape.polygon:
         return common | {"shape_type": "polygon", "points": shape.polygon}
     if (mask := shape.mask) is None:
