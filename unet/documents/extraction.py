@@ -10,7 +10,7 @@ import numpy as np
 from unet.documents.confidence import Calibration
 from unet.documents.document import Document, Row
 from unet.documents.field_types import FieldTypes, Parsed
-from unet.documents.fields import Field, FieldPair, field_of, fields_of, is_field, joined
+from unet.documents.fields import Field, FieldPair, are_fields, field_of, fields_of, joined
 from unet.documents.line_items import linked_rows, rows_by_geometry
 from unet.documents.rows import Corners, levelled, upright
 from unet.errors import some
@@ -102,7 +102,7 @@ class Extractor:
 
     def _faint(self, given: ScoredBoxes, number: int, level: Corners) -> list[Field]:
         classes = self.spec.box_classes
-        is_other = np.array([not is_field(name) for name in classes], bool)
+        is_other = ~are_fields(classes)
         if not self._single or not is_other.any():
             return []
         known = given.probabilities.shape[1]

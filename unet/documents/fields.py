@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from unet.documents.rows import Corners, reading_order, runs, text_of, upright
 from unet.structures.boxes import OCR_CONFIDENCE
@@ -50,6 +51,15 @@ def is_field(label: str) -> bool:
     return label.casefold() != OTHER
 
 
+def are_fields(classes: Sequence[str]) -> NDArray[np.bool_]:
+    return np.array([is_field(name) for name in classes], bool)
+
+
+def other_label(classes: Sequence[str]) -> int:
+    """The class of words in no field, which `classes` must have."""
+    return next(index for index, name in enumerate(classes) if not is_field(name))
+
+
 def fields_of(
     scored: ScoredBoxes,
     classes: Sequence[str],
@@ -64,7 +74,7 @@ def fields_of(
     """
     boxes = upright(scored.boxes)
     level = boxes.corners if level is None else level
-    wanted = np.array([is_field(name) for name in classes], bool)[boxes.labels]
+    wanted = are_fields(classes)[boxes.labels]
     if not wanted.any():
         return []
     if unit == "words" and links is None:

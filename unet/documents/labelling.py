@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from unet.documents.fields import is_field
+from unet.documents.fields import is_field, other_label
 from unet.documents.rows import row_text, runs, shared_height
 from unet.documents.words import plain_text
 from unet.structures.boxes import Boxes
@@ -48,7 +48,7 @@ def assign_words(words: Boxes, rectangles: Boxes) -> NDArray[np.intp]:
 def label_words(words: Boxes, rectangles: Boxes, ignored: Boxes, classes: Sequence[str]) -> Boxes:
     """Gives each word its rectangle's class and links. Words that lie only in an ignored region are left out."""
     assigned = assign_words(words, rectangles)
-    other = next(index for index, name in enumerate(classes) if not is_field(name))
+    other = other_label(classes)
     labelled = _with_links(replace(words, labels=np.append(rectangles.labels, other)[assigned]), assigned, rectangles)
     return labelled.select((assigned != _UNASSIGNED) | (assign_words(words, ignored) == _UNASSIGNED))
 

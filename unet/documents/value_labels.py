@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unet.documents.fields import is_field
+from unet.documents.fields import other_label
 from unet.documents.occurrences import Words
 from unet.documents.placement import Placed
 from unet.structures.boxes import Boxes
@@ -78,7 +78,7 @@ class _Labels:
     def __init__(self, counts: Sequence[int], classes: Sequence[str]) -> None:
         self._starts, total = np.cumsum([0, *counts]), sum(counts)
         self._index = {name: index for index, name in enumerate(classes)}
-        self._labels = np.full(total, next(index for index, name in enumerate(classes) if not is_field(name)))
+        self._labels = np.full(total, other_label(classes))
         self._ids = {name: np.full(total, NONE) for name in (FIELD, CHOICE, ROW)}
         self._possible = np.zeros((total, len(classes)), bool)
         self._numbers = count(1)

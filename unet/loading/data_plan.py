@@ -91,7 +91,9 @@ def plan_data(dataset: Dataset, config: Config, accelerated: bool) -> DataPlan:
     has_text = dataset.has_text("train")
     geometry = _plan_geometry(records, config, GPU_RULE if accelerated else CPU_RULE, has_text)
     preprocessing = _plan_pixels(records, config.data, geometry)
-    shows_scenes = not (has_text or preprocessing.tiled) and scene_variety(records, preprocessing) >= VARIED
+    is_asked = config.augmentation.mirror is None or config.unet.foundation is None  # measuring it decodes images
+    may_show_scenes = is_asked and not (has_text or preprocessing.tiled)
+    shows_scenes = may_show_scenes and scene_variety(records, preprocessing) >= VARIED
     augmentation = _plan_augmentation(config.augmentation, preprocessing.tiled, has_text, shows_scenes)
     batch_size = config.data.batch_size or _batch_size(preprocessing, accelerated)
     crops_per_visit = _crops_per_visit(records, preprocessing, batch_size)

@@ -62,7 +62,7 @@ def start_from(model: JointUNet, run: str) -> None:
 
 
 def _same_text_encoder(checkpoint: Checkpoint, model: JointUNet) -> bool:
-    old, new = dict(checkpoint["text_encoder"]), dict(model.text_encoder.stored if model.text_encoder else {})
+    old, new = checkpoint["text_encoder"], model.text_encoder.stored if model.text_encoder else {}
     before, now = old["weights"], new.get("weights", {})
     if old.get("fine_tuned"):
         return bool(new.get("fine_tuned")) and _shapes(old) == _shapes(new)

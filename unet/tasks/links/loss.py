@@ -24,13 +24,13 @@ def true_links(labels: Tensor, partners: Tensor) -> tuple[Tensor, Tensor]:
     own, theirs = labels[:, :, None], gather_rows(labels[..., :3], partners.clamp(min=0))
     (field, size, row), keys = own[..., :3].unbind(-1), own[..., 3:]
     their_field, their_size, their_row = theirs.unbind(-1)
-    truth = [field == their_field, (keys == their_field[..., None]).any(-1) & (their_field > 0), row == their_row]
+    is_key = (keys == their_field[..., None]).any(-1) & (their_field > 0)
+    truth = [field == their_field, is_key, (row == their_row) & (row > 0)]
     known = [
         (field != UNKNOWN) & (their_field != UNKNOWN) & ((field > 0) | (their_field > 0)),
         (keys[..., 0] != UNKNOWN) & (field > 0) & (their_field != UNKNOWN),
         (row != UNKNOWN) & (their_row != UNKNOWN),
     ]
-    truth[2] = truth[2] & (row > 0)
     weights = (size * their_size).clamp(min=1).float().rsqrt() * (partners >= 0)
     return torch.stack(truth, -1), torch.stack(known, -1) * weights[..., None]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unet.documents.fields import is_field
+from unet.documents.fields import are_fields
 from unet.model.task import Merger
 from unet.structures.links import NONE, Links, Pair
 from unet.structures.prediction import Prediction, ScoredBoxes
@@ -35,7 +35,7 @@ class LinkMerger(Merger):
             fields = cluster(edges)
             given, confidences = _with_one_class_each(given, fields), cohesion(edges, fields)
         wanted = np.zeros(len(confidences), bool)
-        wanted[fields] = np.array([is_field(name) for name in prediction.box_classes])[given.boxes.labels]
+        wanted[fields] = are_fields(prediction.box_classes)[given.boxes.labels]
         pairs = _pairs(self._edges("pairs").between(fields), wanted) if "pairs" in self._kinds else ()
         rows = _rows(self._edges("rows").between(fields), wanted) if "rows" in self._kinds else None
         return replace(prediction, given=given, links=Links(fields, confidences, pairs, rows))
