@@ -9,12 +9,18 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import cv2
 
 _MOST_THREADS = 8  # more only compete for the GIL
 _DECODING_BYTES = 2**30  # of all the images that are being decoded at once; each needs about four copies
+_LARGEST_CHUNK = 16  # items. A worker ends its chunk after Ctrl-C
+_CHUNKS_EACH = 8  # so that the last chunk is an eighth of a worker's share at most
+
+_adopted: Callable[[Any], Any]  # in a worker process
 
 
 def usable_cpus() -> int:
@@ -33,35 +39,63 @@ def worker_context() -> Any:
 def map_ahead[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], ahead: int, processes: int = 0
 ) -> Iterator[Result]:
-    """`map` in threads or `processes`, in order. At most `ahead` items are under way, so memory stays flat."""
-    pending: deque[Future[Result]] = deque()
+    """`map` in threads or `processes`, in order. About `ahead` items are under way at most, so memory stays flat.
+
+    The first error is the one that is raised, but a few results before it may be lost. To keep them, return errors.
+    """
+    workers = processes or min(ahead, usable_cpus(), _MOST_THREADS)
     pool: Executor = (
-        ProcessPoolExecutor(processes, worker_context(), initializer=become_worker)
+        ProcessPoolExecutor(workers, worker_context(), initializer=_adopt, initargs=(function,))
         if processes
-        else ThreadPoolExecutor(min(ahead, usable_cpus(), _MOST_THREADS))
+        else ThreadPoolExecutor(workers)
     )
+    work = _map_adopted if processes else partial(_map_chunk, function)
+    pending: deque[Future[list[Result]]] = deque()
+    under_way = 0
     try:
         if processes:
             pool.submit(int)  # forks them now, before `items` starts threads that could be holding a lock
-        for item in items:
-            pending.append(pool.submit(function, item))
-            while pending and (len(pending) >= ahead or pending[0].done()):
-                yield pending.popleft().result()
+        for chunk in _chunks(iter(items), workers, ahead):
+            pending.append(pool.submit(work, chunk))
+            under_way += len(chunk)
+            while pending and (under_way >= ahead or pending[0].done()):
+                results = pending.popleft().result()
+                under_way -= len(results)
+                yield from results
         while pending:
-            yield pending.popleft().result()
+            yield from pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _chunks[Item](items: Iterator[Item], workers: int, ahead: int) -> Iterator[list[Item]]:
+    """Handing over a task costs as much as a small item. Chunks start at one, so that few items use every worker."""
+    handed, largest = 0, min(_LARGEST_CHUNK, ahead // (2 * workers))
+    while chunk := list(islice(items, max(1, min(largest, handed // (_CHUNKS_EACH * workers))))):
+        handed += len(chunk)
+        yield chunk
+
+
+def _map_chunk[Item, Result](function: Callable[[Item], Result], chunk: list[Item]) -> list[Result]:
+    return [function(item) for item in chunk]
+
+
+def _adopt(function: Callable[[Any], Any]) -> None:
+    """A process gets its function once, and not with every task."""
+    global _adopted
+    _adopted = function
+    become_worker()
+
+
+def _map_adopted(chunk: list[Any]) -> list[Any]:
+    return _map_chunk(_adopted, chunk)
 
 
 def map_all[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item], largest_bytes: int = 1
 ) -> list[Result]:
     """`map_ahead` to a list, with fewer threads where an item decodes to an image of `largest_bytes`."""
-    # In chunks, as handing over one item costs more than decoding a small image.
-    size = max(1, min(64, len(items) // (8 * _MOST_THREADS)))
-    chunks = (items[start : start + size] for start in range(0, len(items), size))
-    done = map_ahead(lambda chunk: list(map(function, chunk)), chunks, max(1, _DECODING_BYTES // largest_bytes))
-    return [result for chunk in done for result in chunk]
+    return list(map_ahead(function, items, max(1, _DECODING_BYTES // largest_bytes)))
 
 
 def one_ahead[Item](items: Iterator[Item]) -> Iterator[Item]:

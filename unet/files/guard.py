@@ -8,7 +8,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from unet.errors import InputError
 from unet.files.parsing import read_json
 
 LOCK = ".lock"  # of a run's or a sweep's folder
+_CHECKSUM_LENGTH = 16
 # What a start can write beside the lock before the folder is a run or a sweep.
 _START_FILES = (
     ".cache",
@@ -74,11 +75,13 @@ def replacing_files(
     overwrite: bool,
     find_earlier: Callable[[set[str]], set[str]] | None = None,
     keeps_list: bool = True,
+    known: Mapping[str, str] | None = None,
 ) -> Iterator[Path]:
     """Gives a draft folder. If the block ends well, the files in it replace those of the same `job` in `folder`.
 
     `names` are the files that the block may write. `find_earlier` gives those that the job wrote last time, from the
-    names in its list; by default they are the listed ones among `names`.
+    names in its list; by default they are the listed ones among `names`. The block may add to `known` the
+    `checksum` of files that it writes, which are then not read again.
     """
     draft, own_list = folder / f".unet-{job}.partial", folder / list_name(job)
     with _locked(draft.with_suffix(".lock"), "--out"):
@@ -90,7 +93,7 @@ def replacing_files(
                 path = folder / (names[0] if names[0] in earlier else max(earlier))
                 raise InputError(f"{path} already exists. Choose another --out, or pass --overwrite to replace it.")
             for name in sorted(earlier & checksums.keys()):
-                if _checksum(folder / name) != checksums[name]:
+                if _file_checksum(folder / name) != checksums[name]:
                     raise InputError(
                         f"{folder / name} was edited since it was written. Move it, or choose another --out."
                     )
@@ -99,15 +102,14 @@ def replacing_files(
             draft.mkdir()
         try:
             yield draft
-            written = sorted(path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file())
+            written = sorted(_files_under(draft))
             _refuse_foreign(folder, set(written) - earlier)  # such a file may have appeared meanwhile
             if keeps_list and written:
-                listing = json.dumps({name: _checksum(draft / name) for name in written})
+                listing = json.dumps(
+                    {name: (known or {}).get(name) or _file_checksum(draft / name) for name in written}
+                )
                 (draft / own_list.name).write_text(listing, encoding="ascii")
-                written.append(own_list.name)
-            for name in written:
-                (folder / name).parent.mkdir(exist_ok=True)
-                shutil.move(draft / name, folder / name)
+            _move_into(folder, draft, last=own_list.name)
             for name in earlier.difference(written):
                 (folder / name).unlink(missing_ok=True)
         finally:
@@ -121,13 +123,37 @@ def _read_list(path: Path) -> dict[str, str]:
     return listed
 
 
-def _checksum(path: Path) -> str:
+def _files_under(folder: Path) -> Iterator[str]:
+    """As text, because there may be millions."""
+    for parent, _, names in folder.walk():
+        start = "".join(f"{part}/" for part in parent.relative_to(folder).parts)
+        yield from (start + name for name in names)
+
+
+def _move_into(folder: Path, draft: Path, last: str = "") -> None:
+    """A subfolder that is new moves as a whole."""
+    for path in sorted(draft.iterdir(), key=lambda each: (each.name == last, each.name)):
+        target = folder / path.name
+        if not path.is_dir():
+            shutil.move(path, target)
+        elif target.exists():
+            _move_into(target, path)
+        elif any(path.iterdir()):
+            path.rename(target)
+
+
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:_CHECKSUM_LENGTH]
+
+
+def _file_checksum(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        return hashlib.file_digest(file, "sha256").hexdigest()[:_CHECKSUM_LENGTH]
 
 
 def _refuse_foreign(folder: Path, names: set[str]) -> None:
-    if taken := [name for name in names if os.path.lexists(folder / name)]:
+    present = {top for top in {name.partition("/")[0] for name in names} if os.path.lexists(folder / top)}
+    if taken := [name for name in names if name.partition("/")[0] in present and os.path.lexists(folder / name)]:
         raise InputError(f"{folder / min(taken)} was not written by this command. Move it, or choose another --out.")
 
 

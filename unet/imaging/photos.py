@@ -35,7 +35,7 @@ def read_jpeg(data: bytes) -> Raster:
     if channels == 4:  # OpenCV only approximates CMYK
         image = Image.frombytes("CMYK", (width, height), data, "jpeg", "CMYK;I", "")
         return Raster(np.array(image.convert("RGB")), orientation)
-    return read_with_opencv(data, orientation)
+    return read_with_opencv(data, orientation, is_rgb=channels == 3)
 
 
 def read_webp(data: bytes) -> Raster:
@@ -50,12 +50,14 @@ def read_webp(data: bytes) -> Raster:
     return raster
 
 
-def read_with_opencv(data: bytes, orientation: int) -> Raster:
-    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+def read_with_opencv(data: bytes, orientation: int, is_rgb: bool = False) -> Raster:
+    """An image that is known to have three channels of 8 bits is decoded straight into their order."""
+    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION if is_rgb else cv2.IMREAD_UNCHANGED
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     if pixels is None:
         raise ValueError("it is damaged or cut short")
-    if pixels.ndim == 2:
-        return Raster(pixels[..., None], orientation)
+    if is_rgb or pixels.ndim == 2:
+        return Raster(pixels if is_rgb else pixels[..., None], orientation)
     has_alpha = pixels.shape[2] == 4
     conversion = cv2.COLOR_BGRA2RGBA if has_alpha else cv2.COLOR_BGR2RGB
     return Raster(cv2.cvtColor(pixels, conversion, dst=pixels), orientation, has_alpha)
@@ -66,6 +68,8 @@ def exif_orientation(image: Image.Image) -> int:
 
 
 def _orientation(exif: bytes, xmp: bytes) -> int:
+    if not exif and not xmp:
+        return UPRIGHT
     carrier = Image.Image()
     carrier.info = {"exif": exif, "xmp": xmp}
     try:

@@ -1,6 +1,7 @@
 """A key to an overlay's colours, as a strip along its bottom edge."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +35,7 @@ def _rows(entries: Sequence[Entry], size: int, width: int, most_rows: int) -> li
     """Fills rows from left to right. If they run out, the last ends with how many entries are left out."""
     rows: list[list[Picture]] = [[]]
     for index, entry in enumerate(entries):
-        item = _item(entry, size, width - 6 * size)
+        item = _item(entry.name, tuple(entry.colour.tolist()), entry.filled, size, width - 6 * size)
         is_last_row = len(rows) == most_rows
         room = width - sum(each.shape[1] for each in rows[-1]) - (4 * size if is_last_row else 0)
         if item.shape[1] <= room:
@@ -47,12 +48,13 @@ def _rows(entries: Sequence[Entry], size: int, width: int, most_rows: int) -> li
     return [np.hstack(row)[:, :width] for row in rows]
 
 
-def _item(entry: Entry, size: int, widest: int) -> Picture:
-    item = _label(shortened(entry.name), size, size // 3 + line_height(size), widest)
+@lru_cache(maxsize=256)
+def _item(name: str, colour: tuple[int, ...], filled: bool, size: int, widest: int) -> Picture:
+    item = _label(shortened(name), size, size // 3 + line_height(size), widest)
     top, rim = (len(item) - size) // 2, max(2, size // 6)
     swatch = item[top : top + size, size // 3 : size // 3 + size]
-    swatch[:] = entry.colour
-    if not entry.filled:
+    swatch[:] = colour
+    if not filled:
         swatch[rim:-rim, rim:-rim] = 255
     return item
 

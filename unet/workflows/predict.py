@@ -1,7 +1,6 @@
 """From files to files: threads decode and write while the model works."""
 
 import logging
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
@@ -13,13 +12,14 @@ from unet.documents.pages import Page
 from unet.documents.words import WordSource
 from unet.errors import InputError, RunError
 from unet.inference.objects import UNNAMED_CLASSES
-from unet.inference.predictor import Options, PageSource, Predictor
+from unet.inference.predictor import Options, Predictor
 from unet.inference.tiling import images_ahead
 from unet.parallel import map_ahead, one_ahead, usable_cpus
-from unet.structures.prediction import Prediction
 from unet.structures.tiles import PreparedImage
 from unet.workflows.results.field_files import FieldWriter
 from unet.workflows.results.object_tables import ObjectEncoder, ObjectWriter
+from unet.workflows.results.page_result import PageFinisher, PageResult
+from unet.workflows.results.reorder_buffer import spool_in
 from unet.workflows.results.result_folder import (
     COCO_FILE,
     MASKS,
@@ -33,8 +33,8 @@ from unet.workflows.results.writers import CocoEncoder, CocoWriter, ImageWriter,
 
 logger = logging.getLogger(__name__)
 
-_PAGES_WORTH_PROCESSES = 200
-_MOST_PROCESSES = 8
+_PAGES_WORTH_A_PROCESS = 100
+_MOST_PROCESSES = 12
 _KEPT_BYTES = 2**27  # of all the pages that are drawn ahead. Larger ones are drawn again for their pictures
 
 
@@ -55,23 +55,25 @@ def predict_files(
     wanted[PAGES] = with_fields and any(map(needs_picture, pages))
     subfolders = [name for name in wanted if wanted[name]]
     names = result_names((page.name for page in pages), subfolders, with_fields)
+    checksums: dict[str, str] = {}
     with (
         as_run_error(folder),
-        replacing_results(folder, names, overwrite) as draft,
-        tempfile.TemporaryFile(dir=draft) as spool,
+        replacing_results(folder, names, overwrite, checksums) as draft,
+        spool_in(draft) as spool,
     ):
-        pictures = ImageWriter(draft, spec, subfolders)
+        pictures = ImageWriter(draft, predictor.extractor, subfolders)
         encoder = CocoEncoder(folder, spec, with_boxes, with_pages=PAGES in subfolders)
         classes = (spec.box_classes or UNNAMED_CLASSES) if with_boxes else spec.mask_classes
         lines = ObjectEncoder(folder, classes, range(0 if with_boxes else 1, len(classes)), pixel_size)
-        write = PageWriter(pictures, encoder, lines, options, predictor.extractor)
+        write = PageWriter(pictures, encoder, lines, options.threshold or 0)
         tables = ObjectWriter(draft, lines, spool)
         coco = CocoWriter(draft, encoder.categories, spec.text_unit, spool)
         fields = FieldWriter(folder, draft, spool, predictor.extractor)
         for written in page_results(predictor, pages, words, options, write, problems):
-            coco.add(written.page, written.coco)
-            tables.add(written.page, written.objects)
-            fields.add(written.page, written.fields)
+            coco.add(written.page_id, written.coco)
+            tables.add(written.page_id, written.objects)
+            fields.add(written.page_id, written.fields)
+            checksums |= written.checksums
         if len(problems) == len(pages) and (folder / COCO_FILE).exists():
             raise InputError(f"Every input failed, for the reasons above, so the results in {folder} are kept.")
         if with_fields:
@@ -100,7 +102,7 @@ def page_results[T](
     pages: Sequence[Page],
     words: WordSource | None,
     options: Options,
-    write: Callable[[tuple[PageSource, Prediction]], T],
+    write: Callable[[PageResult], T],
     problems: dict[int, InputError],
 ) -> Iterator[T]:
     """What `write` makes of each page, in the order that they finish. `problems` gets the others, by page id."""
@@ -108,8 +110,8 @@ def page_results[T](
     images = _prepared_images(predictor, pages, words, options, ahead, problems)
     results = predictor.run(one_ahead(predictor.batches(images)), options)
     # Probabilities take 2 bytes per class and pixel, so few of them may wait, and none is copied.
-    waiting, processes = (3, 0) if options.probabilities else (ahead, _writer_processes(predictor, len(pages)))
-    written = map_ahead(write, results, waiting, min(processes, waiting))
+    waiting, processes = (3, 0) if options.probabilities else (2 * ahead, _writer_processes(predictor, len(pages)))
+    written = map_ahead(PageFinisher(options, predictor.extractor, write), results, waiting, min(processes, waiting))
     yield from tqdm(written, total=len(pages), unit="page", disable=None, leave=False)
 
 
@@ -128,8 +130,8 @@ def as_run_error(folder: Path) -> Iterator[None]:
 
 def _writer_processes(predictor: Predictor, pages: int) -> int:
     """Writers in threads would hold the GIL while a GPU waits for its next kernel."""
-    worthwhile = predictor.device.type == "cuda" and pages >= _PAGES_WORTH_PROCESSES
-    return min(usable_cpus() // 2, _MOST_PROCESSES) if worthwhile else 0
+    count = min(usable_cpus() * 3 // 4, _MOST_PROCESSES, pages // _PAGES_WORTH_A_PROCESS)
+    return count if predictor.device.type == "cuda" and count > 1 else 0
 
 
 def _prepared_images(

@@ -1,7 +1,6 @@
 """What `unet predict --for TOOL` does: copies of the images with editable labels, the least sure first."""
 
 import pickle
-import tempfile
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -19,7 +18,7 @@ from unet.workflows.results.field_annotations import FieldAnnotator
 from unet.workflows.results.prelabels import cvat, label_studio, labelme
 from unet.workflows.results.prelabels.drafts import Draft, PageDrafter
 from unet.workflows.results.prelabels.shapes import PrelabelledImage, Schema, printable
-from unet.workflows.results.reorder_buffer import ReorderBuffer
+from unet.workflows.results.reorder_buffer import ReorderBuffer, spool_in
 from unet.workflows.results.result_folder import path_from
 
 _WRITERS = {"cvat": cvat.write, "label-studio": label_studio.write, "labelme": labelme.write}
@@ -43,10 +42,10 @@ def prelabel_files(
     with (
         as_run_error(folder),
         replacing_files(folder, PRELABEL_JOB, [ORDER_FILE], overwrite, lambda listed: _own(folder, listed)) as draft,
-        tempfile.TemporaryFile(dir=draft) as file,
+        spool_in(draft) as file,
     ):
         (draft / IMAGES).mkdir()
-        spool, drafter = ReorderBuffer(file), PageDrafter(draft, options, predictor.extractor)
+        spool, drafter = ReorderBuffer(file), PageDrafter(draft, spec, options.threshold or 0)
         for each in page_results(predictor, pages, words, options, drafter, problems):
             spool.add(each.page.id, pickle.dumps(each))
         if len(problems) == len(pages):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from unet.documents.document import Document, Origin
-from unet.documents.extraction import Extractor, PageFields
+from unet.documents.extraction import Extractor
 from unet.documents.fields import is_field
 from unet.documents.pages import Page
 from unet.errors import InputError
@@ -30,8 +30,9 @@ class FieldWriter:
         self._folder, self._draft, self._extractor = folder, draft, extractor
         self._pages, self._documents = ReorderBuffer(spool), ReorderBuffer(spool)
 
-    def add(self, page: Page, fields: PageFields) -> None:
-        self._pages.add(page.id, pickle.dumps(fields))
+    def add(self, page_id: int, fields: bytes) -> None:
+        """`fields` are the page's `PageFields`, pickled."""
+        self._pages.add(page_id, fields)
 
     def finish(
         self,

@@ -11,6 +11,7 @@ import numpy as np
 
 from unet.documents.pages import Page
 from unet.files import atomic_file
+from unet.imaging.canvas import OPENCV_CHANNELS
 from unet.reporting.spreadsheet import csv_lines
 from unet.structures.object_masks import ObjectMask
 from unet.structures.prediction import ScoredBoxes
@@ -24,18 +25,19 @@ _COLUMNS = ("image", "page", "class", "score", "left", "top", "right", "bottom",
 
 def measure(mask: ObjectMask, image: Pixels, pixel_size: float) -> list[float]:
     """The centroid, on pixel edges as boxes are, then _MEASURES. Lengths and the area are in units of `pixel_size`."""
-    pixels = np.ascontiguousarray(mask.pixels())
-    moments = cv2.moments(pixels.view(np.uint8), binaryImage=True)
+    pixels = np.ascontiguousarray(mask.pixels()).view(np.uint8)
+    moments = cv2.moments(pixels)
     area = moments["m00"]
     # Through the centres of the border pixels, holes included.
-    contours = cv2.findContours(pixels.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
+    contours = cv2.findContours(pixels, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
     perimeter = sum(cv2.arcLength(contour, closed=True) for contour in contours)
     # Of the ellipse with the same second moments.
     mean, spread = moments["mu20"] + moments["mu02"], math.hypot(moments["mu20"] - moments["mu02"], 2 * moments["mu11"])
     axes = [math.sqrt(max(8 * (mean + sign * spread) / area, 0)) * pixel_size for sign in (1, -1)]
     centroid = [mask.left + moments["m10"] / area + 0.5, mask.top + moments["m01"] / area + 0.5]
-    intensity = image[mask.window][pixels].mean()
-    return [*centroid, area * pixel_size**2, perimeter * pixel_size, *axes, float(intensity)]
+    parts = (image[mask.window][..., at : at + OPENCV_CHANNELS] for at in range(0, image.shape[2], OPENCV_CHANNELS))
+    intensity = sum(sum(cv2.mean(part, pixels)) for part in parts) / image.shape[2]
+    return [*centroid, area * pixel_size**2, perimeter * pixel_size, *axes, intensity]
 
 
 @dataclass(frozen=True)
@@ -73,9 +75,9 @@ class ObjectWriter:
             folder / COUNTS_CSV: (("image", "page", "count", *names), ReorderBuffer(spool)),
         }
 
-    def add(self, page: Page, lines: tuple[bytes, bytes]) -> None:
+    def add(self, page_id: int, lines: tuple[bytes, bytes]) -> None:
         for (_, buffer), content in zip(self._tables.values(), lines, strict=True):
-            buffer.add(page.id, content)
+            buffer.add(page_id, content)
 
     def finish(self) -> None:
         for path, (header, buffer) in self._tables.items():

@@ -1,6 +1,15 @@
 """Pages finish in any order. What is to be written in the inputs' order waits in a temporary file."""
 
+import tempfile
+from pathlib import Path
 from typing import IO
+
+_IN_MEMORY = 2**26  # bytes
+
+
+def spool_in(folder: Path) -> IO[bytes]:
+    """The file, which several buffers may share. It stays in memory while it is small."""
+    return tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=folder)
 
 
 class ReorderBuffer:

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
@@ -50,9 +50,12 @@ def page_file(name: str) -> str:
     return f"{PAGES}/{name}{_SUFFIX_IN[PAGES]}"
 
 
-def replacing_results(folder: Path, names: Sequence[str], overwrite: bool) -> AbstractContextManager[Path]:
+def replacing_results(
+    folder: Path, names: Sequence[str], overwrite: bool, checksums: Mapping[str, str]
+) -> AbstractContextManager[Path]:
     """Gives a draft folder, whose files replace all earlier results. Those of other images would pass for new ones."""
-    return replacing_files(folder, "predict", names, overwrite, partial(_earlier_results, folder, names))
+    earlier = partial(_earlier_results, folder, names)
+    return replacing_files(folder, "predict", names, overwrite, earlier, known=checksums)
 
 
 def _earlier_results(folder: Path, planned: Sequence[str], listed: set[str]) -> set[str]:

@@ -1,9 +1,10 @@
 """Predictions to files, in the layout that the dataset readers load back."""
 
+import io
 import json
-from collections.abc import Callable, Collection, Iterator, Sequence
+import pickle
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -14,20 +15,21 @@ from PIL import Image
 from unet.data.readers.coco import KEY_IDS
 from unet.data.readers.results import AS_PREDICTED, digests
 from unet.documents.document import Document
-from unet.documents.extraction import Extractor, PageFields
+from unet.documents.extraction import Extractor
 from unet.documents.pages import Page
 from unet.files import atomic_file, write_text
+from unet.files.guard import checksum
 from unet.imaging.canvas import preview
-from unet.imaging.images import alpha_of
-from unet.inference.objects import cleaned, objects_of
-from unet.inference.predictor import Options, PageSource
+from unet.inference.objects import objects_of
+from unet.reporting.captions import Picture
 from unet.reporting.drawing import class_colours, draw_overlay
 from unet.structures.prediction import Prediction, ScoredBoxes, coco_categories
 from unet.structures.preprocessing import Size
-from unet.structures.records import Mask, Pixels, TextUnit
+from unet.structures.records import Mask, TextUnit
 from unet.structures.spec import ModelSpec
 from unet.workflows.results.field_annotations import FieldAnnotator, word_list
 from unet.workflows.results.object_tables import ObjectEncoder
+from unet.workflows.results.page_result import PageResult
 from unet.workflows.results.reorder_buffer import ReorderBuffer
 from unet.workflows.results.result_folder import (
     CLASS_FILE,
@@ -47,40 +49,46 @@ _LONGEST_JPEG_SIDE = 65500
 class ImageWriter:
     """Each page's own files."""
 
-    def __init__(self, folder: Path, spec: ModelSpec, subfolders: Collection[str]) -> None:
-        self._folder, self._spec, self._overlays = folder, spec, OVERLAYS in subfolders
-        self._pages, self._extractor = PAGES in subfolders, Extractor(spec)
-        self.alpha = alpha_of(spec.preprocessing.channels, "transparency")
+    def __init__(self, folder: Path, extractor: Extractor, subfolders: Collection[str]) -> None:
+        self._folder, self._extractor, self._spec = folder, extractor, extractor.spec
+        self._pages, self._overlays = PAGES in subfolders, OVERLAYS in subfolders
         # All 256 entries, or PNG would store too few bits for the classes.
         self._palette = bytes(3) + class_colours(256)[1:].tobytes()
         for name in subfolders:
             (folder / name).mkdir()
         if MASKS in subfolders:
-            lines = "".join(" ".join(name.splitlines()) + "\n" for name in spec.mask_classes)
+            lines = "".join(" ".join(name.splitlines()) + "\n" for name in self._spec.mask_classes)
             write_text(folder / CLASS_FILE, lines)
 
-    def write(self, page: Page, prediction: Prediction, fields: PageFields, load: Callable[[], Pixels]) -> None:
-        if self._pages and needs_picture(page):
-            Image.fromarray(preview(load(), None)).save(self._folder / page_file(page.name), quality=95)
-        if prediction.mask is not None:
-            self._write_mask(page, prediction.mask)
+    def write(self, result: PageResult) -> dict[str, str]:
+        """Returns the checksums of the pictures, by name."""
+        page, prediction, pictures = result.page, result.prediction, {}
         if prediction.mask_probabilities is not None:
             np.save(self._folder / PROBABILITIES / f"{page.name}.npy", prediction.mask_probabilities)
+        if self._pages and needs_picture(page):
+            pictures[page_file(page.name)] = _jpeg(preview(result.load(), None), quality=95)
+        if prediction.mask is not None:
+            pictures[mask_file(page)] = self._png(prediction.mask)
         if self._overlays:
-            self._write_overlay(page, prediction, fields, load())
+            pictures[f"{OVERLAYS}/{page.name}.jpg"] = _jpeg(self._overlay(result), quality=90)
+        for name, content in pictures.items():
+            (self._folder / name).write_bytes(content)
+        return {name: checksum(content) for name, content in pictures.items()}
 
-    def _write_mask(self, page: Page, mask: Mask) -> None:
-        picture = Image.fromarray(mask)
+    def _png(self, mask: Mask) -> bytes:
+        picture, file = Image.fromarray(mask), io.BytesIO()
         picture.putpalette(self._palette)
-        picture.save(self._folder / mask_file(page), compress_level=1)
+        picture.save(file, "PNG", compress_level=1)
+        return file.getvalue()
 
-    def _write_overlay(self, page: Page, prediction: Prediction, fields: PageFields, image: Pixels) -> None:
+    def _overlay(self, result: PageResult) -> Picture:
+        prediction = result.prediction
         scored = reported_boxes(prediction.confident(0))
         boxes, scores = (None, None) if scored is None else (scored.boxes, scored.scores)
         if prediction.given is not None and self._spec.text_unit == "words":
-            boxes, scores = self._extractor.boxes(fields), None
+            boxes, scores = self._extractor.boxes(result.fields), None
         overlay = draw_overlay(
-            preview(image, self._spec.preprocessing),
+            preview(result.load(), self._spec.preprocessing),
             mask=prediction.mask,
             mask_classes=prediction.mask_classes,
             boxes=boxes,
@@ -90,7 +98,16 @@ class ImageWriter:
         )
         if (scale := _LONGEST_JPEG_SIDE / max(overlay.shape)) < 1:
             overlay = np.asarray(cv2.resize(overlay, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA))
-        Image.fromarray(overlay).save(self._folder / OVERLAYS / f"{page.name}.jpg", quality=90)
+        return overlay
+
+
+def _jpeg(picture: Picture, quality: int) -> bytes:
+    """It uses up `picture`."""
+    blue_first = cv2.cvtColor(picture, cv2.COLOR_RGB2BGR, dst=picture)
+    is_encoded, content = cv2.imencode(".jpg", blue_first, [cv2.IMWRITE_JPEG_QUALITY, quality])
+    if not is_encoded:
+        raise OSError(f"a JPEG cannot have {picture.shape[1]} x {picture.shape[0]} pixels")
+    return content.tobytes()
 
 
 class CocoEncoder:
@@ -125,8 +142,8 @@ class CocoWriter:
         self._folder, self._categories, self._spool = folder, categories, ReorderBuffer(spool)
         self._info = {"description": DESCRIPTION, "text_unit": unit}
 
-    def add(self, page: Page, encoded: bytes) -> None:
-        self._spool.add(page.id, encoded)
+    def add(self, page_id: int, encoded: bytes) -> None:
+        self._spool.add(page_id, encoded)
 
     def add_fields(self, pages: Sequence[Page], document: Document) -> None:
         """Once all the pages of a document are there."""
@@ -167,37 +184,31 @@ class CocoWriter:
 class Written(NamedTuple):
     """A page's part of the files that all pages share."""
 
-    page: Page
+    page_id: int
     coco: bytes
     objects: tuple[bytes, bytes]
-    fields: PageFields
+    fields: bytes
+    checksums: dict[str, str]
 
 
 @dataclass(frozen=True)
 class PageWriter:
-    """All that is done for one page after the model. Threads may share it, and processes can be sent it."""
+    """Threads may share it, and processes can be sent it."""
 
     images: ImageWriter
     coco: CocoEncoder
     objects: ObjectEncoder
-    options: Options
-    extractor: Extractor
+    threshold: float
 
-    def __call__(self, result: tuple[PageSource, Prediction]) -> Written:
-        page, size, kept = result[0]
-        prediction = cleaned(result[1], self.options.min_confidence, self.options.min_area)
-        # Decoded again unless it was kept, so that no large image waits in memory for the model.
-        load = cache(lambda: page.load(self.images.alpha) if kept is None else kept)
-        given = objects = prediction.given
-        fields = PageFields()
-        if given is not None and prediction.box_classes:
-            fields = self.extractor.page(given, prediction.links, page.number)
-        self.images.write(page, prediction, fields, load)
+    def __call__(self, result: PageResult) -> Written:
+        page, prediction, checksums = result.page, result.prediction, self.images.write(result)
+        objects = prediction.given
         if objects is None:
             objects = objects_of(prediction)[0]
             assert objects is not None
-            objects = objects.above(self.options.threshold or 0)
-        return Written(page, self.coco.encode(page, size, prediction), self.objects.encode(page, objects, load), fields)
+            objects = objects.above(self.threshold)
+        coco, lines = self.coco.encode(page, result.size, prediction), self.objects.encode(page, objects, result.load)
+        return Written(page.id, coco, lines, pickle.dumps(result.fields), checksums)
 
 
 def needs_picture(page: Page) -> bool:

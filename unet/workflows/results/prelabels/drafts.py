@@ -10,17 +10,16 @@ from typing import Any, NamedTuple
 import cv2
 
 from unet.data.readers.coco import KEY_IDS, ROW_ID
-from unet.documents.extraction import Extractor, PageFields
+from unet.documents.extraction import PageFields
 from unet.documents.pages import Page
-from unet.imaging.images import alpha_of
-from unet.inference.objects import UNNAMED_CLASSES, cleaned, regions_of
-from unet.inference.predictor import Options, PageSource
+from unet.inference.objects import UNNAMED_CLASSES, regions_of
 from unet.structures.boxes import corner_and_size
 from unet.structures.object_masks import ObjectMask
 from unet.structures.prediction import Prediction, ScoredBoxes
 from unet.structures.preprocessing import Size
-from unet.structures.records import Pixels
+from unet.structures.spec import ModelSpec
 from unet.workflows.results.field_annotations import FieldAnnotator
+from unet.workflows.results.page_result import PageResult
 from unet.workflows.results.prelabels.shapes import Prelabel, outline, printable
 from unet.workflows.results.writers import needs_picture, reported_boxes
 
@@ -47,19 +46,16 @@ class Draft(NamedTuple):
 
 @dataclass(frozen=True)
 class PageDrafter:
-    """All that is done for one page after the model. Threads may share it, and processes can be sent it."""
+    """Threads may share it, and processes can be sent it."""
 
     folder: Path
-    options: Options
-    extractor: Extractor
+    spec: ModelSpec
+    threshold: float
 
-    def __call__(self, result: tuple[PageSource, Prediction]) -> Draft:
-        page, size, kept = result[0]
-        prediction = cleaned(result[1], self.options.min_confidence, self.options.min_area).confident(0)
-        scored, fields, spec = reported_boxes(prediction), PageFields(), self.extractor.spec
-        if prediction.given is not None and prediction.box_classes:
-            fields = self.extractor.page(prediction.given, prediction.links, page.number)
-            scored = None if spec.text_unit == "words" else scored
+    def __call__(self, result: PageResult) -> Draft:
+        prediction, spec = result.prediction.confident(0), self.spec
+        are_words = prediction.given is not None and spec.text_unit == "words"
+        scored = None if are_words and prediction.box_classes else reported_boxes(prediction)
         boxes = [] if scored is None else list(_annotations(scored, spec.box_classes or UNNAMED_CLASSES, prediction))
         regions = []
         if prediction.mask is not None:
@@ -67,18 +63,18 @@ class PageDrafter:
             taken = spec.box_classes if prediction.found is not None or prediction.given is not None else ()
             taken = taken or (spec.mask_classes if scored is not None and scored.masks else ())
             found = regions_of(prediction.mask, prediction.mask_confidence).above(
-                0 if prediction.found is not None else self.options.threshold or 0
+                0 if prediction.found is not None else self.threshold
             )
             regions = [each for each in _annotations(found, spec.mask_classes) if each["category_id"] not in taken]
         least = 0.0 if prediction.mask_confidence is None else float(prediction.mask_confidence.min())
-        return Draft(page, size, self._picture(page, kept), boxes, regions, fields, least)
+        return Draft(result.page, result.size, self._picture(result), boxes, regions, result.fields, least)
 
-    def _picture(self, page: Page, pixels: Pixels | None) -> Path:
+    def _picture(self, result: PageResult) -> Path:
         """A copy or a lossless PNG, as it is also what the next training sees."""
+        page = result.page
         suffix, stem = page.path.suffix.lower(), self.folder / str(page.id)
         if needs_picture(page) or suffix not in _SHOWN_BY_ALL:
-            alpha = alpha_of(self.extractor.spec.preprocessing.channels, "transparency")
-            pixels = page.load(alpha) if pixels is None else pixels
+            pixels = result.load()
             if pixels.shape[2] in (1, 3):
                 cv2.imencode(".png", pixels[..., ::-1])[1].tofile(path := stem.with_suffix(".png"))
                 return path
