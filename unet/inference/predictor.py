@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -233,10 +233,10 @@ class Predictor:
     ) -> PreparedImage:
         """With `words`, the model sees the page upright. For a model of entities, `threshold` picks their boxes.
 
-        A PDF's page is slow to draw, so its pixels stay with it if they fit in `kept_bytes`.
+        The pixels stay with it if they fit in `kept_bytes`, which saves decoding them again.
         """
         image = page.open(self._alpha)
-        is_kept = image.is_pdf and image.pixels.nbytes <= kept_bytes
+        is_kept = image.pixels.nbytes <= kept_bytes
         name, source = str(page), PageSource(page, image.size, image.pixels if is_kept else None)
         if words is None:
             return self.prepare(name, image.pixels, boxes_at_size(page, image.size), source)
@@ -250,6 +250,12 @@ class Predictor:
             assert found is not None
             given = entities_of(found, given)
         return self.prepare(name, pixels, given, _Turned(source, turn))
+
+    def try_page(
+        self, page: Page, words: WordSource | None = None, threshold: float | None = None, kept_bytes: int = 0
+    ) -> PreparedImage | InputError:
+        """`prepare_page`, but an error is returned."""
+        return _or_error(partial(self.prepare_page, page, words, threshold, kept_bytes))
 
     def prepare(self, name: str, pixels: Pixels, given: Boxes | None, source: Any = None) -> PreparedImage:
         """The part of the work that threads can share."""
@@ -321,14 +327,8 @@ class Predictor:
         return pages, self.word_source(pages, ocr, language) if words is None else OwnWords(words, len(pages))
 
     def _each_page(self, pages: Sequence[Page], words: WordSource | None) -> Iterator[Prediction | InputError]:
-        for page in map_ahead(partial(self._try_page, words=words), pages, usable_cpus()):
+        for page in map_ahead(partial(self.try_page, words=words), pages, usable_cpus()):
             yield page if isinstance(page, InputError) else self._predict_one(page, Options())
-
-    def _try_page(self, page: Page | InputError, words: WordSource | None = None) -> PreparedImage | InputError:
-        try:
-            return page if isinstance(page, InputError) else self.prepare_page(page, words)
-        except InputError as error:
-            return InputError(str(error))  # without the traceback, which holds the pixels
 
     def _predict_one(self, image: PreparedImage, options: Options) -> Prediction:
         [(_, prediction)] = self.run(self.batches([image]), options)
@@ -337,21 +337,26 @@ class Predictor:
     def _predict_in_order(self, images: Iterator[Input], options: Options) -> Iterator[Prediction]:
         """`images` are drawn in the caller's thread. An error comes in its turn, after the results before it."""
 
-        def pages() -> Iterator[Page | InputError]:
+        def pages() -> Iterator[tuple[int, Page | Input | InputError]]:
+            """Only a path can wait for another thread: the caller may close a stream, or fill a buffer again."""
             for index, image in enumerate(images):
-                try:
-                    page = replace(self._sole_page(image, f"images[{index}]"), id=index)
-                except InputError as error:
-                    yield error
+                is_path = isinstance(image, str | os.PathLike)
+                page = image if is_path else _or_error(partial(self._sole_page, image, f"images[{index}]"))
+                yield index, page
+                if isinstance(page, InputError):
                     return
-                yield page
+
+        def prepare(numbered: tuple[int, Page | Input | InputError]) -> PreparedImage | InputError:
+            index, each = numbered
+            page = each if isinstance(each, Page | InputError) else _or_error(partial(self._sole_page, each))
+            return page if isinstance(page, InputError) else self.try_page(replace(page, id=index))
 
         def batched(group: list[PreparedImage] | InputError) -> list[TileBatch]:
             if isinstance(group, InputError):
                 raise group
             return list(self.batches(group))
 
-        prepared = map_ahead(self._try_page, pages(), images_ahead(self.preprocessing, self.batch_size))
+        prepared = map_ahead(prepare, pages(), images_ahead(self.preprocessing, self.batch_size))
         for batches in map_ahead(batched, in_groups(prepared, self.batch_size), 2):
             for _, prediction in sorted(self.run(batches, options), key=lambda result: result[0].page.id):
                 yield cleaned(prediction, options.min_confidence, options.min_area)
@@ -369,6 +374,13 @@ class Predictor:
         image = replace(image, size=image.grid.size)  # a mask at the original size would cost more than the model
         objects, _ = objects_of(self._predict_one(image, Options()))
         return 0 if objects is None else len(objects.above(0 if self.finds_boxes else _CLEAR_REGION).scores)
+
+
+def _or_error[T](work: Callable[[], T]) -> T | InputError:
+    try:
+        return work()
+    except InputError as error:
+        return InputError(str(error))  # without the traceback, which holds the pixels
 
 
 def _or_raise(results: Iterable[Prediction | InputError]) -> Iterator[Prediction]:

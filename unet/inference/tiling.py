@@ -16,6 +16,7 @@ from unet.structures.records import Sample
 from unet.structures.tiles import PreparedImage, Tile
 
 _VISIBLE_SHARE = 0.25  # a tile that shows this much of a given box uses it as context
+_NO_ROWS, _NONE_OWNED = np.zeros(0, np.intp), np.zeros(0, bool)
 
 
 class TileBatch(NamedTuple):
@@ -46,14 +47,15 @@ def batch_tiles(
 def in_groups[Error](images: Iterable[PreparedImage | Error], tiles: int) -> Iterator[list[PreparedImage] | Error]:
     """Runs of images that fill a batch. One of a rare shape would otherwise wait for company, and hold up the rest."""
     group: list[PreparedImage] = []
+    held = 0
     for image in images:
         if not isinstance(image, PreparedImage):
             yield from (group, image)
             return
         group.append(image)
-        if sum(len(each.grid) for each in group) >= tiles:
+        if (held := held + len(image.grid)) >= tiles:
             yield group
-            group = []
+            group, held = [], 0
     yield group
 
 
@@ -70,6 +72,11 @@ def images_ahead(preprocessing: Preprocessing, batch_size: int) -> int:
 
 def _cut(image: PreparedImage) -> Iterator[Tile]:
     sample, boxes = image.sample, image.sample.boxes or NO_BOXES
+    if sample.boxes is None and sample.mask is None and not sample.crowd:  # the geometry would cost more than the model
+        for number, (left, top, right, bottom) in enumerate(image.grid.windows.tolist()):
+            part, offset = Sample(sample.id, sample.image[top:bottom, left:right]), (left, top, left, top)
+            yield Tile(image, number, part, np.array(offset, np.float32), _NO_ROWS, _NONE_OWNED)
+        return
     owners, areas = image.grid.owners(boxes.corners), box_areas(boxes.corners)
     for number, window in enumerate(image.grid.windows):
         left, top, right, bottom = window

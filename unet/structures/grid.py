@@ -1,7 +1,7 @@
 """Where the tiles of an image lie. An image that is not tiled is one tile."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,6 +44,7 @@ class Grid:
     columns: Axis
 
     @classmethod
+    @lru_cache(maxsize=256)
     def over(cls, size: Size, preprocessing: Preprocessing) -> "Grid":
         rows, columns = (
             Axis(length, canvas if preprocessing.tiled else max(canvas, padded))

@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 
 _PAGES_WORTH_A_PROCESS = 100
 _MOST_PROCESSES = 12
-_KEPT_BYTES = 2**27  # of all the pages that are drawn ahead. Larger ones are drawn again for their pictures
+_KEPT_BYTES = 2**27  # of all the pages that are decoded ahead. Larger ones are decoded again for their pictures
 
 
 def predict_files(
@@ -107,10 +107,11 @@ def page_results[T](
 ) -> Iterator[T]:
     """What `write` makes of each page, in the order that they finish. `problems` gets the others, by page id."""
     ahead = images_ahead(predictor.preprocessing, predictor.batch_size)
-    images = _prepared_images(predictor, pages, words, options, ahead, problems)
-    results = predictor.run(one_ahead(predictor.batches(images)), options)
     # Probabilities take 2 bytes per class and pixel, so few of them may wait, and none is copied.
     waiting, processes = (3, 0) if options.probabilities else (2 * ahead, _writer_processes(predictor, len(pages)))
+    # A process decodes an image again more cheaply than it is sent one.
+    images = _prepared_images(predictor, pages, words, options, ahead, not processes, problems)
+    results = predictor.run(one_ahead(predictor.batches(images)), options)
     written = map_ahead(PageFinisher(options, predictor.extractor, write), results, waiting, min(processes, waiting))
     yield from tqdm(written, total=len(pages), unit="page", disable=None, leave=False)
 
@@ -140,17 +141,18 @@ def _prepared_images(
     words: WordSource | None,
     options: Options,
     ahead: int,
+    keeps_images: bool,
     problems: dict[int, InputError],
 ) -> Iterator[PreparedImage]:
     # A page waits for its OCR far longer than for the model, so every core gets one.
     ahead = max(ahead, usable_cpus()) if words else ahead
 
     def prepare(page: Page) -> PreparedImage | InputError:
-        try:
-            image = predictor.prepare_page(page, words, options.threshold, _KEPT_BYTES // ahead)
-        except InputError as error:
-            return InputError(str(error))  # without the traceback, which holds the pixels
-        return InputError(f"{page}: {predictor.why_no_words}") if words and not image.given else image
+        kept_bytes = _KEPT_BYTES // ahead if page.dpi or keeps_images else 0  # a PDF's page is slow to draw
+        image = predictor.try_page(page, words, options.threshold, kept_bytes)
+        if words and isinstance(image, PreparedImage) and not image.given:
+            return InputError(f"{page}: {predictor.why_no_words}")
+        return image
 
     for page, image in zip(pages, map_ahead(prepare, pages, ahead), strict=True):
         if isinstance(image, InputError):
