@@ -1,14 +1,19 @@
-"""Times `unet predict` from files to files, one image from a cold start and, with --peers, two models that do its job.
+"""Times prediction: files to files, the Python calls, a cold start and, with --peers, two models that do its job.
 
 python -m scripts.benchmarks.predict RUN PHOTOS --count 2000 --device cuda
 python -m scripts.benchmarks.predict RUN PHOTOS --count 40 --device cpu --peers
 """
 
+import os
 import shutil
+import statistics
 import tempfile
 import time
+import timeit
+from collections import deque
 from collections.abc import Callable
-from itertools import cycle
+from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 
 import click
@@ -21,10 +26,13 @@ from scripts.benchmarks import commands
 from scripts.peers.models import build_faster_rcnn, build_unet_peer
 from unet.documents.pages import Page, find_pages
 from unet.imaging.canvas import pad, padding_value, resize_image, scale_image
-from unet.inference.predictor import Options
+from unet.inference.predictor import Options, Predictor
 from unet.structures.preprocessing import canvas_for
 from unet.structures.spec import ModelSpec
 from unet.workflows.predict import predict_files
+
+_MOST_ARRAYS = 64  # in memory; they are repeated
+_MOST_CALLS = 200
 
 
 @click.command(help=__doc__)
@@ -44,26 +52,33 @@ def main(
     print(f"{count} photos of {size} px on {name}, canvas {predictor.spec.preprocessing.canvas}, ", end="")
     print(f"batch {predictor.batch_size}, {torch.get_num_threads()} threads")
     with tempfile.TemporaryDirectory() as scratch:
-        inputs = Path(scratch, "photos")
-        pages = repeat_photos(photos, inputs, count, size)
+        pages = repeat_photos(photos, Path(scratch, "photos"), count, size)
 
         def ours(pages: list[Page], overlays: bool = False) -> None:
             assert not predict_files(predictor, pages, Path(tempfile.mkdtemp(dir=scratch)), Options(), overlays)
 
-        def command(path: Path, *options: str) -> None:
-            arguments = [run, path, "--out", tempfile.mkdtemp(dir=scratch), "--device", predictor.device, *options]
-            commands.run_unet("predict", *arguments, quiet=True)
-
-        ours(pages[: 2 * predictor.batch_size])
-        speed = report("predict, without overlays", count, lambda: ours(pages))
-        report("predict, with overlays", count, lambda: ours(pages, overlays=True))
-        report("the whole command, without overlays", count, lambda: command(inputs, "--no-overlays"))
-        report("the whole command, one image from a cold start", 1, lambda: command(pages[0].path))
+        ours(pages[: 2 * predictor.batch_size + count % predictor.batch_size])  # meets each size of batch
+        speed = report("files to files, without overlays", count, lambda: ours(pages))
+        report("files to files, with overlays", count, lambda: ours(pages, overlays=True))
+        time_python_calls(predictor, pages)
+        arguments = run, pages[0].path, "--out", tempfile.mkdtemp(dir=scratch), "--device", predictor.device
+        cold = commands.run_unet("predict", *arguments, quiet=True)
+        print(f"from the command to the first answer: {cold.seconds:.2f} s")
         if peers:
             both = peer_models(predictor.spec)
             both(pages[0])
             peer_speed = report("U-Net peer, then Faster R-CNN, writing nothing", count, lambda: list(map(both, pages)))
             print(f"predict is {speed / peer_speed:.2f} times as fast as the peers")
+
+
+def time_python_calls(predictor: Predictor, pages: list[Page]) -> None:
+    arrays = [page.load() for page in pages[:_MOST_ARRAYS]]
+    inputs = {"paths": [page.path for page in pages], "arrays": list(islice(cycle(arrays), len(pages)))}
+    for name, images in inputs.items():
+        report(f"predict_many on {name}", len(pages), partial(deque, predictor.predict_many(images), maxlen=0))
+    predictor.predict(arrays[0])
+    calls = [timeit.timeit(partial(predictor.predict, each), number=1) for each in inputs["arrays"][:_MOST_CALLS]]
+    print(f"one predict call on an array: {statistics.median(calls) * 1000:.2f} ms, the median of {len(calls)}")
 
 
 def repeat_photos(photos: Path, folder: Path, count: int, size: int) -> list[Page]:
@@ -97,11 +112,19 @@ def peer_models(spec: ModelSpec) -> Callable[[Page], object]:
 
 
 def report(name: str, images: int, work: Callable[[], object]) -> float:
-    start = time.perf_counter()
+    """The CPU times show what holds it up: the thread that drives the model, all threads, or the writer processes."""
+    start = _clocks()
     work()
-    seconds = time.perf_counter() - start
-    print(f"{name}: {seconds:.2f} s" + f", {images / seconds:.1f} images/s" * (images > 1), flush=True)
-    return images / seconds
+    seconds, *cpu = _clocks() - start
+    thread, process, workers = (1000 * each / images for each in cpu)
+    print(f"{name}: {seconds:.2f} s, {images / seconds:.1f} images/s", end="; ")
+    print(f"CPU ms an image: {thread:.2f} in this thread, {process:.2f} in all, {workers:.2f} in workers", flush=True)
+    return float(images / seconds)
+
+
+def _clocks() -> np.ndarray:
+    workers = os.times().children_user + os.times().children_system
+    return np.array([time.perf_counter(), time.thread_time(), time.process_time(), workers])
 
 
 if __name__ == "__main__":

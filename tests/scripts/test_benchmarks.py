@@ -101,7 +101,7 @@ def test_predict(invoices, tmp_path, small_detector):
     pytest.importorskip("segmentation_models_pytorch")
     run = write_checkpoint(tmp_path / "run", random_model())
     output = output_of(predict.main, run, invoices / "images", "--count", 2, "--size", 64, "--device", "cpu", "--peers")
-    assert output.count("images/s") == 4 and "times as fast as the peers" in output
+    assert output.count("images/s") == 5 and "the median of 2" in output and "times as fast as the peers" in output
 
 
 @needs_tesseract
