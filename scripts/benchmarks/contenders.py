@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,15 +10,15 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from scripts.generators.workloads import BOX_CLASSES, HEADS, MASK_CLASSES, Workload, training_loader
+from scripts.generators.workloads import BOX_CLASSES, MASK_CLASSES, Workload, training_loader
 from scripts.peers.loader import usual_batches
 from scripts.peers.models import UNetWithBoxes
 from unet import settings
 from unet.loading.batching import box_bucket
 from unet.loading.loader import Step, plan_workers
-from unet.model.criterion import JointCriterion
+from unet.model.criterion import JointCriterion, loss_terms
 from unet.model.network import JointUNet
 from unet.process import reuse_freed_memory
 from unet.structures.batch import PADDING, Batch
@@ -30,7 +31,6 @@ from unet.training.run_plan import LONG_RUN_DROPOUT
 from unet.training.step import StepParts, TrainingStep
 
 FROM_FILES = " from files"
-WITHOUT_FINDER = ("masks", "classifier")
 Loss = Callable[..., Tensor]
 Runner = Callable[[], object]
 Runners = Iterator[tuple[str, Runner]]  # a contender's variants, each with a suffix for its name
@@ -54,9 +54,7 @@ def _peer(workload: Workload, device: torch.device, tuned: bool) -> tuple[UNetWi
     return model, loss, [images, batch.targets["masks"].long(), batch.boxes, batch.labels]
 
 
-def usual_loop(workload: Workload, device: torch.device) -> Runners:
-    """Eager, with fp16 autocast and a GradScaler on a GPU, and in fp32 on a CPU."""
-    model, loss, batch = _peer(workload, device, tuned=False)
+def _plain_step(model: nn.Module, loss: Loss, device: torch.device) -> Callable[[list[Tensor]], None]:
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
     scaler = torch.amp.GradScaler(device.type, enabled=device.type == "cuda")
 
@@ -66,6 +64,13 @@ def usual_loop(workload: Workload, device: torch.device) -> Runners:
         scaler.step(optimizer)
         scaler.update()
 
+    return step
+
+
+def usual_loop(workload: Workload, device: torch.device) -> Runners:
+    """Eager, with fp16 autocast and a GradScaler on a GPU, and in fp32 on a CPU."""
+    model, loss, batch = _peer(workload, device, tuned=False)
+    step = _plain_step(model, loss, device)
     yield "", partial(step, batch)
     with TemporaryDirectory() as folder:
         batches = usual_batches(workload.write(Path(folder)), workload.batch_size, device)
@@ -89,6 +94,28 @@ def tuned_peer(workload: Workload, device: torch.device) -> Runners:
     yield "", CudaGraphs().capture(step, {}) if on_gpu else step
 
 
+def _our_model(workload: Workload) -> tuple[JointUNet, JointCriterion]:
+    model = JointUNet(workload.spec(), TASKS, colour_jitter=settings.Augmentation().colour, dropout=LONG_RUN_DROPOUT)
+    counts = ClassCounts(np.ones(BOX_CLASSES, np.int64), np.ones(MASK_CLASSES, np.int64))
+    return model, JointCriterion(model, settings.Criterion(mask_sample_stride=3), counts)
+
+
+def ours_plain(workload: Workload, device: torch.device) -> Runners:
+    """Our model and losses in the usual loop, which shows what the architecture gives without the machinery."""
+    torch.backends.cudnn.benchmark = True
+    on_gpu, batch = device.type == "cuda", workload.batch(device, box_bucket(workload.boxes))
+    model, criterion = (part.to(device) for part in _our_model(workload))
+    if model.foundation and on_gpu:
+        model.foundation.frozen.half()  # autocast does not reach it
+
+    def loss() -> Tensor:
+        with torch.autocast(device.type, torch.float16, enabled=on_gpu):
+            outputs = model(batch)
+        return loss_terms(criterion.sums(outputs.heads, batch), criterion.totals(batch)).sum()
+
+    yield "", partial(_plain_step(model, loss, device), [])
+
+
 class Feed:
     """Stands in for a loader. It repeats one batch, until `source` is replaced."""
 
@@ -108,24 +135,18 @@ def our_guard(
     workload: Workload,
     device: torch.device,
     compiled: bool,
-    heads: tuple[str, ...] = HEADS,
     level: str = "O1",
     dtype: str | None = None,
 ) -> Guard:
     torch.backends.cudnn.benchmark = compiled  # as in a run
     reuse_freed_memory()
-    model = JointUNet(
-        workload.spec(heads), TASKS, colour_jitter=settings.Augmentation().colour, dropout=LONG_RUN_DROPOUT
-    )
-    counts = ClassCounts(np.ones(BOX_CLASSES, np.int64), np.ones(MASK_CLASSES, np.int64))
     parts = StepParts(
-        model,
-        JointCriterion(model, settings.Criterion(mask_sample_stride=3), counts),
+        *_our_model(workload),
         settings.Optimizer(learning_rate=1e-3, weight_decay=0.05),
         Ranks(device),
         compile=compiled,
     )
-    feed = Feed(workload.batch(device, box_bucket(workload.boxes), heads))
+    feed = Feed(workload.batch(device, box_bucket(workload.boxes)))
     adjustments = Adjustments(workload.batch_size, workload.batch_size, settings.Precision(level, dtype))
     return Guard(parts, feed, adjustments, recover=False)
 
@@ -145,19 +166,19 @@ def guarded(guard: Guard) -> Runner:
     return step
 
 
-def ours(workload: Workload, device: torch.device, compiled: bool, heads: tuple[str, ...] = HEADS) -> Runners:
-    guard = our_guard(workload, device, compiled, heads)
+def ours(workload: Workload, device: torch.device, compiled: bool, finder: bool = True) -> Runners:
+    heads = tuple(head for head in workload.heads if finder or head != "finder")
+    guard = our_guard(replace(workload, heads=heads), device, compiled)
     step = guarded(guard)
     yield "", step
-    if heads != HEADS:
+    if not finder:
         return
     data = settings.Data(image_size=workload.canvas, batch_size=workload.batch_size)
-    with (
-        TemporaryDirectory() as folder,
-        training_loader(workload.write(Path(folder)), data, Path(folder), device, plan_workers(device)) as loader,
-    ):
-        guard.loader.source = loader.batches(0)  # the same compiled step goes on
-        yield FROM_FILES, step
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        with training_loader(workload.write(folder), data, folder, device, plan_workers(device), workload) as loader:
+            guard.loader.source = loader.batches(0)  # the same compiled step goes on
+            yield FROM_FILES, step
 
 
 def guard_cost(workload: Workload, device: torch.device) -> Runners:
@@ -201,11 +222,12 @@ def opt_levels(workload: Workload, device: torch.device) -> Runners:
 CONTENDERS: dict[str, Callable[[Workload, torch.device], Runners]] = {
     "usual": usual_loop,
     "tuned": tuned_peer,
+    "ours-plain": ours_plain,
     "ours-graph": partial(ours, compiled=False),
     "ours-compiled": partial(ours, compiled=True),
-    "ours-compiled-no-finder": partial(ours, compiled=True, heads=WITHOUT_FINDER),
-    "ours-graph-no-finder": partial(ours, compiled=False, heads=WITHOUT_FINDER),
+    "ours-compiled-no-finder": partial(ours, compiled=True, finder=False),
+    "ours-graph-no-finder": partial(ours, compiled=False, finder=False),
     "guard": guard_cost,
     "levels": opt_levels,
 }
-DEFAULT_CONTENDERS = list(CONTENDERS)[:5]
+DEFAULT_CONTENDERS = list(CONTENDERS)[:6]

@@ -1,60 +1,82 @@
 """Trains us or the peers on one dataset, chooses the weights on its validation split, and scores its test split.
 
-    python -m scripts.benchmarks.quality --data data/carparts --run-dir runs/carparts [--trainer faster-rcnn]...
+    python -m scripts.benchmarks.quality --data data/carparts --run-dir runs/carparts [--trainer detr]... [--seeds 3]
 
-It takes the config options of train.py. The peers get our batches, steps and starting weights, and a ResNet-18.
+It takes the config options of train.py. A peer gets our split, batches, colour jitter, steps, weight average and
+number of validations, and the best of three learning rates on a short schedule. Every training is a process of its
+own (`scripts.benchmarks.trial`), and leaves a JSON file in --run-dir.
 """
 
 import json
-from dataclasses import replace
+import subprocess
+import sys
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import click
-import torch
 
 from scripts.benchmarks import commands
+from scripts.benchmarks.trial import OURS, Figures
 from scripts.peers import PEERS
-from scripts.peers.training import train_peers
 from unet.cli.common import Command, config_options
 from unet.config import load_config
-from unet.data.dataset import load_dataset
-from unet.devices import pick_device
-from unet.evaluation.classes import align_classes
-from unet.training.distributed import Ranks
-from unet.training.run_folder import RunFolder
-from unet.workflows.run_builder import build_run
+from unet.reporting.spread import Spread
+from unet.reporting.tables import Table
+
+_TIMINGS = ("steps", "command_seconds", "images_per_second", "share_outside_steps")
 
 
-def ours(data: str, run_dir: Path, files: tuple[str, ...], params: tuple[str, ...]) -> dict[str, object]:
-    """Through the commands, as a user would."""
-    options = [*(f"--config-file={file}" for file in files), *commands.gin_options(*params)]
-    seconds = commands.run_unet("train", "--data", data, "--run-dir", run_dir, *options).seconds
-    scores = json.loads(commands.run_unet("evaluate", run_dir, "--split", "test", "--json").output)
-    run = json.loads((run_dir / "metrics.json").read_bytes())
-    return {
-        "steps": run["steps"],
-        "command_seconds": seconds,
-        "images_per_second": run["images_per_second"],
-        "share_outside_steps": 1 - run["seconds_in_steps"] / run["seconds"],
-        **{name: value for name, value in scores.items() if isinstance(value, float)},
-    }
+def run_trial(arguments: list[str]) -> bool:
+    return subprocess.run([sys.executable, "-m", "scripts.benchmarks.trial", *arguments]).returncode == 0
 
 
-def peers(names: list[str], data: str, files: tuple[str, ...], params: tuple[str, ...]) -> list[dict[str, object]]:
-    config = load_config(files, params, data)
-    device, seed = pick_device(config.experiment.device), config.experiment.seed
-    torch.manual_seed(seed)
-    with TemporaryDirectory() as scratch:
-        run = build_run(config, RunFolder(Path(scratch)), Ranks(device))
-        trained = [PEERS[name](run, device) for name in names]
-        held_out = load_dataset(replace(config.data, ignore_value=run.dataset.ignore_value), seed, ["test"])
-        if not held_out.splits.get("test"):
-            raise click.UsageError(f"{data} has no test split. Name one with Data.test_path.")
-        speed = run.plan.batch_size * config.optimizer.accumulate / train_peers(trained, run)
-    records = align_classes(held_out, held_out.splits["test"], run.spec).records
-    steps = run.schedule.epochs * run.schedule.steps_per_epoch
-    return [{"steps": steps, "images_per_second": speed, **peer.test(records)} for peer in trained]
+@dataclass(frozen=True)
+class Trials:
+    """Of one trainer."""
+
+    trainer: str
+    folder: Path
+    options: list[str]
+    at_once: int
+
+    def run(self, cases: dict[str, list[str]]) -> list[Figures]:
+        """Each named case with its own options. One that fails, as a rate that is too high may, is left out."""
+
+        def figures(name: str) -> Figures | None:
+            path = self.folder / f"{self.trainer}-{name}.json"
+            if run_trial([self.trainer, f"--json={path}", *self.options, *cases[name]]):
+                return json.loads(path.read_bytes())
+            click.echo(f"{self.trainer}, {name}: failed", err=True)
+            return None
+
+        with ThreadPoolExecutor(self.at_once) as pool:
+            finished = list(filter(None, pool.map(figures, cases)))
+        if not finished:
+            raise click.ClickException(f"Every run of {self.trainer} failed.")
+        return finished
+
+    def best_rate(self, rates: tuple[float, ...], steps: int | None) -> float:
+        tried = self.run({f"rate-{rate:g}": ["--short", *_given(learning_rate=rate, steps=steps)] for rate in rates})
+        scores = {each["learning_rate"]: each["valid"]["score"] for each in tried}
+        best = max(scores, key=scores.__getitem__)
+        listed = ", ".join(f"{score:.4f} at {rate:g}" for rate, score in scores.items())
+        click.echo(f"{self.trainer} validates after {tried[0]['steps']} steps with {listed}. It gets {best:g}.")
+        return best
+
+
+def spread_table(trainer: str, runs: list[Figures]) -> str:
+    values = defaultdict(list)
+    for run in runs:
+        for name, value in (run["test"] | {name: run[name] for name in _TIMINGS if name in run}).items():
+            values[name].append(float(value))
+    rows = [(name, *Spread.of(each).cells()) for name, each in values.items()]
+    return Table((trainer, "mean", "std", "min", "max", "seeds"), rows).as_text()
+
+
+def _given(**options: object) -> list[str]:
+    return [f"--{name.replace('_', '-')}={value}" for name, value in options.items() if value is not None]
 
 
 @click.command(cls=Command, help=__doc__)
@@ -62,23 +84,39 @@ def peers(names: list[str], data: str, files: tuple[str, ...], params: tuple[str
 @click.option("--data", required=True)
 @click.option("--run-dir", type=click.Path(path_type=Path), default="runs/quality", show_default=True)
 @click.option(
-    "--trainer",
-    "trainers",
-    multiple=True,
-    type=click.Choice(["ours", *PEERS]),
-    default=["ours", "u-net", "faster-rcnn"],
+    "--trainer", "trainers", multiple=True, type=click.Choice([OURS, *PEERS]), default=[OURS, "u-net", "faster-rcnn"]
 )
+@click.option("--seeds", default=1, type=click.IntRange(0), help="Runs on one split. 0 only tries the peers' rates.")
+@click.option("--learning-rate", "rates", multiple=True, type=float, help="For the peers. Several are tried.")
+@click.option("--steps", type=click.IntRange(1), help="Of a peer. Default: ours.")
+@click.option("--trial-steps", type=click.IntRange(1), help="To try a rate. Default: a tenth of ours.")
+@click.option("--mirror", is_flag=True, help="Mirror for the peers as for us. Not where left and right are classes.")
+@click.option("--at-once", default=1, type=click.IntRange(1), help="Processes. More than one spoils the timings.")
 def main(
-    config_files: tuple[str, ...], gin_params: tuple[str, ...], data: str, run_dir: Path, trainers: tuple[str, ...]
+    config_files: tuple[str, ...],
+    gin_params: tuple[str, ...],
+    data: str,
+    run_dir: Path,
+    trainers: tuple[str, ...],
+    seeds: int,
+    rates: tuple[float, ...],
+    steps: int | None,
+    trial_steps: int | None,
+    mirror: bool,
+    at_once: int,
 ) -> None:
-    def report(trainer: str, row: dict[str, object]) -> None:
-        click.echo(json.dumps({"data": data, "trainer": trainer} | {name: round(row[name], 4) for name in row}))
-
-    if "ours" in trainers:
-        report("ours", ours(data, run_dir, config_files, gin_params))
-    if names := [name for name in PEERS if name in trainers]:
-        for name, row in zip(names, peers(names, data, config_files, gin_params), strict=True):
-            report(name, row)
+    first_seed = load_config(config_files, gin_params, data).experiment.seed
+    options = [f"--data={data}", *(f"--config-file={file}" for file in config_files), *["--mirror"] * mirror]
+    for trainer in trainers:
+        trials, own = Trials(trainer, run_dir, options + commands.gin_options(*gin_params), at_once), []
+        if trainer != OURS:
+            rate = rates[0] if len(rates) == 1 else trials.best_rate(rates or PEERS[trainer].recipe.rates, trial_steps)
+            own = _given(learning_rate=rate, steps=steps)
+        if cases := {f"seed-{seed}": [*own, f"--seed={seed}"] for seed in range(first_seed, first_seed + seeds)}:
+            runs = trials.run(cases)
+            click.echo(spread_table(trainer, runs))
+            if len(runs) < seeds:
+                raise click.ClickException(f"Only {len(runs)} of {seeds} runs of {trainer} finished.")
 
 
 if __name__ == "__main__":

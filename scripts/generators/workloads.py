@@ -1,20 +1,23 @@
 """The generated inputs that the speed benchmarks share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
 import numpy as np
 import torch
 
-from unet.loading.batching import Collator
 from unet.loading.cache import SampleCache
 from unet.loading.data_plan import plan_data
 from unet.loading.loader import TrainingLoader
-from unet.settings import Config, Data
-from unet.structures.batch import Batch
+from unet.model.foundation import DEFAULT_FOUNDATION
+from unet.model.task import collator_for
+from unet.settings import Augmentation, Config, Data
+from unet.structures.batch import MIRRORED, Batch
 from unet.structures.boxes import Boxes
+from unet.structures.links import FIELD, KEYS, MOST_KEYS, NONE, ROW
+from unet.structures.object_masks import ObjectMask, with_masks
 from unet.structures.preprocessing import Preprocessing
 from unet.structures.records import Dataset, Record, Sample
 from unet.structures.spec import ModelSpec
@@ -40,10 +43,14 @@ class Workload:
     largest_box: tuple[int, int] = (112, 42)  # width, height
     encoder: str = "resnet18"
     has_text: bool = True
+    heads: tuple[str, ...] = HEADS
+    foundation: str = ""
+    mirrored: bool = False
 
-    def spec(self, heads: tuple[str, ...] = HEADS) -> ModelSpec:
+    def spec(self) -> ModelSpec:
         names, preprocessing = tuple(map(str, range(BOX_CLASSES))), Preprocessing(self.canvas, self.canvas)
-        return ModelSpec(self.encoder, 4, preprocessing, heads, names[:MASK_CLASSES], names, reads_text=self.has_text)
+        spec = ModelSpec(self.encoder, 4, preprocessing, self.heads, names[:MASK_CLASSES], names)
+        return replace(spec, reads_text=self.has_text, foundation=self.foundation, trained_mirrored=self.mirrored)
 
     def sample(self, random: np.random.Generator) -> Sample:
         height, width = self.canvas
@@ -56,14 +63,19 @@ class Workload:
         mask = np.zeros(self.canvas, np.uint8)
         for (left, top, right, bottom), label in zip(boxes.corners.astype(int), boxes.labels, strict=True):
             mask[top:bottom, left:right] = label % MASK_CLASSES
+        if "instances" in self.heads:
+            boxes = with_masks(boxes, [ObjectMask.filling(corners, self.canvas) for corners in boxes.corners])
+        if "links" in self.heads:
+            boxes = replace(boxes, extras={**boxes.extras, **_links(self.boxes)})
         return Sample("", image, mask, boxes)
 
-    def batch(self, device: torch.device, rows: int, heads: tuple[str, ...] = HEADS) -> Batch:
+    def batch(self, device: torch.device, rows: int) -> Batch:
         """Each image's boxes are padded to `rows`."""
         random = np.random.default_rng(0)
         samples = [self.sample(random) for _ in range(self.batch_size)]
-        collate = _collator(self.spec().preprocessing, heads)
-        return collate(samples, self.canvas, rows).map(lambda tensor: tensor.to(device))
+        batch = collator_for(self.spec(), TASKS)(samples, self.canvas, rows)
+        flags = {MIRRORED: torch.from_numpy(random.random((self.batch_size, 2)) < 0.5)} if self.mirrored else {}
+        return Batch.of(batch.tensors() | flags).map(lambda tensor: tensor.to(device))
 
     def write(self, folder: Path, count: int = 64) -> list[Record]:
         """JPEG images with PNG masks."""
@@ -76,18 +88,29 @@ class Workload:
         return records
 
 
+def _links(count: int) -> dict[str, np.ndarray]:
+    """Fields of two boxes, each of which is the next one's key, in rows of four fields."""
+    fields = np.arange(count) // 2 + 1
+    keys = np.full((count, MOST_KEYS), NONE)
+    keys[2:, 0] = fields[:-2]
+    return {FIELD: fields, KEYS: keys, ROW: (fields + 3) // 4}
+
+
 def training_loader(
-    records: Sequence[Record], settings: Data, folder: Path, device: torch.device, workers: int
+    records: Sequence[Record],
+    settings: Data,
+    folder: Path,
+    device: torch.device,
+    workers: int,
+    like: Workload | None = None,
 ) -> TrainingLoader:
-    """Ours, with the augmentation that a GPU run would plan."""
-    plan = plan_data(Dataset("generated", {"train": list(records)}, (), (), ()), Config(data=settings), True)
+    """Ours, with the augmentation that a GPU run would plan. Its batches hold the same tensors as those of `like`."""
+    moves = Augmentation(mirror=like and ("horizontal" if like.mirrored else "none"))
+    dataset = Dataset("generated", {"train": list(records)}, (), (), ())
+    plan = plan_data(dataset, Config(data=settings, augmentation=moves), True)
     cache = SampleCache(records, plan.preprocessing, folder, settings.cache_gigabytes)
-    collator = _collator(plan.preprocessing, HEADS)
-    return TrainingLoader(records, cache, plan, collator, seed=0, device=device, workers=workers)
-
-
-def _collator(preprocessing: Preprocessing, heads: tuple[str, ...]) -> Collator:
-    return Collator(preprocessing, [task.targets for task in TASKS if task.name in heads])
+    spec = like.spec() if like else ModelSpec("", 4, plan.preprocessing, HEADS)
+    return TrainingLoader(records, cache, plan, collator_for(spec, TASKS), seed=0, device=device, workers=workers)
 
 
 WORKLOADS = {
@@ -96,3 +119,8 @@ WORKLOADS = {
     "untuned": Workload(6, (640, 832), 24, (500, 400), "resnet34", has_text=False),
     "small": Workload(2, (384, 288), 64),
 }
+# With all that a default run on such data gets. The peers have none of it, and stay as they are.
+WORKLOADS["photos-default"] = replace(
+    WORKLOADS["photos"], heads=(*HEADS, "instances"), foundation=DEFAULT_FOUNDATION, mirrored=True
+)
+WORKLOADS["pages-links"] = replace(WORKLOADS["pages"], heads=(*HEADS, "links"))

@@ -1,6 +1,6 @@
 """The Faster R-CNN peer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -10,11 +10,11 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.image_list import ImageList
 
 from scripts.peers.models import build_faster_rcnn
-from scripts.peers.training import Peer, scored
+from scripts.peers.training import HeldOut, Peer, scored, start_like_ours
 from unet.structures.batch import Batch, Tensors
 from unet.structures.boxes import Boxes, scale_boxes
 from unet.structures.prediction import Prediction
-from unet.structures.records import Record, Sample
+from unet.structures.preprocessing import Size
 from unet.workflows.run_builder import RunParts
 
 ANCHOR_SIZES = ((32,), (64,), (128,), (256,), (512,))
@@ -34,11 +34,9 @@ class FasterRCNNPeer(Peer):
             box_score_thresh=0.01,
             box_detections_per_img=3 * run.spec.max_detections,
         )
+        start_like_ours(model.backbone.body, run)
         super().__init__(run, model, model.backbone.body, device)
-        if device.type == "cuda":  # the one part with fixed shapes
-            pixels = (run.plan.batch_size * run.config.optimizer.accumulate, *run.spec.preprocessing.canvas, 3)
-            with self.autocast():
-                torch.cuda.make_graphed_callables(model.backbone, (torch.randn(pixels, device=device).movedim(3, 1),))
+        self.graph(model.backbone)  # the one part with fixed shapes
         # Anchors and boxes take the type of these outputs, and bfloat16 would move them by whole pixels.
         for part in (model.backbone, model.rpn.head, model.roi_heads.box_predictor):
             part.register_forward_hook(lambda module, inputs, outputs: tree_map(Tensor.float, outputs))
@@ -55,17 +53,21 @@ class FasterRCNNPeer(Peer):
         return [{"boxes": boxes[:count], "labels": labels[:count]} for boxes, labels, count in rows]
 
     def loss(self, batch: Batch) -> Tensor:
-        return sum(self.detect(batch, batch.images.shape[1:3], self.targets(batch))[1].values())
+        return sum(self.detect(batch, [batch.images.shape[1:3]] * len(batch.images), self.targets(batch))[1].values())
 
-    def predict(self, batch: Batch, sample: Sample, record: Record) -> Prediction:
-        (found,), _ = self.detect(batch, sample.image.shape[:2], None)
-        boxes = Boxes.of(found["boxes"].cpu(), found["labels"].cpu() - 1)
-        boxes = scale_boxes(boxes, sample.image.shape[:2], (record.height, record.width))
-        return Prediction((), (), found=scored(boxes, found["scores"].cpu()))
+    def predict(self, images: HeldOut) -> Iterator[Prediction]:
+        answers, _ = self.detect(images.batch, images.sizes, None)
+        for found, size, record in zip(answers, images.sizes, images.records, strict=True):
+            found = tree_map(Tensor.cpu, found)
+            boxes = self.found_boxes(found, size, (record.height, record.width))
+            yield Prediction((), (), found=scored(boxes, found["scores"]))
 
-    def detect(self, batch: Batch, size: Sequence[int], targets: list | None) -> tuple[list, dict[str, Tensor]]:
+    def found_boxes(self, found: Tensors, scaled: Size, original: Size) -> Boxes:
+        return scale_boxes(Boxes.of(found["boxes"], found["labels"] - 1), scaled, original)
+
+    def detect(self, batch: Batch, sizes: Sequence[Size], targets: list | None) -> tuple[list, dict[str, Tensor]]:
         """The model's own forward pass, less its scaling and normalising."""
-        images = ImageList(self.images(batch), [tuple(size)] * len(batch.images))
+        images = ImageList(self.images(batch), list(map(tuple, sizes)))
         with self.autocast():
             features = self.model.backbone(images.tensors)
             proposals, proposal_losses = self.model.rpn(images, features, targets)

@@ -1,25 +1,21 @@
-"""The Mask R-CNN peer. It also gets our colour jitter and our weight average."""
+"""The Mask R-CNN peer."""
 
-from dataclasses import replace
+import math
 
+import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
 from torchvision.models.detection import MaskRCNN
-from torchvision.models.detection.roi_heads import paste_masks_in_image
 
 from scripts.peers.faster_rcnn import ANCHOR_SIZES, FasterRCNNPeer
 from scripts.peers.models import build_faster_rcnn
-from scripts.peers.training import scored
-from unet.imaging.colour import jitter_colours
 from unet.loading.batching import box_bucket
 from unet.structures.batch import Batch, Tensors
 from unet.structures.boxes import Boxes, box_areas, scale_boxes
 from unet.structures.object_masks import ObjectMask, with_masks
-from unet.structures.prediction import Prediction
 from unet.structures.preprocessing import Size
-from unet.structures.records import Record, Sample
+from unet.structures.records import Sample
 from unet.tasks.instances.loss import mask_targets, target_regions
 from unet.workflows.run_builder import RunParts
 
@@ -28,11 +24,6 @@ _SIDE = 64  # of each object's mask on its way through the loader; the peer lear
 
 class MaskRCNNPeer(FasterRCNNPeer):
     heads = ("finder", "instances")
-
-    def __init__(self, run: RunParts, device: torch.device) -> None:
-        super().__init__(run, device)
-        self._live = [tensor for tensor in self.model.state_dict().values() if tensor.is_floating_point()]
-        self._average, self._steps = [tensor.clone() for tensor in self._live], 0
 
     def anchor_sizes(self, run: RunParts) -> tuple[tuple[int], ...]:
         """Halved or quartered for small objects, as its users would."""
@@ -61,28 +52,18 @@ class MaskRCNNPeer(FasterRCNNPeer):
             target["masks"] = F.grid_sample(crops[: len(grid), None] / 255, grid, align_corners=False)[:, 0] > 0.5
         return targets
 
-    def loss(self, batch: Batch) -> Tensor:
-        images = jitter_colours(batch.images.permute(0, 3, 1, 2) / 255, self.run.config.augmentation.colour)
-        return super().loss(replace(batch, images=255 * images.permute(0, 2, 3, 1)))
+    def found_boxes(self, found: Tensors, scaled: Size, original: Size) -> Boxes:
+        boxes = super().found_boxes(found, scaled, original)
+        crops = zip(found["masks"][:, 0].float().numpy(), boxes.corners.tolist(), strict=True)
+        return with_masks(boxes, [pasted(odds, corners, original) for odds, corners in crops])
 
-    def step(self, batch: Batch) -> None:
-        super().step(batch)
-        share = max(9 / (self._steps + 10), 1 - self.run.config.trainer.average_decay)
-        torch._foreach_lerp_(self._average, self._live, share)
-        self._steps += 1
 
-    def validate(self) -> dict[str, float]:
-        """Scores the average, and keeps it if it is the best."""
-        live = [tensor.clone() for tensor in self._live]
-        torch._foreach_copy_(self._live, self._average)
-        metrics = super().validate()
-        torch._foreach_copy_(self._live, live)
-        return metrics
-
-    def predict(self, batch: Batch, sample: Sample, record: Record) -> Prediction:
-        (found,), _ = self.detect(batch, sample.image.shape[:2], None)
-        size, labels = (record.height, record.width), found["labels"].cpu() - 1
-        boxes = scale_boxes(Boxes.of(found["boxes"].cpu(), labels), sample.image.shape[:2], size)
-        pasted = paste_masks_in_image(found["masks"].float().cpu(), torch.from_numpy(boxes.corners), size) > 0.5
-        masks = [ObjectMask.of(pixels.numpy(), 0, 0, size) for pixels in pasted[:, 0]]
-        return Prediction((), (), found=scored(with_masks(boxes, masks), found["scores"].cpu()))
+def pasted(odds: np.ndarray, corners: list[float], size: Size) -> ObjectMask:
+    """A box's square of `odds`, within its window alone. torchvision would fill a whole image for each box."""
+    left, top, right, bottom = corners
+    x, y = min(int(left), size[1] - 1), min(int(top), size[0] - 1)
+    window = max(min(math.ceil(right), size[1]) - x, 1), max(min(math.ceil(bottom), size[0]) - y, 1)
+    across, down = len(odds) / max(right - left, 1e-3), len(odds) / max(bottom - top, 1e-3)
+    matrix = np.array([[across, 0, (x + 0.5 - left) * across - 0.5], [0, down, (y + 0.5 - top) * down - 0.5]])
+    pixels = cv2.warpAffine(odds, matrix, window, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+    return ObjectMask.of(pixels > 0.5, x, y, size)

@@ -1,12 +1,12 @@
-"""Trains the peers on the batches of one of our runs, and scores them with our metrics."""
+"""Trains a peer on the batches of one of our runs, with our weight average, and scores it with our metrics."""
 
-import copy
-import logging
+import itertools
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from contextlib import nullcontext
-from typing import ClassVar
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from unet.evaluation.metrics import Metrics
 from unet.imaging.canvas import load_sample
+from unet.imaging.colour import jitter_colours
 from unet.loading.batching import Collator
 from unet.loading.loader import TrainingLoader
 from unet.model.encoder import Encoder
@@ -23,112 +24,151 @@ from unet.structures.boxes import Boxes
 from unet.structures.prediction import Prediction, ScoredBoxes
 from unet.structures.preprocessing import Size
 from unet.structures.records import Record, Sample, Truth
-from unet.structures.scores import Scores
 from unet.tasks import TASKS
 from unet.training.optimizers import rate_factor
 from unet.workflows.run_builder import RunParts
 
-logger = logging.getLogger("unet.peers")
+IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
-LEARNING_RATE, WEIGHT_DECAY, CLIP_NORM = 1e-3, 0.05, 10.0
-VALIDATE_AT = (0.4, 0.7, 1.0)  # shares of the schedule
+
+class Recipe(NamedTuple):
+    """For AdamW."""
+
+    rates: tuple[float, ...] = (3e-4, 1e-3, 3e-3)  # to try
+    backbone_share: float = 1.0  # of the rate
+    weight_decay: float = 0.05
+    clip_norm: float = 10.0
+
+
+class HeldOut(NamedTuple):
+    """A batch of images to score."""
+
+    batch: Batch
+    sizes: list[Size]  # on the canvas
+    records: Sequence[Record]
+    truths: list[Truth]
 
 
 class Peer(ABC):
     """To add one, subclass it and name it in `PEERS`."""
 
     heads: ClassVar[tuple[str, ...]]  # the tasks that it is scored on, as far as the run has them
+    recipe: ClassVar[Recipe] = Recipe()
 
-    def __init__(self, run: RunParts, model: nn.Module, body: nn.Module, device: torch.device) -> None:
-        """`body` is the model's ResNet, which starts from the same weights as ours."""
-        start = Encoder("resnet18", 3, run.config.unet.pretrained).to(device)
-        nn.Module.load_state_dict(body, start.body.state_dict())
+    def __init__(self, run: RunParts, model: nn.Module, backbone: nn.Module, device: torch.device) -> None:
         self.run, self.device, self.model = run, device, model.to(device, memory_format=torch.channels_last)
         self.tasks = [task for task in TASKS if task.name in self.heads and task.name in run.spec.heads]
-        self._mean, self._deviation = 255 * start.mean, 255 * start.deviation
-        self.rate = torch.zeros((), device=device)
-        groups = [
-            {"params": [p for p in model.parameters() if (p.ndim > 1) == decays], "weight_decay": WEIGHT_DECAY * decays}
-            for decays in (True, False)
-        ]
-        self._optimizer = torch.optim.AdamW(groups, self.rate, fused=True, capturable=device.type == "cuda")
-        self._best_score, self._best_state = -1.0, {}
+        self.graphed = device.type == "cuda" and run.config.trainer.cuda_graph
+        self._mean, self._deviation = torch.tensor([IMAGENET_MEAN, IMAGENET_DEVIATION], device=device)[..., None, None]
+        self._trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        self._optimizer = torch.optim.AdamW(self._groups(backbone), fused=True, capturable=device.type == "cuda")
+        self._live = [tensor for tensor in model.state_dict().values() if tensor.is_floating_point()]
+        self.average = [tensor.clone() for tensor in self._live]
 
     @abstractmethod
     def loss(self, batch: Batch) -> Tensor: ...
 
     @abstractmethod
-    def predict(self, batch: Batch, sample: Sample, record: Record) -> Prediction:
-        """`batch` holds `sample` alone."""
+    def predict(self, images: HeldOut) -> Iterator[Prediction]: ...
 
     def sample_targets(self, sample: Sample, canvas: Size) -> dict[str, np.ndarray]:
-        """What it needs in a batch beyond our tasks' targets."""
+        """What it needs in a batch beyond the images and their boxes."""
         return {}
+
+    def set_rate(self, rate: float) -> None:
+        for group in self._optimizer.param_groups:
+            group["lr"].fill_(rate * group["share"])
 
     def step(self, batch: Batch) -> None:
         self._optimizer.zero_grad()
         self.loss(batch).backward()
-        nn.utils.clip_grad_norm_(self.model.parameters(), CLIP_NORM)
+        nn.utils.clip_grad_norm_(self._trained, self.recipe.clip_norm)
         self._optimizer.step()
 
-    def validate(self) -> dict[str, float]:
-        scores = self._score(self.run.dataset.splits["valid"])
-        score = sum(scores.metrics.get(name, 0) for task in self.tasks for name in task.headlines)
-        if score > self._best_score:
-            self._best_score, self._best_state = score, copy.deepcopy(self.model.state_dict())
-        return scores.metrics
-
-    def test(self, records: Sequence[Record]) -> dict[str, float]:
-        self.model.load_state_dict(self._best_state)
-        return self._score(records).metrics
+    def update_average(self, step: int) -> None:
+        torch._foreach_lerp_(self.average, self._live, max(9 / (step + 10), 1 - self.run.config.trainer.average_decay))
 
     def images(self, batch: Batch) -> Tensor:
-        return (batch.images.permute(0, 3, 1, 2) - self._mean) / self._deviation
+        low, high = self.run.spec.preprocessing.intensity_range
+        images = (batch.images.float().permute(0, 3, 1, 2) - low) / (high - low)
+        if self.model.training:
+            images = jitter_colours(images, self.run.config.augmentation.colour)
+        return (images - self._mean) / self._deviation
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.device.type == "cuda", cache_enabled=False)
+
+    def graph(self, part: nn.Module) -> None:
+        """In training, `part` replays as a CUDA graph. It takes a batch of images."""
+        if self.graphed:
+            run = self.run
+            shape = (run.plan.batch_size * run.config.optimizer.accumulate, *run.spec.preprocessing.canvas, 3)
+            with self.autocast():
+                torch.cuda.make_graphed_callables(part, (torch.randn(shape, device=self.device).movedim(3, 1),))
+
+    def held_out(self, records: Sequence[Record]) -> Iterator[HeldOut]:
+        shape = self.run.spec.preprocessing
+        samples = map_ahead(partial(load_sample, preprocessing=shape), records, 4)
+        for pairs in itertools.batched(zip(records, samples, strict=True), 2 * self.run.plan.batch_size):
+            some, loaded = zip(*pairs, strict=True)
+            batch = Collator(shape)(loaded, shape.canvas).map(lambda tensor: tensor.to(self.device))
+            yield HeldOut(batch, [sample.image.shape[:2] for sample in loaded], some, list(map(Truth.of, some)))
 
     @torch.no_grad()
-    def _score(self, records: Sequence[Record]) -> Scores:
-        metrics, shape = Metrics(self.tasks, self.run.spec), self.run.spec.preprocessing
+    def score(self, weights: list[Tensor], split: Iterator[HeldOut] | list[HeldOut]) -> dict[str, float]:
+        """The metrics with `weights`, a list like `average`. `score` is the mean of the headline ones."""
+        live, metrics = [tensor.clone() for tensor in self._live], Metrics(self.tasks, self.run.spec)
+        torch._foreach_copy_(self._live, weights)
         self.model.eval()
-        for record, sample in zip(records, map_ahead(lambda each: load_sample(each, shape), records, 4), strict=True):
-            batch = Collator(shape)([sample], shape.canvas).map(lambda tensor: tensor.to(self.device))
-            metrics.add(Truth.of(record), self.predict(batch, sample, record))
+        for images in split:
+            for truth, prediction in zip(images.truths, self.predict(images), strict=True):
+                metrics.add(truth, prediction)
         self.model.train()
-        return metrics.scores()
+        torch._foreach_copy_(self._live, live)
+        found = metrics.scores().metrics
+        headlines = [found[name] for task in self.tasks for name in task.headlines if name in found]
+        return found | {"score": float(np.mean(headlines))}
+
+    def _groups(self, backbone: nn.Module) -> list[dict[str, object]]:
+        """Biases and norm layers do not decay. Rates are tensors, so that a CUDA graph sees them change."""
+        members, pretrained = defaultdict(list), set(backbone.parameters())
+        for parameter in self._trained:
+            share = self.recipe.backbone_share if parameter in pretrained else 1.0
+            members[share, self.recipe.weight_decay * (parameter.ndim > 1)].append(parameter)
+        return [
+            {"params": parameters, "share": share, "weight_decay": decay, "lr": torch.zeros((), device=self.device)}
+            for (share, decay), parameters in members.items()
+        ]
+
+
+def start_like_ours(resnet: nn.Module, run: RunParts) -> None:
+    nn.Module.load_state_dict(resnet, Encoder("resnet18", 3, run.config.unet.pretrained).body.state_dict())
 
 
 def scored(boxes: Boxes, scores: Tensor) -> ScoredBoxes:
     return ScoredBoxes(boxes, scores.numpy(), np.zeros((len(boxes), 0), np.float32))
 
 
-def train_peers(peers: Sequence[Peer], run: RunParts) -> float:
-    """Returns a step's usual seconds. They train side by side, because an R-CNN mostly waits for Python."""
-    schedule = run.schedule
-    steps = schedule.epochs * schedule.steps_per_epoch
-    streams = [torch.cuda.Stream() if peer.device.type == "cuda" else None for peer in peers]
-    targets = [task.targets for task in TASKS if task.name in run.spec.heads] + [peer.sample_targets for peer in peers]
-    options = {
-        "seed": run.config.experiment.seed,
-        "workers": run.workers,
-        "accumulate": run.config.optimizer.accumulate,
-    }
-    collator, durations = Collator(run.spec.preprocessing, targets), []
-    with TrainingLoader(run.train, run.cache, run.plan, collator, device=peers[0].device, **options) as loader:
-        for step, (_, batch) in zip(range(steps), loader.batches(0), strict=False):
+def validation_steps(steps: int, count: int) -> set[int]:
+    """`count` of them, evenly spaced up to the last."""
+    return {-(-steps * number // count) for number in range(1, count + 1)}
+
+
+def train_peer(peer: Peer, rate: float, steps: int, validations: int) -> Iterator[dict[str, float]]:
+    """Yields each validation of `peer.average`, with its step and the speed since the one before."""
+    run, config = peer.run, peer.run.config
+    collator = Collator(run.spec.preprocessing, [peer.sample_targets])
+    options = {"seed": config.experiment.seed, "workers": run.workers, "accumulate": config.optimizer.accumulate}
+    with TrainingLoader(run.train, run.cache, run.plan, collator, device=peer.device, **options) as loader:
+        batches, valid = loader.batches(0), list(peer.held_out(run.dataset.splits["valid"]))
+        for start, stop in itertools.pairwise([0, *sorted(validation_steps(steps, validations))]):
             started = time.perf_counter()
-            for peer, stream in zip(peers, streams, strict=True):
-                peer.rate.fill_(LEARNING_RATE * rate_factor(run.config.optimizer, step, steps, 1))
-                if stream:
-                    stream.wait_stream(torch.cuda.current_stream())
-                with torch.cuda.stream(stream) if stream else nullcontext():
-                    peer.step(batch)
-            for stream in filter(None, streams):
-                torch.cuda.current_stream().wait_stream(stream)
-            durations.append(time.perf_counter() - started)
-            if step % 250 == 0:
-                logger.info("Step %d of %d", step, steps)
-            for peer in peers if step + 1 in [round(share * steps) for share in VALIDATE_AT] else ():
-                logger.info("%s after %d steps: %s", type(peer).__name__, step + 1, peer.validate())
-    return float(np.median(durations))
+            for step in range(start, stop):
+                _, batch = next(batches)
+                peer.set_rate(rate * rate_factor(config.optimizer, step, steps, 1))
+                peer.step(batch)
+                peer.update_average(step)
+            if not torch.stack(torch._foreach_norm(peer.average)).isfinite().all():  # also waits for the device
+                raise FloatingPointError(f"Training diverged by step {stop}, at a rate of {rate}.")
+            speed = (stop - start) * len(batch.images) / (time.perf_counter() - started)
+            yield {"step": stop, "images_per_second": speed, **peer.score(peer.average, valid)}

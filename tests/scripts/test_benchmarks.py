@@ -3,20 +3,33 @@
 import json
 import threading
 from contextlib import nullcontext
+from dataclasses import replace
 
 import pytest
 import torch
 from click.testing import CliRunner
 
-from scripts.benchmarks import commands, data, fields, kill_and_resume, loader, pdf, predict, quality, step, sweep
+from scripts.benchmarks import (
+    commands,
+    data,
+    fields,
+    kill_and_resume,
+    loader,
+    pdf,
+    predict,
+    quality,
+    step,
+    sweep,
+    trial,
+)
 from scripts.generators import scans
 from scripts.generators.workloads import WORKLOADS, Workload
-from scripts.peers import PEERS, faster_rcnn, mask_rcnn, models
-from scripts.peers.training import Peer
+from scripts.peers import faster_rcnn, mask_rcnn, models
 from tests.builders import TINY_ENCODER, as_options, tiny_params, write_checkpoint
 from tests.document_builders import DigitModel, needs_tesseract
 from tests.forked import needs_fork
 from tests.inference_builders import random_model
+from tests.scripts.tiny_detr import tiny_detr
 from unet.cli import main
 from unet.data.dataset import load_dataset
 from unet.data.demo import write_demo
@@ -50,25 +63,50 @@ def small_detector(monkeypatch):
         monkeypatch.setattr(module, "build_faster_rcnn", lambda *args, **options: build(*args, **options | few))
 
 
-@pytest.mark.parametrize(
-    ("contender", "variants"),
-    [("usual", 2), ("tuned", 1), ("ours-graph", 2), ("ours-graph-no-finder", 1), ("guard", 5)],
-)
-def test_step(contender, variants, monkeypatch, capsys):
-    pytest.importorskip("segmentation_models_pytorch")
-    encoder = f"tu-{TINY_ENCODER}" if contender in ("usual", "tuned") else TINY_ENCODER
-    monkeypatch.setitem(WORKLOADS, "tiny", Workload(2, (64, 64), 3, (30, 20), encoder))
+@pytest.fixture
+def measure(monkeypatch):
     monkeypatch.setattr(step, "ROUNDS", 1)
     monkeypatch.setattr(step, "gc", type("NoCollector", (), {"collect": lambda: 0}))
     monkeypatch.setattr("scripts.peers.loader.usable_cpus", lambda: 1)
     monkeypatch.setattr("scripts.benchmarks.contenders.plan_workers", lambda device: 0)
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
 
-    rows = step.measure(contender, "tiny", CPU, 1, threading.Barrier(1), nullcontext())
+    def measure(contender, workload, steps=1, path=None):
+        monkeypatch.setitem(WORKLOADS, "tiny", workload)
+        return step.measure(contender, "tiny", CPU, steps, threading.Barrier(1), nullcontext(), path)
+
+    return measure
+
+
+@pytest.mark.parametrize(
+    ("contender", "variants"), [("usual", 2), ("tuned", 1), ("ours-graph-no-finder", 1), ("guard", 5)]
+)
+def test_step(contender, variants, measure, capsys):
+    pytest.importorskip("segmentation_models_pytorch")
+    encoder = f"tu-{TINY_ENCODER}" if contender in ("usual", "tuned") else TINY_ENCODER
+
+    rows = measure(contender, replace(TINY, encoder=encoder))
     step.print_table(rows)
 
     assert len(rows) == variants and all(row["images_per_second"] > 0 for row in rows)
-    assert capsys.readouterr().out.count(f"tiny        {contender}") == variants
+    assert capsys.readouterr().out.count(f"tiny            {contender}") == variants
+
+
+def test_step_times_every_head_and_appends_its_figures(measure, tmp_path):
+    workload = replace(TINY, has_text=False, heads=(*TINY.heads, "instances", "links"), mirrored=True)
+    path = tmp_path / "steps.json"
+
+    measure("ours-plain", workload, 0, path)
+    measure("ours-graph", workload, 1, path)
+
+    rows = list(map(json.loads, path.read_text().splitlines()))
+    assert [(row["contender"], "ready_seconds" in row, "images_per_second" in row) for row in rows] == [
+        ("ours-plain", True, False),
+        ("ours-graph", True, True),
+        ("ours-graph from files", False, True),
+    ]
+    targets = workload.batch(CPU, 8).targets
+    assert targets["outlined"].sum() == (targets["links"][..., 0] > 0).sum() == 6
 
 
 def test_loader(monkeypatch):
@@ -81,20 +119,48 @@ def test_data():
     assert output_of(data.main, "--images", 6).splitlines()[1].split()[:3] == ["generated", "6", "60"]
 
 
-def test_quality(invoices, tmp_path, monkeypatch, small_detector):
-    pytest.importorskip("segmentation_models_pytorch")
-    monkeypatch.setattr(Peer, "autocast", lambda self: nullcontext())  # most CPUs are slow in bfloat16
+@pytest.fixture
+def quality_of(invoices, tmp_path, monkeypatch):
+    """Gives the output, and each trial's figures by its file's name."""
+    monkeypatch.setattr(quality, "run_trial", lambda arguments: output_of(trial.main, *arguments) is not None)
     write_demo(tmp_path / "test", count=1, seed=7)
     params = tiny_params("Trainer.epochs = 1", "Data.batch_size = 4", f"Data.test_path = '{tmp_path / 'test'}'")
 
-    options = [*as_options(params), *(f"--trainer={name}" for name in ("ours", *PEERS))]
+    def run(*options):
+        runs = tmp_path / "runs"
+        output = output_of(quality.main, "--data", invoices, "--run-dir", runs, *as_options(params), *options)
+        return output, {path.stem: json.loads(path.read_bytes()) for path in runs.glob("*.json")}
 
-    output = output_of(quality.main, "--data", invoices, "--run-dir", tmp_path / "run", *options)
+    return run
 
-    rows = {row["trainer"]: row for row in map(json.loads, output.splitlines())}
-    scored = {name: {"miou", "ap", "box_accuracy"} & row.keys() for name, row in rows.items()}
-    assert scored["ours"] == scored["u-net"] | scored["faster-rcnn"] == {"miou", "ap", "box_accuracy"}
-    assert scored["faster-rcnn"] == scored["mask-rcnn"] == {"ap"} and {row["steps"] for row in rows.values()} == {1}
+
+def test_quality_gives_the_mean_of_seeds_on_one_split(quality_of, tmp_path):
+    output, runs = quality_of("--trainer=ours", "--seeds=2")
+
+    first, second = (run["test"]["miou"] for run in runs.values())
+    assert first != second
+    (row,) = (line.split() for line in output.splitlines() if line.split()[:1] == ["miou"])
+    assert list(map(float, row[1:3])) == pytest.approx([(first + second) / 2, abs(first - second) / 2**0.5], abs=1e-3)
+    assert len({(tmp_path / "runs" / name / "split.json").read_text() for name in runs}) == 1
+
+
+def test_a_peer_gets_the_rate_that_validates_best(quality_of):
+    pytest.importorskip("segmentation_models_pytorch")
+
+    _, runs = quality_of("--trainer=u-net", "--learning-rate=1e-9", "--learning-rate=0.1")
+
+    final = runs.pop("u-net-seed-42")
+    assert len({run["valid"]["score"] for run in runs.values()}) == 2
+    assert not any("test" in run for run in runs.values())
+    assert final["learning_rate"] == max(runs.values(), key=lambda run: run["valid"]["score"])["learning_rate"]
+    assert {"miou", "box_accuracy"} <= final["test"].keys()
+
+
+@pytest.mark.parametrize("peer", ["faster-rcnn", "mask-rcnn", "detr"])
+def test_the_detectors_are_scored(peer, quality_of, small_detector, monkeypatch):
+    monkeypatch.setattr("scripts.peers.detr.load_detr", tiny_detr)
+    (run,) = quality_of(f"--trainer={peer}", "--learning-rate=1e-4")[1].values()
+    assert run["steps"] == 1 and "ap" in run["test"] and "miou" not in run["test"]
 
 
 def test_predict(invoices, tmp_path, small_detector):

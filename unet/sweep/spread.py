@@ -1,9 +1,9 @@
 """The mean and the spread of trials that differ only in their seed or their fold."""
 
 from collections.abc import Sequence
-from statistics import fmean, stdev
-from typing import Any, NamedTuple
+from typing import Any
 
+from unet.reporting.spread import Spread
 from unet.reporting.tables import Table
 from unet.sweep.outcomes import metric_name
 from unet.sweep.ranking import NO_OUTCOME, repeats_of, shown
@@ -13,25 +13,13 @@ from unet.sweep.trial_records import Trial
 _NO_METRICS = ("round", "epoch", "train_loss")
 
 
-class Spread(NamedTuple):
-    mean: float
-    std: float | None  # the sample standard deviation, which takes two trials
-    min: float
-    max: float
-    trials: int
-
-
 def spreads(trials: Sequence[Trial]) -> dict[str, Spread]:
     """By metric, over the trials that have it."""
     values: dict[str, list[float]] = {}
     for trial in trials:
         for name, value in (trial.outcome or NO_OUTCOME).metrics.items():
             values.setdefault(name, []).append(float(value))
-    return {
-        name: Spread(fmean(each), stdev(each) if len(each) > 1 else None, min(each), max(each), len(each))
-        for name, each in values.items()
-        if name not in _NO_METRICS
-    }
+    return {name: Spread.of(each) for name, each in values.items() if name not in _NO_METRICS}
 
 
 def spread_figures(plan: SweepPlan, trials: Sequence[Trial]) -> list[dict[str, Any]]:
@@ -54,17 +42,13 @@ def spread_table(plan: SweepPlan, trials: Sequence[Trial]) -> str:
     others = [name for name in plan.space if name != plan.repeated]
     columns = ("std", "min", "max", "folds" if plan.folds else "seeds")
     if not others:
-        rows = [(name, *_cells(spread)) for name, spread in spreads(groups[0]).items()]
+        rows = [(name, *spread.cells()) for name, spread in spreads(groups[0]).items()]
         return Table(("Metric", "mean", *columns), rows).as_text()
     rows = [
         (
             *(shown(plan.space[name], group[0].values[name]) for name in others),
-            *_cells(spreads(group)[metric_name(plan.monitor)]),
+            *spreads(group)[metric_name(plan.monitor)].cells(),
         )
         for group in groups
     ]
     return Table((*others, f"mean {plan.monitor}", *columns), rows).as_text()
-
-
-def _cells(spread: Spread) -> tuple[str | float, ...]:
-    return tuple("-" if value is None else value for value in spread)
