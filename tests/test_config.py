@@ -108,3 +108,15 @@ def test_the_settings_page_lists_every_setting_with_its_default():
 
 def test_the_settings_of_an_unused_transform_are_not_saved(tmp_path):
     assert reloaded(load_config(params=["A.Blur.p = 0.2"]), tmp_path).augmentation.transforms == ()
+
+
+def test_shipped_files_are_found_anywhere_and_the_users_own_win(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shipped = load_config([ROOT / "config/documents.gin"])
+    (tmp_path / "mine.gin").write_text("include 'config/documents.gin'")
+    assert load_config(["config/documents.gin"]) == load_config(["mine.gin"]) == shipped != load_config()
+    with pytest.raises(InputError, match=r"Cannot read the config file config.none\.gin"):
+        load_config(["config/none.gin"])
+    (tmp_path / "config").mkdir()
+    (tmp_path / "config/documents.gin").write_text("")
+    assert load_config(["config/documents.gin"]) == load_config()

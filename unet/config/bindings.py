@@ -6,7 +6,7 @@ from pathlib import Path
 
 import gin
 
-from unet.config.gin_files import read_gin_file
+from unet.config.gin_files import find_gin_file, read_gin_file
 from unet.config.gin_parser import parse, without_urls
 from unet.errors import InputError
 from unet.files import Paths, path_list
@@ -19,7 +19,7 @@ SWEEP_KEY = ("", "unet.Sweep")
 
 def bind(files: Sequence[str | Path], params: Sequence[str], data: Paths | None, stored: Path | None) -> None:
     """Replaces gin's bindings. Later sources win: `stored`, the files in order, `params`, then `data`."""
-    paths = [Path(file).expanduser() for file in files]
+    paths = [find_gin_file(Path(file).expanduser()) for file in files]
     sources = []
     if stored:
         former = "\n".join(f"{name} = {value!r}" for name, value in FORMER_VALUES.items())

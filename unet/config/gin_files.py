@@ -1,5 +1,6 @@
 """Reads gin files and the files that they include."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,6 +9,16 @@ from unet.errors import InputError
 
 MAX_CONFIG_BYTES = 1_000_000
 _INCLUDE = re.compile(r"""^[ \t]*include[ \t]+(r?'[^'\n]*'|r?"[^"\n]*")[ \t]*(?:#.*)?$""", re.MULTILINE)
+_SHIPPED = Path(__file__).with_name("shipped"), Path(__file__).parents[2] / "config"  # in a wheel; in a checkout
+
+
+def find_gin_file(name: str | Path, folder: Path = Path()) -> Path:
+    """Where `folder` has no such file, config/NAME.gin is the one that comes with the package."""
+    path, parts = folder / name, Path(name).parts
+    if parts[:1] != ("config",) or os.path.lexists(path):
+        return path
+    shipped = next(filter(Path.is_dir, _SHIPPED), _SHIPPED[0]).joinpath(*parts[1:])
+    return shipped if shipped.is_file() else path
 
 
 def read_gin_file(path: Path, including: tuple[Path, ...] = ()) -> Iterator[tuple[str, str]]:
@@ -28,5 +39,7 @@ def read_gin_file(path: Path, including: tuple[Path, ...] = ()) -> Iterator[tupl
         # Leading newlines keep the line numbers in errors true.
         yield str(path), "\n" * text.count("\n", 0, start) + text[start : include.start() if include else None]
         if include:
-            yield from read_gin_file(path.parent / include[1].lstrip("r")[1:-1], (*including, path.resolve()))
+            yield from read_gin_file(
+                find_gin_file(include[1].lstrip("r")[1:-1], path.parent), (*including, path.resolve())
+            )
             start = include.end()
