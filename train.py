@@ -1,4 +1,5 @@
 from unet.cli.train import train
+from unet.process import run_as_program
 
 if __name__ == "__main__":
-    train()
+    run_as_program(train)

@@ -1,10 +1,13 @@
 """Settings of the whole process. Commands tune their own; a program that imports us keeps what it has."""
 
+import atexit
 import ctypes
+import gc
 import os
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 _NO_TELEMETRY = (
@@ -28,6 +31,51 @@ def without_telemetry() -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+@contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """Pauses the collector, which would walk millions of new objects that are no garbage again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextmanager
+def lasting_imports() -> Iterator[None]:
+    """Wraps a command's imports. The collector then leaves what they make alone."""
+    known = len(sys.modules)
+    with without_garbage_collection():
+        yield
+        if len(sys.modules) > known:
+            gc.freeze()
+            atexit.register(gc.unfreeze)  # or triton would report its types as leaked
+
+
+def run_as_program(command: Callable[[], object]) -> None:
+    """Ends the process once `command` has exited and the exit handlers have run.
+
+    Python would spend another tenth of a short command on taking torch's modules apart.
+    """
+    statuses: list[int] = []
+    atexit.register(_leave, statuses)  # before the libraries' handlers, so that it runs after them
+    try:
+        command()
+    except SystemExit as request:
+        statuses += [request.code] if isinstance(request.code, int) else []
+        raise
+
+
+def _leave(statuses: list[int]) -> None:
+    for status in statuses:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            with suppress(OSError, ValueError):
+                stream.flush()
+        os._exit(status)
 
 
 def reuse_freed_memory() -> None:

@@ -7,6 +7,7 @@ import click
 
 from unet.cli.common import Command, config_options, device_options, print_result
 from unet.errors import InputError, counted
+from unet.process import lasting_imports
 
 if TYPE_CHECKING:
     from unet.evaluation.intervals import Difference
@@ -33,7 +34,8 @@ def compare(
     """Say whether each RUN is better than the first, beyond noise."""
     if len(runs) < 2:
         raise InputError("Name two runs or more to compare. `unet evaluate` scores one.")
-    from unet.workflows.compare import compare_runs
+    with lasting_imports():
+        from unet.workflows.compare import compare_runs
 
     result = compare_runs(runs, data, config_files, gin_params, device, batch_size)
     print_result(_as_json(result) if as_json else _as_text(result))

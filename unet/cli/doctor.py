@@ -2,15 +2,17 @@ import click
 
 from unet.cli.common import Command
 from unet.errors import RunError
+from unet.process import lasting_imports
 
 
 @click.command(cls=Command)
 def doctor() -> None:
     """Report versions and devices, and try a tiny training step at every opt level."""
     try:
-        from unet.devices import available_devices, driver_problem
-        from unet.reporting.environment import environment_report
-        from unet.workflows.doctor import run_checks
+        with lasting_imports():
+            from unet.devices import available_devices, driver_problem
+            from unet.reporting.environment import environment_report
+            from unet.workflows.doctor import run_checks
     except Exception as error:  # a torchvision built for another torch fails on import, with a RuntimeError
         if isinstance(error, OSError) and error.errno:  # such as a full disk
             raise

@@ -10,6 +10,7 @@ import click
 from unet.cli.common import Command, Probability, config_options, device_options, object_options, print_result
 from unet.errors import InputError
 from unet.files.guard import replacing_files
+from unet.process import lasting_imports
 
 if TYPE_CHECKING:
     from unet.workflows.evaluate import Assessment
@@ -63,8 +64,9 @@ def evaluate(
         raise InputError("--recall-of says what --target-recall counts. Pass that too, or neither.")
     out = out and out.expanduser()
     with replacing_files(out, "evaluate", _FILES, overwrite) if out else nullcontext() as draft:
-        from unet.inference.predictor import Options
-        from unet.workflows.evaluate import RecallTarget, assess, write_report
+        with lasting_imports():
+            from unet.inference.predictor import Options
+            from unet.workflows.evaluate import RecallTarget, assess, write_report
 
         split = split and _SPLITS[split]
         options = Options(threshold, min_confidence=min_confidence, min_area=min_area)

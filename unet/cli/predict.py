@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from unet.cli.common import Command, device_options, object_options
-from unet.errors import InputError
-from unet.workflows.results.result_folder import refuse_inputs
+from unet.errors import InputError, counted
+from unet.process import lasting_imports, share_cores_with_programs
 
 
 @click.command(cls=Command)
@@ -65,11 +65,11 @@ def predict(
     batch_size: int | None,
 ) -> None:
     """Write the masks, objects, overlays and fields of each INPUT: an image, a PDF or a folder of them."""
-    from unet.documents.pages import find_pages
-    from unet.documents.pdf import DEFAULT_DPI
-    from unet.errors import counted
-    from unet.inference.given_boxes import with_given_boxes
-    from unet.process import share_cores_with_programs
+    with lasting_imports():
+        from unet.documents.pages import find_pages
+        from unet.documents.pdf import DEFAULT_DPI
+        from unet.inference.given_boxes import with_given_boxes
+        from unet.workflows.results.result_folder import refuse_inputs
 
     if boxes and ocr is not None:
         raise InputError("--boxes and --ocr both give the boxes to classify. Pass one of them.")
@@ -85,10 +85,10 @@ def predict(
     if ocr or any(page.dpi for page in pages):
         share_cores_with_programs()
 
-    from unet.inference.predictor import Options
-    from unet.workflows.load import load
-    from unet.workflows.predict import predict_files
-    from unet.workflows.prelabel import prelabel_files
+    with lasting_imports():
+        from unet.inference.predictor import Options
+        from unet.workflows.load import load
+        from unet.workflows.predict import predict_files
 
     predictor, start = load(run, device).tiled(tile_scale), time.perf_counter()
     predictor.batch_size = batch_size or predictor.batch_size
@@ -97,6 +97,8 @@ def predict(
     words = None if boxes else predictor.word_source(pages, ocr, ocr_language)
     options = Options(threshold, probabilities, min_confidence, min_area)
     if tool:
+        from unet.workflows.prelabel import prelabel_files
+
         problems = prelabel_files(predictor, pages, out, options, tool, words, overwrite)
     else:
         problems = predict_files(predictor, pages, out, options, overlays, words, overwrite, pixel_size)

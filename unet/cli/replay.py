@@ -4,6 +4,7 @@ from pathlib import Path
 import click
 
 from unet.cli.common import Command
+from unet.process import lasting_imports
 
 
 @click.command(cls=Command)
@@ -12,6 +13,7 @@ from unet.cli.common import Command
 def replay(run: Path, device: str) -> None:
     """Run a crashed step again, eagerly and with anomaly detection, so that the true error shows."""
     os.environ["CUDA_LAUNCH_BLOCKING"] = "1"  # read once, when CUDA starts
-    from unet.workflows.replay import replay_crash
+    with lasting_imports():
+        from unet.workflows.replay import replay_crash
 
     replay_crash(run, device)

@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from unet.cli.common import Command, config_options, training_options
+from unet.process import lasting_imports
 
 
 @click.command(cls=Command)
@@ -25,6 +26,7 @@ def train(
 
         report_sweep(run_sweep(config_files, gin_params, data, run_dir, resume, folds or 0))
         return
-    from unet.workflows.train import train as run_training
+    with lasting_imports():
+        from unet.workflows.train import train as run_training
 
     run_training(config_files, gin_params, data=data, run_dir=run_dir, resume=resume, log_level=log_level)
