@@ -1,7 +1,11 @@
+import json
+
 import pytest
+from click.testing import CliRunner
 
 from tests import dataset_writers as w
 from tests.document_builders import tsv
+from unet.cli import main
 from unet.structures.links import FIELD, KEYS, NONE, ROW
 
 LINKS = FIELD, KEYS, ROW
@@ -65,6 +69,19 @@ def test_groups_are_rows_only_among_texts(tmp_path, text, expected):
     element += '<attribute name="text">{}</attribute></box>'
     w.write_cvat(tmp_path / "cvat", ["a"], "".join(element.format(n, g or 0, *box, text) for n, box, g in boxes))
     assert links(tmp_path / "labelme") == links(tmp_path / "cvat") == expected
+
+
+@pytest.mark.parametrize("ocr", [None, "ocr"])
+def test_check_counts_pairs_and_rows_of_fields_and_not_of_words(tmp_path, ocr):
+    linked = [annotation(1, KEY, row_id=7), annotation(2, VALUE, key_ids=[1, 3], row_id=7), annotation(3, FAR)]
+    words = tsv((w.HEIGHT, w.WIDTH), [(*box, "a") for box in (KEY, (12, 0, 20, 8), (22, 0, 38, 8), FAR)])
+    w.write_coco(tmp_path, "abc", linked)
+    for name in "abc":
+        w.write(tmp_path / f"ocr/{name}.tsv", words)
+    command = ["check", str(tmp_path), "--gin-param", f"Data.ocr = {ocr!r}"]
+    report = json.loads(CliRunner().invoke(main, [*command, "--json"]).stdout)
+    assert (report["pairs"], report["rows"]) == (6, 3)
+    assert "4 pairs, 2 rows" in CliRunner().invoke(main, command).stdout
 
 
 def test_links_leave_the_digests_of_stored_runs_alone(tmp_path):

@@ -40,6 +40,7 @@ def check(
     The exit status is 0 only if `unet train` would start.
     """
     from unet.config import load_config
+    from unet.data.link_labels import count_links
     from unet.data.problems import DatasetError
     from unet.reporting.data_report import report_lines, summary
     from unet.structures.records import Problem
@@ -54,7 +55,8 @@ def check(
         more = (
             {"unlabelled": {"images": len(unlabelled.records), "left_out": unlabelled.left_out}} if unlabelled else {}
         )
-        print_result(json.dumps(summary(dataset, faults, described) | more, indent=2))
+        links = count_links(record for records in dataset.splits.values() for record in records)
+        print_result(json.dumps(summary(dataset, faults, described) | links | more, indent=2))
     elif dataset.splits or dataset.problems:
         print_result("\n".join(report_lines(dataset, described, unlabelled)))
     if error:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from unet.data.deciding import deciding
 from unet.data.inspection import Inspected
 from unet.data.problems import Report
 from unet.errors import counted, some
@@ -12,13 +13,12 @@ _GREY_AND_RGB = (1, 3)  # which convert into each other
 
 def with_usual_bands(items: Sequence[Inspected], report: Report) -> list[Inspected]:
     """The images whose channels agree with most. The others are faults, because a missing band cannot be made up."""
-    deciding = [item for item in items if item.entry.split != "test"] or items
-    usual = next((kind for kind, _ in Counter(map(_kind, deciding)).most_common(1)), "")
+    usual = next((kind for kind, _ in Counter(map(_kind, deciding(items))).most_common(1)), "")
     for item in items:
         if _kind(item) != usual:
             message = f"has {counted(item.channels, 'channel')}, but most images {usual}. Save all with the same bands."
             report.fault(item.entry.image, message, item.entry.split)
-    _warn_of_mixed_depths(deciding, report)
+    _warn_of_mixed_depths(deciding(items), report)
     return [item for item in items if _kind(item) == usual]
 
 

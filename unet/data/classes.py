@@ -9,6 +9,7 @@ from pathlib import Path
 from unet.data.class_files import ClassFile, find_class_file, read_class_file
 from unet.data.class_lines import is_background
 from unet.data.class_map import ClassMap
+from unet.data.deciding import untested
 from unet.data.inspection import Inspected
 from unet.data.label_masks import MaskContents
 from unet.data.mask_values import map_values
@@ -112,7 +113,7 @@ def _leave_out_withheld_masks(part: Part) -> None:
     tested = [item for item in part.items if item.entry.split == "test"]
     if tested and all(item.shapes is None and set((item.mask_names or {}).values()) == {IGNORED} for item in tested):
         part.source.report.warn(part.source.path, "Left out the test split, as no pixel of its masks is scored.")
-        part.items = [item for item in part.items if item.entry.split != "test"]
+        part.items = untested(part.items)
 
 
 def _name_mask_values(part: Part) -> None:
@@ -143,17 +144,19 @@ def _name_mask_values(part: Part) -> None:
         groups[table or (None if item.entry.split == "train" else shared)].append((item, contents))
     for table, masks in groups.items():
         deciding = [contents for own, contents in training if is_held_out and own == table]
-        _name_values(
-            part, table, masks, deciding or [contents for item, contents in masks if item.entry.split != "test"]
-        )
+        _name_values(part, table, masks, deciding or [contents for _, contents in untested(masks, _split_of_mask)])
     part.items = [item for item in part.items if item.mask_contents is None or item.mask_names is not None]
+
+
+def _split_of_mask(mask: tuple[Inspected, MaskContents]) -> str | None:
+    return mask[0].entry.split
 
 
 def _name_values(
     part: Part, table: ClassFile | None, masks: list[tuple[Inspected, MaskContents]], deciding: list[MaskContents]
 ) -> None:
     source, all_contents = part.source, [contents for _, contents in masks]
-    box_classes = {shape.label for item in part.items if item.entry.split != "test" for shape in item.shapes or ()}
+    box_classes = {shape.label for item in untested(part.items) for shape in item.shapes or ()}
     value_map = map_values(
         source.root, all_contents, deciding or all_contents, table, box_classes, source.settings, source.report
     )
@@ -162,7 +165,7 @@ def _name_values(
             item.mask_names = value_map.read(contents)
     # When 0 is ignored, class 0 is still the background. It then has no pixels.
     names = ["background" if (key, name) == (0, IGNORED) else name for key, name in value_map.names.items()]
-    seen = {name for item, _ in masks if item.entry.split != "test" for name in (item.mask_names or {}).values()}
+    seen = {name for item, _ in untested(masks, _split_of_mask) for name in (item.mask_names or {}).values()}
     if seen:
         part.ignore_values.add(value_map.ignore_value)
         part.mask_names += [name for name in names if table or name == names[0] or name in seen]
@@ -172,7 +175,7 @@ def _name_values(
 def build_classes(parts: Sequence[Part], settings: Data, to_train: bool) -> Classes:
     """A dataset that is only scored need not have every class that the model's Data.class_map names."""
     every = [item for part in parts for item in part.items]
-    if to_train and any(item.entry.split != "test" for item in every):
+    if to_train and untested(every):
         ClassMap(settings).refuse_unknown({name for part in parts for name in part.own_names})
     if not settings.masks_from_boxes:
         drop_stray_outlines(every, parts[0].source.report)

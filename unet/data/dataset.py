@@ -1,18 +1,17 @@
 """Loading a dataset: read the labels, check them against the images, build the class tables, and split."""
 
-import gc
 import logging
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from unet.data.classes import Part, build_classes, name_classes
+from unet.data.deciding import deciding, untested
 from unet.data.held_out import fingerprints_of, tested_at, tested_within
 from unet.data.inspection import PDF_REFUSAL, inspect_entries
 from unet.data.leaks import leave_out_copies
-from unet.data.link_labels import link_kinds
+from unet.data.link_labels import count_links, link_kinds
 from unet.data.ocr_words import warn_of_uncovered, with_other_class, word_source
 from unet.data.partition import partition
 from unet.data.problems import DatasetError, Fault, Report, by_cause
@@ -32,6 +31,7 @@ from unet.documents.sources import AUTO
 from unet.errors import InputError, counted, some
 from unet.files import path_list
 from unet.files.walking import is_present
+from unet.process import without_garbage_collection
 from unet.settings import Data
 from unet.structures.records import Dataset, Problem, TextUnit
 
@@ -80,7 +80,7 @@ def inspect_dataset(
     asked = set(SPLITS if splits is None else splits)
     wanted = asked | {"train", "valid"} if asked & {"train", "valid"} else asked  # one may be cut from the other
     report = Report()
-    with _without_garbage_collection():
+    with without_garbage_collection():
         tested: set[Path] | None = set() if "train" in wanted and not stored else None
         paths = _paths(settings, wanted)
         gathered = [_gather(path, split, settings, report, wanted, unnamed, tested) for path, split in paths]
@@ -115,20 +115,17 @@ def inspect_dataset(
 
 
 def _settle_links(part: Part) -> None:
-    """The test split has no say in what the others label."""
-    for is_test in (False, True):
-        images = (item.shapes or () for item in part.items if is_test or item.entry.split != "test")
-        kinds = link_kinds(images, has_words=bool(part.source.settings.ocr))
-        for item in part.items:
-            if (item.entry.split == "test") == is_test:
-                item.links = kinds
+    """The test split labels the kinds of links that any split does, and the others only their own."""
+    for items in (part.items, untested(part.items)):
+        kinds = link_kinds((item.shapes or () for item in items), has_words=bool(part.source.settings.ocr))
+        for item in items:
+            item.links = kinds
 
 
 def _has_background_text(parts: Sequence[Part]) -> bool:
     """Text that Data.class_map makes background stays, as the context of the fields."""
-    items = [item for part in parts for item in part.items]
-    deciding = [item for item in items if item.entry.split != "test"] or items
-    return any(shape.label == ERASED and shape.text for item in deciding for shape in item.shapes or ())
+    items = deciding([item for part in parts for item in part.items])
+    return any(shape.label == ERASED and shape.text for item in items for shape in item.shapes or ())
 
 
 def lack_for_training(dataset: Dataset) -> str | None:
@@ -176,6 +173,7 @@ def describe_splits(dataset: Dataset) -> list[str]:
             counts.append(
                 counted(int(dataset.box_counts(split).sum()), "word" if dataset.text_unit == "words" else "box")
             )
+        counts += [counted(number, kind.removesuffix("s")) for kind, number in count_links(records).items()]
         if dataset.mask_classes:
             counts.append(counted(sum(record.mask is not None for record in records), "mask"))
         lines.append(f"Split {split}: {', '.join(counts)}")
@@ -183,18 +181,6 @@ def describe_splits(dataset: Dataset) -> list[str]:
         examples = some([f"{name} ({reason})" for name, reason in dataset.left_out.items()], 2)
         lines.append(f"Left out, to keep the scores honest: {counted(len(dataset.left_out), 'image')}: {examples}")
     return lines
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Pauses the collector, which would walk millions of small objects without cycles again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _paths(settings: Data, wanted: Collection[str]) -> list[tuple[Path, str | None]]:

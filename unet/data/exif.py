@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from unet.data.deciding import untested
 from unet.data.readers import Entry
 
 EXIF_QUESTION = (
@@ -23,10 +24,10 @@ class ExifEvidence:
 def settle_exif(images: Sequence[tuple[Entry, ExifEvidence]]) -> dict[int, bool | None]:
     """By index, for each assumed image: as the other photos show, else as its format has it, else None."""
     every = {evidence.is_upright for _, evidence in images} - {None}
-    untested = {evidence.is_upright for entry, evidence in images if entry.split != "test"} - {None}
+    others = {evidence.is_upright for _, evidence in untested(images, lambda each: each[0].split)} - {None}
     settled = {}
     for index, (entry, evidence) in enumerate(images):
         if evidence.is_assumed:
-            shown = every if entry.split == "test" else untested
+            shown = every if entry.split == "test" else others
             settled[index] = next(iter(shown)) if len(shown) == 1 else entry.is_upright or None
     return settled

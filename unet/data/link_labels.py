@@ -1,5 +1,6 @@
 """The pairs and rows that shapes state, as the fields of `Boxes` that unet.structures.links defines."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -8,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unet.data.readers.entry import Shape
-from unet.structures.links import FIELD, KEYS, MOST_KEYS, NONE, ROW
+from unet.structures.links import FIELD, KEYS, MOST_KEYS, NONE, ROW, ids_of
+from unet.structures.records import Record
 
 
 class LinkKinds(NamedTuple):
@@ -43,3 +45,26 @@ def link_labels(shapes: Sequence[Shape], kinds: LinkKinds) -> dict[str, NDArray[
         numbers = [NONE if shape.row is None else rows.setdefault(shape.row, len(rows) + 1) for shape in shapes]
         labels[ROW] = np.array(numbers, np.int64)
     return labels
+
+
+def count_links(records: Iterable[Record]) -> dict[str, int]:
+    """The key-value 'pairs' and the 'rows', for the kinds that are labelled."""
+    counts = Counter[str]()
+    for boxes in (record.boxes for record in records if record.boxes):
+        if KEYS in boxes.extras:
+            fields = dict(zip(ids_of(boxes, FIELD).tolist(), ids_of(boxes, KEYS).tolist(), strict=True))
+            # A key without words is in no box.
+            counts["pairs"] += sum(key > 0 and key in fields for keys in fields.values() for key in keys)
+        if ROW in boxes.extras:
+            counts["rows"] += sum(row > 0 for row in set(ids_of(boxes, ROW).tolist()))
+    return dict(counts)
+
+
+def link_digests(records: Iterable[Record]) -> dict[str, str]:
+    """By id. Links are no part of a record's own digest, which is stored in runs from before they were read."""
+
+    def digest(record: Record) -> str:
+        ids = [ids_of(record.boxes, name).tolist() for name in (FIELD, KEYS, ROW)] if record.boxes else []
+        return hashlib.sha256(repr(ids).encode()).hexdigest()[:32]
+
+    return {record.id: digest(record) for record in records}

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from unet.data.deciding import untested
 from unet.data.inspection import Inspected
 from unet.data.problems import Report
 from unet.data.readers.entry import BACKGROUND, ERASED, IGNORED, Shape
@@ -21,8 +22,8 @@ def has_outline(shape: Shape) -> bool:
 
 
 def drop_stray_outlines(items: Sequence[Inspected], report: Report) -> None:
-    """Leaves the strays their boxes. The test split has no say."""
-    deciding = [item for item in items if item.entry.split != "test"]
+    """Leaves the strays their boxes."""
+    deciding = untested(items)
     if any(item.mask_contents or item.regions is not None for item in deciding):
         return
     outlined = [item for item in deciding for shape in item.shapes or () if has_outline(shape) and is_object(shape)]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from unet.data.class_map import ClassMap
 from unet.data.classes import Classes, Part
+from unet.data.deciding import deciding
 from unet.data.inspection import Inspected
 from unet.data.readers.entry import ERASED, IGNORED
 from unet.documents.fields import is_field
@@ -26,21 +27,21 @@ class _Document(NamedTuple):
 
 
 def match_values(part: Part, classes: Classes) -> None:
-    """Sets each page's `values` and `labelled_words`. What holds for a class is judged without the test split."""
+    """Sets each page's `values` and `labelled_words`."""
     pages: dict[object, list[Inspected]] = defaultdict(list)
     for item in part.items:
         if item.entry.values:
             pages[item.entry.image, item.entry.split].append(item)
     class_map = ClassMap(part.source.settings)
     documents = [_placed(each, class_map) for each in pages.values()]
-    deciding = [each for each in documents if each.pages[0].entry.split != "test"] or documents
-    found = Counter(name for each in deciding for name in {value.label for value in each.placed if value.places})
-    spread = Counter(name for each in deciding for name in each.spread)
+    judged = deciding(documents, lambda each: each.pages[0].entry.split)
+    found = Counter(name for each in judged for name in {value.label for value in each.placed if value.places})
+    spread = Counter(name for each in judged for name in each.spread)
     repeated = {name for name, count in spread.items() if count > found[name] / 2}  # so it is no coincidence
     tables = {
-        name: table for each in deciding for table, rows in each.values.rows.items() for row in rows for name in row
+        name: table for each in judged for table, rows in each.values.rows.items() for row in rows for name in row
     }
-    if never := {value.label: None for each in deciding for value in each.placed if not found[value.label]}:
+    if never := {value.label: None for each in judged for value in each.placed if not found[value.label]}:
         cure = (part.source.settings.class_map or {}) | {
             name: None for name in sorted(part.own_names) if class_map.name(name) in never
         }

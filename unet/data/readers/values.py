@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from unet.data.deciding import deciding
 from unet.data.readers import results, value_tables
 from unet.data.readers.entry import Entry, class_name
 from unet.data.readers.source import Source
@@ -104,15 +105,14 @@ def _text(value: object) -> str:
 
 
 def _name_columns(source: Source, entries: Sequence[Entry]) -> None:
-    """A column whose name is also used outside its table becomes 'table.column'. The test split has no say."""
-    splits = [_split_of(source, entry) for entry in entries]
-    deciding = [entry for entry, split in zip(entries, splits, strict=True) if split != "test"] or entries
+    """A column whose name is also used outside its table becomes 'table.column'."""
+    placed = [(entry, _split_of(source, entry)) for entry in entries]
     owners: dict[str, set[str | None]] = defaultdict(set)
-    for values in (entry.values for entry in deciding if entry.values):
+    for values in (entry.values for entry, _ in deciding(placed, lambda each: each[1]) if entry.values):
         for table, name in _names(values):
             owners[name].add(table)
     declared: dict[str | None, dict[str, None]] = defaultdict(dict)
-    for entry, split in zip(entries, splits, strict=True):
+    for entry, split in placed:
         if entry.values:
             for table, rows in entry.values.rows.items():
                 rows[:] = [{f"{table}.{k}" if owners[k] - {table} else k: v for k, v in row.items()} for row in rows]
