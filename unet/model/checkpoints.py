@@ -1,8 +1,10 @@
 """Checkpoints: plain data that loads with `weights_only=True`. docs/architecture.md lists the keys."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from torch.utils.serialization import config as serialization_config
 from unet.documents.confidence import Calibration
 from unet.errors import InputError
 from unet.files import atomic_file
+from unet.model.blank import blank_weights
 from unet.model.migrations import FORMAT_VERSION, MIGRATIONS, Checkpoint, migrate
 from unet.model.network import JointUNet
 from unet.model.task import Task
@@ -25,6 +28,8 @@ from unet.structures.spec import ModelSpec
 FOUNDATION = "foundation"  # the key of the frozen weights
 FOUNDATION_FILE = "foundation.pt"  # holds them once for last.pt, which is written far more often than best.pt
 _ABOUT_IMAGES = ("data", "seed", "settings", "digests", "left_out", "seen")  # the last two may be absent
+
+_kept: ContextVar[dict[object, Checkpoint]] = ContextVar("kept")
 
 
 @dataclass(frozen=True)
@@ -64,9 +69,28 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
         file.write(buffer.getbuffer())
 
 
+@contextmanager
+def reading_once() -> Iterator[None]:
+    """Meanwhile, all who ask for one version of a file share what was read from it."""
+    token = _kept.set({})
+    try:
+        yield
+    finally:
+        _kept.get().clear()  # threads that began meanwhile may have inherited it
+        _kept.reset(token)
+
+
 def read_checkpoint(run: str | Path) -> Checkpoint:
     """`run` is a checkpoint file, or a run folder, which stands for its best model."""
-    path = _checkpoint_path(run)
+    path, kept = _checkpoint_path(run), _kept.get({})
+    status = path.stat()
+    version = path.resolve(), status.st_ino, status.st_mtime_ns
+    if version not in kept:
+        kept[version] = _read(path)
+    return dict(kept[version])
+
+
+def _read(path: Path) -> Checkpoint:
     checkpoint = _load(path)
     if not isinstance(checkpoint, dict) or not {"format_version", "spec", "model"} <= checkpoint.keys():
         raise InputError(f"{path} was not written by joint-unet. Use a run's best.pt or last.pt.")
@@ -97,7 +121,7 @@ def load_trained(run: str | Path, tasks: Sequence[Task]) -> Trained:
         raise InputError(
             f"{run} has the head {min(unknown)!r}, which this joint-unet lacks. Use the one that wrote it."
         )
-    with torch.random.fork_rng(devices=[]):  # the caller's random numbers go on as they would have
+    with blank_weights():
         model = JointUNet(
             spec, tasks, text_encoder=text_encoder_of(checkpoint), foundation_weights=checkpoint.get(FOUNDATION)
         )

@@ -1,13 +1,15 @@
 """A timm model with stages, as a pyramid of feature maps."""
 
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from unet.errors import InputError, brief_reason
+from unet.model.blank import blank_weights
 from unet.model.pretrained import create_model, is_model
 from unet.model.resnet import fastest_pyramid
 from unet.process import without_telemetry
@@ -83,7 +85,21 @@ class Encoder(nn.Module):
 
 
 def uses_batchnorm(name: str) -> bool:
-    return any(isinstance(module, _BatchNorm) for module in _create(name, 3, pretrained=False).modules())
+    return _outline(name).has_batchnorm
+
+
+class _Outline(NamedTuple):
+    strides: dict[int, int]  # by timm's index of the stage
+    has_batchnorm: bool
+
+
+@cache
+def _outline(name: str) -> _Outline:
+    """What only building a model tells."""
+    with blank_weights():
+        body = _create(name, 3, pretrained=False)
+    strides = dict(zip(body.feature_info.out_indices, body.feature_info.reduction(), strict=True))
+    return _Outline(strides, any(isinstance(module, _BatchNorm) for module in body.modules()))
 
 
 def _skip_blocks_at_random(body: nn.Module, last_share: float) -> None:
@@ -107,9 +123,9 @@ def _create(name: str, channels: int, pretrained: bool | str, coarsest_stride: i
         "Choose a convolutional or Swin-like model, such as 'resnet34' or 'convnext_tiny'. "
         "A plain vision transformer can be UNet.foundation."
     )
+    stages = _stages(name, coarsest_stride)
     try:
-        options = {"features_only": True, "in_chans": channels} | _options(name, coarsest_stride)
-        body = create_model(name, pretrained, **options)
+        body = create_model(name, pretrained, features_only=True, in_chans=channels, **_any_size(name), **stages)
     except Exception as error:  # the hub, safetensors, pickle and timm each raise their own types
         reason = brief_reason(error)
         if not pretrained:
@@ -123,16 +139,14 @@ def _create(name: str, channels: int, pretrained: bool | str, coarsest_stride: i
     return body
 
 
-def _options(name: str, coarsest_stride: int) -> dict[str, Any]:
-    options: dict[str, Any] = {}
-    if getattr(get_pretrained_cfg(name), "fixed_input_size", False):
-        options["strict_img_size"] = False
-    if coarsest_stride < max(REQUIRED_STRIDES):
-        with torch.random.fork_rng(devices=[]):
-            stages = create_model(name, False, features_only=True, **options).feature_info
-        indices = zip(stages.out_indices, stages.reduction(), strict=True)
-        options["out_indices"] = [index for index, stride in indices if stride <= coarsest_stride]
-    return options
+def _any_size(name: str) -> dict[str, Any]:
+    return {"strict_img_size": False} if getattr(get_pretrained_cfg(name), "fixed_input_size", False) else {}
+
+
+def _stages(name: str, coarsest_stride: int) -> dict[str, Any]:
+    if coarsest_stride >= max(REQUIRED_STRIDES):
+        return {}
+    return {"out_indices": [index for index, stride in _outline(name).strides.items() if stride <= coarsest_stride]}
 
 
 def _channels_first(body: Any, levels: list[Tensor]) -> list[Tensor]:

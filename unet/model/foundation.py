@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unet.errors import InputError, brief_reason
+from unet.model.blank import blank_weights
 from unet.model.layers import conv_block
 from unet.model.pretrained import create_model, is_model
 from unet.structures.batch import Tensors
@@ -22,7 +23,7 @@ class FrozenTransformer(nn.Module):
 
     def __init__(self, name: str, weights: Tensors | None) -> None:
         super().__init__()
-        self.body = _create(name, pretrained=False).eval()
+        self.body = _create(name, pretrained=False, blank=weights is not None).eval()
         if weights is not None:
             self.body.load_state_dict(weights)
         for module in self.body.modules():
@@ -74,16 +75,16 @@ def fetch_weights(name: str, file: str | None) -> Tensors:
     """In half precision, as checkpoints hold them, so that a model trains on the very weights that it predicts with."""
     if file is not None and not Path(file).is_file():
         raise InputError(f"UNet.foundation_weights = {file!r}: no such file. Name a weights file, or set it to None.")
-    weights = _create(name, file or True).state_dict()
+    weights = _create(name, file or True, blank=not file).state_dict()  # random ones show what a user's file lacks
     return {key: tensor.half() if tensor.is_floating_point() else tensor for key, tensor in weights.items()}
 
 
-def _create(name: str, pretrained: bool | str) -> Any:
+def _create(name: str, pretrained: bool | str, blank: bool) -> Any:
     unsuitable = f"UNet.foundation = {name!r} is not a plain vision transformer of timm. Use True for DINOv2-S."
     if not is_model(name):
         raise InputError(unsuitable)
     try:
-        with torch.random.fork_rng(devices=[]):
+        with blank_weights() if blank else torch.random.fork_rng(devices=[]):
             body = create_model(name, pretrained, num_classes=0, dynamic_img_size=True)
     except Exception as error:  # the hub, safetensors, pickle and timm each raise their own types
         if not pretrained or isinstance(error, TypeError):

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch.nn.utils.rnn import pad_sequence
 
 from unet.errors import InputError, brief_reason
+from unet.model.blank import blank_weights
 from unet.process import without_telemetry
 from unet.structures.text_rows import EMBEDDING_SCALE, encode_texts, encode_tokens
 
@@ -36,7 +37,7 @@ class TextEncoder:
         self.fine_tuned: bool = stored.get("fine_tuned", False)
         self.stored = stored | {"weights": {}} if self.fine_tuned else stored
         config = AutoConfig.for_model(**json.loads(stored["config"]))
-        with torch.random.fork_rng(devices=[]):
+        with blank_weights():
             attention = "sdpa" if self.fine_tuned else "eager"
             self.network = AutoModel.from_config(
                 config, dtype=torch.float32, attn_implementation=attention, trust_remote_code=False

@@ -1,6 +1,7 @@
 """Writes a run's checkpoints and metrics.json."""
 
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict
 from typing import Any
 
@@ -15,7 +16,10 @@ from unet.training.run_folder import RunFolder
 
 
 class Archive:
-    """Every rank keeps the same account; only the leader writes."""
+    """Every rank keeps the same account; only the leader writes.
+
+    best.pt holds the frozen weights too, so it is written by another thread while training goes on.
+    """
 
     def __init__(
         self, folder: RunFolder, description: Checkpoint, best: Checkpoint | None, monitor: str, writes: bool
@@ -26,6 +30,8 @@ class Archive:
         self.best = best
         # A resumed run that has no steps left measures no speed, and keeps the earlier figures.
         self._earlier_metrics = folder.read_metrics()
+        self._writer = ThreadPoolExecutor(1, "best.pt")
+        self._writing: Future[None] | None = None
 
     def offer_best(self, guard: Guard, entry: Entry, scores: Scores) -> None:
         if is_better(entry, self.best and self.best["metrics"], self.monitor):
@@ -34,7 +40,18 @@ class Archive:
             calibration = calibrate(scores.documents.values())
             self.best = self.description | learnt | {"calibration": calibration and asdict(calibration)}
             if self.writes:
-                write_checkpoint(self.folder.best, self.best)
+                self.flush()
+                self._writing = self._writer.submit(write_checkpoint, self.folder.best, self.best)
+
+    def flush(self) -> None:
+        """Waits for best.pt, and raises if it could not be written."""
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
+    def close(self) -> None:
+        self._writer.shutdown()
+        self.flush()
 
     def save_last(self, guard: Guard, history: History) -> None:
         if self.writes and guard.step.weights.finite():
@@ -42,6 +59,7 @@ class Archive:
             if (frozen := snapshot.pop(FOUNDATION, None)) and not self._wrote_foundation:
                 write_checkpoint(self.folder.path / FOUNDATION_FILE, frozen)
                 self._wrote_foundation = True
+            self.flush()  # a resumed run would not write best.pt for a validation that last.pt has behind it
             write_checkpoint(self.folder.last, snapshot)
         self.saved_at = time.monotonic()
 

@@ -98,10 +98,11 @@ def _setting_changes(saved: Checkpoint, current: Checkpoint, names: Sequence[str
 
 def refuse_changes(saved: Checkpoint, current: Checkpoint, path: Path) -> None:
     changes = _setting_changes(saved, current, FIXED_SETTINGS)
-    changes = changes or _data_changes(saved["digests"], current["digests"])
+    changes = changes or _data_changes(saved["digests"], current["digests"], "changes")
     before, now = spec_of(saved), spec_of(current)
     heads = set(before.heads) ^ set(now.heads)
     changes = changes or [f"Criterion.{task.weight_setting} changed" for task in tasks.TASKS if task.name in heads]
+    changes = changes or _data_changes(saved.get("link_digests", {}), current.get("link_digests", {}), "other links")
     changes = changes or [
         f"{source} changed" for key, source in _SPEC_SOURCES.items() if getattr(before, key) != getattr(now, key)
     ]
@@ -139,12 +140,12 @@ def resumed_history(last: Checkpoint, schedule: Schedule) -> History:
     return history
 
 
-def _data_changes(saved: dict[str, dict[str, str]], current: dict[str, dict[str, str]]) -> list[str]:
+def _data_changes(saved: dict[str, dict[str, str]], current: dict[str, dict[str, str]], edit: str) -> list[str]:
     changes = []
     for split, before in saved.items():
         now = current[split]
         edited = {sample for sample in before.keys() & now.keys() if before[sample] != now[sample]}
-        for verb, ids in (("gained", now.keys() - before), ("lost", before.keys() - now), ("has changes in", edited)):
+        for verb, ids in (("gained", now.keys() - before), ("lost", before.keys() - now), (f"has {edit} in", edited)):
             if ids:
                 more = f" and {len(ids) - 3} more" if len(ids) > 3 else ""
                 changes.append(f"the data's {split} split {verb} {', '.join(sorted(ids)[:3])}{more}")

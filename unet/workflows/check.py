@@ -1,5 +1,6 @@
 """What `unet check` does: everything that can refuse a training before its first step, but for the machine."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from unet.data.dataset import inspect_dataset, lack_for_training
@@ -9,6 +10,7 @@ from unet.data.seen import NOTHING_SEEN, Seen
 from unet.data.unlabelled import Unlabelled, check_teacher_has_images, find_unlabelled
 from unet.errors import InputError
 from unet.loading.data_plan import DataPlan, plan_data
+from unet.process import without_garbage_collection
 from unet.settings import Config
 from unet.structures.records import Dataset
 
@@ -21,6 +23,11 @@ class Findings(NamedTuple):
 
 
 def examine(config: Config) -> Findings:
+    with _reading_once(config):
+        return _examine(config)
+
+
+def _examine(config: Config) -> Findings:
     dataset = Dataset("", {}, (), (), ())
     try:
         check_split_settings(config.data)
@@ -40,8 +47,21 @@ def examine(config: Config) -> Findings:
     return Findings(dataset, plans, None, unlabelled)
 
 
+def _names_a_run(config: Config) -> bool:
+    return bool(config.experiment.init_from or config.experiment.teacher)
+
+
+def _reading_once(config: Config) -> AbstractContextManager[None]:
+    if not _names_a_run(config):
+        return nullcontext()
+    with without_garbage_collection():
+        from unet.model.checkpoints import reading_once
+
+    return reading_once()
+
+
 def _seen(config: Config) -> Seen:
-    if not (config.experiment.init_from or config.experiment.teacher):
+    if not _names_a_run(config):
         return NOTHING_SEEN
     from unet.workflows.seen_images import seen_before
 
@@ -52,7 +72,7 @@ def _check_model(config: Config, dataset: Dataset, plan: DataPlan) -> None:
     """The default model fits any data that got this far, which spares most checks the seconds that torch takes."""
     usual, init_from = Config(), config.experiment.init_from
     is_usual = (config.unet, config.criterion, config.trainer.monitor) == (usual.unet, usual.criterion, "score")
-    if is_usual and not (init_from or config.experiment.teacher):
+    if is_usual and not _names_a_run(config):
         return
     from unet import tasks
     from unet.model.fine_tuning import start_from

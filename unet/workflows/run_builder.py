@@ -1,6 +1,7 @@
 """Builds the parts of a run from its settings. It writes nothing but the demo and the image cache."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,12 +13,14 @@ from unet import tasks
 from unet.config import settings_of
 from unet.data.dataset import load_dataset
 from unet.data.demo import write_demo
+from unet.data.link_labels import link_digests
 from unet.data.seen import Seen
 from unet.data.splits import StoredSplit
 from unet.loading.batching import Collator
 from unet.loading.cache import SampleCache
 from unet.loading.data_plan import DataPlan, plan_data, with_unlabelled
 from unet.loading.loader import TrainingLoader, plan_workers
+from unet.model.blank import blank_weights
 from unet.model.checkpoints import FOUNDATION, Checkpoint, describe_run, spec_of, text_encoder_of
 from unet.model.criterion import JointCriterion
 from unet.model.fine_tuning import inherited_fields, read_start, start_from
@@ -76,6 +79,8 @@ class RunParts:
         config, split = self.config, StoredSplit.of(self.dataset)
         described = describe_run(self.spec, config.data, config.experiment.seed, split.digests)
         described |= describe_images(split.left_out, self.seen)
+        if "links" in self.spec.heads:
+            described["link_digests"] = {"train": link_digests(self.train), "valid": link_digests(self.valid)}
         frozen = {"text_encoder": self.text_encoder.stored} if self.text_encoder else {}
         frozen |= {FOUNDATION: self.foundation_weights} if self.foundation_weights else {}
         return described | frozen | {"settings": settings_of(config)}
@@ -134,15 +139,16 @@ def build_step_parts(run: RunParts, ranks: Ranks, saved: dict[str, Tensor] | Non
     init_from = config.experiment.init_from
     pretrained = False if saved or init_from else config.unet.pretrained or False
     torch.manual_seed(config.experiment.seed)
-    model = JointUNet(
-        run.spec,
-        tasks.TASKS,
-        pretrained,
-        config.augmentation.colour,
-        config.unet.dropout or 0.0,
-        run.text_encoder,
-        run.foundation_weights,
-    )
+    with blank_weights() if saved else nullcontext():
+        model = JointUNet(
+            run.spec,
+            tasks.TASKS,
+            pretrained,
+            config.augmentation.colour,
+            config.unet.dropout or 0.0,
+            run.text_encoder,
+            run.foundation_weights,
+        )
     if saved:
         model.load_state_dict(saved)
     elif init_from:

@@ -17,6 +17,7 @@ from unet.errors import InputError, UnetError
 from unet.evaluation.evaluator import Evaluation, Evaluator
 from unet.files import write_text
 from unet.logs import console_logging, file_logging, silenced
+from unet.model.checkpoints import reading_once
 from unet.reporting.board import Board
 from unet.settings import Config
 from unet.training.archive import Archive
@@ -36,6 +37,7 @@ from unet.training.resume import (
 from unet.training.run_folder import RunFolder, claim, new_run_path
 from unet.training.run_plan import check_monitor
 from unet.training.trainer import Trainer, TrainingResult
+from unet.training.warm_up import warming_up
 from unet.workflows.rounds import last_round, refuse_other_rounds
 from unet.workflows.run_builder import TRAINING_SPLITS, RunParts, build_run, build_step_parts
 from unet.workflows.run_summary import log_outcome, log_plan
@@ -69,9 +71,10 @@ def run_experiment(
     config: Config,
     run_dir: str | Path | None = None,
     resume: bool = False,
-    on_validation: Callable[[Entry], None] = lambda entry: None,
+    on_validation: Callable[[Entry], None] | None = None,
     split: StoredSplit | None = None,
 ) -> TrainingResult:
+    """`on_validation` is called once the run's files are up to date."""
     if resume and run_dir is None:
         raise InputError("--resume needs --run-dir, to know which run to continue.")
     with join_ranks(config.experiment.device) as ranks, ExitStack() as stack:
@@ -87,25 +90,38 @@ def run_experiment(
         if ranks.device.type == "cuda":
             torch.cuda.reset_peak_memory_stats()
         refuse_other_rounds(config, folder)
-        run = build_run(config, folder, ranks, split)
+        starting = stack.enter_context(ExitStack())
+        starting.enter_context(reading_once())
+        with warming_up(ranks.device):
+            run = build_run(config, folder, ranks, split)
+        train_round = partial(_train, ranks=ranks, on_start=starting.close)
         if config.data.unlabelled_path is not None:
             stack.callback(run.cache.close)
-            run = last_round(run, folder, ranks, partial(_train, ranks=ranks))
-        return _train(run, folder, ranks, resume and config.data.unlabelled_path is None, on_validation)
+            run = last_round(run, folder, ranks, train_round)
+        expects_checkpoint = resume and config.data.unlabelled_path is None
+        return train_round(run, folder, expects_checkpoint=expects_checkpoint, on_validation=on_validation)
 
 
 def _train(
     run: RunParts,
     folder: RunFolder,
     ranks: Ranks,
+    on_start: Callable[[], None],
     expects_checkpoint: bool = False,
-    on_validation: Callable[[Entry], None] = lambda entry: None,
+    on_validation: Callable[[Entry], None] | None = None,
 ) -> TrainingResult:
     with ExitStack() as stack:
         stack.callback(run.cache.close)
         stack.enter_context(run.loader)
         guard, history, archive = _start_or_resume(run, folder, ranks)
+        stack.callback(archive.close)
+        on_start()
         ranks.gather([])  # every rank has read the folder before the leader writes to it
+
+        def report(entry: Entry) -> None:
+            if on_validation:
+                archive.flush()
+                on_validation(entry)
 
         board = _open_run(run, guard, history, folder, stack) if ranks.leads else None
         log_plan(run, guard, history)
@@ -128,7 +144,7 @@ def _train(
                     history,
                     archive,
                     progress,
-                    on_validation,
+                    report,
                 ).train()
             except UnetError as error:
                 logger.error("%s", error, extra={"file_only": True})
