@@ -1,16 +1,16 @@
 """COCO's average precision of found boxes and of their masks, with no limit on boxes per image."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unet.evaluation.matching import box_overlap, match_boxes
+from unet.evaluation.matching import IOU_THRESHOLDS, box_overlap, match_boxes
 from unet.model.task import Metric
-from unet.structures.boxes import Boxes
-from unet.structures.object_masks import ObjectMask, has_mask, mask_iou, masks_of
+from unet.structures.boxes import Boxes, box_areas, box_iou
+from unet.structures.object_masks import MASKS, ObjectMask, has_mask, mask_iou, masks_of
 from unet.structures.prediction import Prediction
 from unet.structures.records import Truth
 from unet.structures.scores import ClassTotals, Scores
@@ -178,11 +178,19 @@ class MaskAveragePrecision(AveragePrecision):
     name = "mask_ap"
 
     def _overlap(self, found: Boxes, true: Boxes, is_crowd: bool) -> NDArray[np.float64]:
-        masks = [mask for mask in masks_of(found) if mask]
-        if not masks:
-            return np.zeros((0, len(true)))
-        pairs = zip(masks_of(true), true.corners, strict=True)
-        return mask_iou(masks, [mask or ObjectMask.filling(box, masks[0].image_size) for mask, box in pairs], is_crowd)
+        """0 for a found mask that cannot match, by its class and window. It is then never blended."""
+        iou = np.zeros((len(found), len(true)))
+        if not iou.size:
+            return iou
+        masks, pairs = found.extras[MASKS], zip(masks_of(true), true.corners, strict=True)
+        targets = [mask or ObjectMask.filling(box, masks[0].image_size) for mask, box in pairs]
+        own = _windows(targets)
+        # The share of each true window that a found one covers, and so the most pixels that their masks can share.
+        shared = box_iou(own, _windows(masks), is_crowd=True).T * box_areas(own)
+        needed = 0 if is_crowd else IOU_THRESHOLDS[0] * np.array([each.area for each in targets]) - 0.5
+        rows = np.flatnonzero(((shared > needed) & (found.labels[:, None] == true.labels)).any(1))
+        iou[rows] = mask_iou(list(masks[rows]), targets, is_crowd)
+        return iou
 
     def _scored_and_ignored(self, true: Boxes, crowd: Boxes) -> tuple[Boxes, Boxes]:
         """An object without an outline counts neither as found nor as missed."""
@@ -191,3 +199,9 @@ class MaskAveragePrecision(AveragePrecision):
 
     def _best_threshold(self, ranked: _Ranked) -> None:
         """The boxes choose it."""
+
+
+def _windows(masks: Iterable[ObjectMask]) -> NDArray[Any]:
+    return np.array(
+        [(each.left, each.top, each.left + each.shape[1], each.top + each.shape[0]) for each in masks], float
+    )

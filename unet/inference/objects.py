@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unet.structures.boxes import Boxes
-from unet.structures.object_masks import ObjectMask, with_masks
+from unet.structures.object_masks import ObjectMask, masks_of, with_masks
 from unet.structures.prediction import UNNAMED_CLASSES, Prediction, ScoredBoxes
 from unet.structures.records import IGNORE, Mask
 
@@ -48,6 +48,13 @@ def cleaned(prediction: Prediction, min_confidence: float, min_area: int) -> Pre
     if min_area and prediction.found is not None and (masks := prediction.found.masks):
         large = np.array([each.area >= min_area for each in masks])
         prediction = replace(prediction, found=prediction.found.select(large))
+    return prediction
+
+
+def outlined(prediction: Prediction) -> Prediction:
+    """The same, with its objects' masks worked out. Until then they hold megabytes of the model's outputs."""
+    for scored in filter(None, (prediction.found, prediction.given)):
+        masks_of(scored.boxes)
     return prediction
 
 

@@ -33,7 +33,7 @@ from unet.inference.engine import Engine, in_turns
 from unet.inference.entities import NO_ENTITIES, entities_of
 from unet.inference.given_boxes import boxes_at_size, refuse_other_unit
 from unet.inference.inputs import Input, Inputs
-from unet.inference.objects import cleaned, objects_of
+from unet.inference.objects import cleaned, objects_of, outlined
 from unet.inference.scale_check import ScaleCheck
 from unet.inference.tiling import TileBatch, batch_tiles, default_batch_size, images_ahead, in_groups
 from unet.inference.turned_pages import turned_back
@@ -268,7 +268,7 @@ class Predictor:
         return self._scaled(name, pixels, self.preprocessing, given, source)
 
     def batches(self, images: Iterable[PreparedImage]) -> Iterator[TileBatch]:
-        return batch_tiles(images, self.model, self.batch_size)
+        return batch_tiles(images, self.model, self.batch_size, pinned=self.device.type == "cuda")
 
     def run(self, batches: Iterable[TileBatch], options: Options) -> Iterator[tuple[Any, Prediction]]:
         """Each image's source with its prediction, in the order that they finish, before `cleaned`."""
@@ -332,7 +332,7 @@ class Predictor:
 
     def _predict_one(self, image: PreparedImage, options: Options) -> Prediction:
         [(_, prediction)] = self.run(self.batches([image]), options)
-        return prediction
+        return outlined(prediction)
 
     def _predict_in_order(self, images: Iterator[Input], options: Options) -> Iterator[Prediction]:
         """`images` are drawn in the caller's thread. An error comes in its turn, after the results before it."""
@@ -359,7 +359,7 @@ class Predictor:
         prepared = map_ahead(prepare, pages(), images_ahead(self.preprocessing, self.batch_size))
         for batches in map_ahead(batched, in_groups(prepared, self.batch_size), 2):
             for _, prediction in sorted(self.run(batches, options), key=lambda result: result[0].page.id):
-                yield cleaned(prediction, options.min_confidence, options.min_area)
+                yield cleaned(outlined(prediction), options.min_confidence, options.min_area)
 
     def _scaled(
         self, name: str, pixels: Pixels, preprocessing: Preprocessing, given: Boxes | None = None, source: Any = None

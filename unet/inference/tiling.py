@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from unet.imaging.canvas import padding_value, paste
+from unet.loading.batching import Collator
 from unet.model.network import JointUNet
 from unet.model.task import collator_for
 from unet.structures.batch import Batch
@@ -25,15 +27,19 @@ class TileBatch(NamedTuple):
 
 
 def batch_tiles(
-    images: Iterable[PreparedImage], model: JointUNet, batch_size: int, with_targets: bool = False
+    images: Iterable[PreparedImage], model: JointUNet, batch_size: int, with_targets: bool = False, pinned: bool = False
 ) -> Iterator[TileBatch]:
-    """Only tiles of one padded size share a batch, so no image's result depends on its company."""
+    """Only tiles of one padded size share a batch, so no image's result depends on its company.
+
+    A GPU can copy `pinned` images while it works on others.
+    """
     waiting: defaultdict[Size, list[Tile]] = defaultdict(list)
     collate = collator_for(model.spec, model.tasks if with_targets else (), model.encode_texts)
 
     def stack(size: Size) -> TileBatch:
         tiles = waiting.pop(size)
-        return TileBatch(tiles, collate([tile.sample for tile in tiles], size, bucket=1 if with_targets else 0))
+        samples = [tile.sample for tile in tiles]
+        return TileBatch(tiles, collate(samples, size) if with_targets else _inputs(samples, size, collate, pinned))
 
     for image in images:
         for tile in _cut(image):
@@ -42,6 +48,18 @@ def batch_tiles(
                 yield stack(image.grid.tile_size)
     for size in list(waiting):
         yield stack(size)
+
+
+def _inputs(samples: list[Sample], size: Size, collate: Collator, pinned: bool) -> Batch:
+    """Each image is copied once, straight to its place."""
+    shape = collate.preprocessing
+    dtype = torch.uint16 if shape.bits > 8 else torch.uint8
+    images = torch.empty(len(samples), *size, shape.channels, dtype=dtype, pin_memory=pinned)
+    for sample, row in zip(samples, images.numpy(), strict=True):
+        paste(sample.image, row, padding_value(shape))
+    boxes = [sample.boxes for sample in samples]
+    arrays = collate.box_arrays(boxes, max(len(each or ()) for each in boxes))
+    return Batch.of({"images": images} | {name: torch.from_numpy(array) for name, array in arrays.items()})
 
 
 def in_groups[Error](images: Iterable[PreparedImage | Error], tiles: int) -> Iterator[list[PreparedImage] | Error]:

@@ -23,17 +23,20 @@ class FoundMerger(Merger):
         self._tiles: list[ScoredBoxes] = []
 
     def add(self, tile: Tile, decoded: dict[str, Any]) -> None:
-        scores = decoded["found_scores"]
-        probabilities = decoded.get("found_probabilities", np.zeros((len(scores), 0), np.float32))
+        scores, is_whole = decoded["found_scores"], len(self._image.grid) == 1
+        # On tiles, a faint part of a box can extend a clear one.
+        rows = np.flatnonzero((scores > 0) & (scores >= (self._threshold if is_whole else 0)))
+        if is_whole:
+            rows = rows[np.argsort(-scores[rows], kind="stable")]
+        probabilities = decoded.get("found_probabilities", np.zeros((len(scores), 0), np.float32))[rows]
         labels = probabilities.argmax(1) if probabilities.size else None
-        parts = np.fromiter((((tile.number, row),) for row in range(len(scores))), object)
-        boxes = Boxes.of(decoded["found_boxes"] + tile.offset, labels, (), **{PARTS: parts})
-        self._tiles.append(ScoredBoxes(boxes, scores, probabilities).select(scores > 0))
+        parts = np.fromiter((((tile.number, row),) for row in rows.tolist()), object)
+        boxes = Boxes.of(decoded["found_boxes"][rows] + tile.offset, labels, (), **{PARTS: parts})
+        self._tiles.append(ScoredBoxes(boxes, scores[rows], probabilities))
 
     def finish(self, prediction: Prediction) -> Prediction:
         grid = self._image.grid
-        found = merge_tiles(self._tiles, grid) if len(grid) > 1 else self._tiles[0].best_first()
-        found = found.above(self._threshold)
+        found = merge_tiles(self._tiles, grid).above(self._threshold) if len(grid) > 1 else self._tiles[0]
         found = replace(found, boxes=scale_boxes(found.boxes, grid.size, self._image.size))
         return replace(prediction, found=found if self._threshold else found.with_runners_up())
 

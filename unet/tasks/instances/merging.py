@@ -1,17 +1,21 @@
 """Blends each box's mask at the model's scale, joins its parts from tiles, and brings it to the original size."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from unet.model.task import Merger
+from unet.structures.grid import Grid
 from unet.structures.object_masks import ObjectMask, with_masks
 from unet.structures.prediction import PARTS, Prediction, ScoredBoxes
+from unet.structures.preprocessing import Size
 from unet.structures.records import Truth
 from unet.structures.tiles import PreparedImage, Tile
 
@@ -19,14 +23,43 @@ _FAINTEST_PART = 0.02  # on tiles, a box that scores less than the threshold can
 _OUTSIDE = -8.0
 _FLAGS = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 
+Logits = NDArray[np.float32]
+
 
 class _Part(NamedTuple):
     """One tile's logits for an object, in a window of the scaled image."""
 
     left: int
     top: int
-    logits: NDArray[np.float32]
+    shape: Size
+    logits: Callable[[], Logits]
     tile: int
+
+
+class _PendingMask(ObjectMask):
+    """Blended when its pixels are first needed, by whichever thread needs them. Validation needs few.
+
+    Until then it holds its image's bases.
+    """
+
+    def __init__(self, image_size: Size, left: int, top: int, shape: Size, logits: Callable[[], Logits]) -> None:
+        vars(self).update(image_size=image_size, left=left, top=top, shape=shape, _logits=logits)
+
+    @cached_property
+    def edges(self) -> NDArray[np.int32]:  # type: ignore[override]
+        if (blend := vars(self).get("_logits")) is None:  # another thread has just made them
+            return self.edges
+        logits = blend()
+        pixels = logits >= min(0.0, float(logits.max()))  # never empty
+        vars(self).update(edges=ObjectMask.of(pixels, self.left, self.top, self.image_size).edges, _logits=None)
+        return self.edges
+
+    def load(self) -> ObjectMask:
+        _ = self.edges
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ObjectMask, (self.image_size, self.left, self.top, self.shape, self.edges)
 
 
 class InstanceMerger(Merger):
@@ -44,12 +77,12 @@ class InstanceMerger(Merger):
         given = tile.given_rows.tolist() if self._outlines_given else []
         if not (found or given):
             return
-        bases = decoded["object_bases"].permute(1, 2, 0).contiguous().cpu().numpy()
+        bases = _on_host(decoded["object_bases"])
         for row in found:
             region, blend = decoded["found_regions"][row], decoded["found_blends"][row]
-            self._found[tile.number, row] = _blend(bases, blend, region, tile)
+            self._found[tile.number, row] = _part(bases, blend, region, tile)
         for row, box in enumerate(given):
-            self._given[box].append(_blend(bases, decoded["given_blends"][row], decoded["given_regions"][row], tile))
+            self._given[box].append(_part(bases, decoded["given_blends"][row], decoded["given_regions"][row], tile))
 
     def finish(self, prediction: Prediction) -> Prediction:
         found, given = prediction.found, prediction.given
@@ -64,48 +97,66 @@ class InstanceMerger(Merger):
         return replace(prediction, found=found, given=given)
 
     def _mask(self, parts: Sequence[_Part]) -> ObjectMask:
-        left, top, logits, _ = parts[0] if len(parts) == 1 else self._joined(parts)
+        left, top, shape, logits, _ = parts[0] if len(parts) == 1 else _joined(parts, self._image.grid)
         size, scaled = self._image.size, self._image.grid.size
-        if size != scaled:
-            (x, width, across), (y, height, down) = (
-                _enlarged(start, logits.shape[axis], scaled[axis], size[axis]) for start, axis in ((left, 1), (top, 0))
-            )
-            matrix = np.array([[across[0], 0, across[1]], [0, down[0], down[1]]])
-            left, top, logits = x, y, _warp(logits, matrix, width, height)
-        return ObjectMask.of(logits >= min(0.0, float(logits.max())), left, top, size)  # never empty
+        if size == scaled:
+            return _PendingMask(size, left, top, shape, logits)
+        (x, width, across), (y, height, down) = (
+            _enlarged(start, shape[axis], scaled[axis], size[axis]) for start, axis in ((left, 1), (top, 0))
+        )
+        matrix = np.array([[across[0], 0, across[1]], [0, down[0], down[1]]])
+        return _PendingMask(size, x, y, (height, width), lambda: _warp(logits(), matrix, width, height))
 
-    def _joined(self, parts: Sequence[_Part]) -> _Part:
-        """The mean of the parts, each counting most where its tile sees best."""
-        starts = np.array([(part.top, part.left) for part in parts])
-        origin = starts.min(0)
-        shape = (starts + [part.logits.shape for part in parts]).max(0) - origin
+
+def _on_host(bases: torch.Tensor) -> Logits:
+    """CUDA copies to pinned memory several times as fast."""
+    return (torch.empty(bases.shape, pin_memory=True).copy_(bases) if bases.is_cuda else bases.cpu().float()).numpy()
+
+
+def _part(bases: Logits, blend: Logits, region: NDArray[np.float32], tile: Tile) -> _Part:
+    """`bases` is channels x H x W, and `blend` spans the corners `region` of that tile."""
+    x0, y0, x1, y1 = region.tolist()
+    height, width = bases.shape[1:]
+    left, top = min(max(round(x0), 0), width - 1), min(max(round(y0), 0), height - 1)
+    window = bases[:, top : max(round(y1), top + 1), left : max(round(x1), left + 1)]
+    across, down = blend.shape[2] / (x1 - x0), blend.shape[1] / (y1 - y0)
+    matrix = [[across, 0, (left + 0.5 - x0) * across - 0.5], [0, down, (top + 0.5 - y0) * down - 0.5]]
+    logits: Callable[[], Logits] = partial(_blend, window, blend, matrix)
+    if len(tile.image.grid) > 1:  # the bases of all the tiles would not fit in memory
+        logits = partial(np.asarray, logits())
+    return _Part(left + int(tile.offset[0]), top + int(tile.offset[1]), window.shape[1:], logits, tile.number)
+
+
+def _blend(window: Logits, blend: Logits, to_blend: list[list[float]]) -> Logits:
+    matrix, (height, width) = np.array(to_blend), window.shape[1:]
+    logits = _warp(blend[-1], matrix, width, height)
+    for basis, weights in zip(window, blend[:-1], strict=True):
+        cv2.accumulateProduct(_warp(weights, matrix, width, height), basis, logits)
+    return logits
+
+
+def _joined(parts: Sequence[_Part], grid: Grid) -> _Part:
+    """The mean of the parts, each counting most where its tile sees best."""
+    starts = np.array([(part.top, part.left) for part in parts])
+    origin = starts.min(0)
+    shape = (starts + [part.shape for part in parts]).max(0) - origin
+
+    def mean() -> Logits:
         total, weights = np.full(shape, _OUTSIDE * 1e-9, np.float32), np.full(shape, 1e-9, np.float32)
         for part, start in zip(parts, starts, strict=True):
-            corner, tile = self._image.grid.windows[part.tile, 1::-1], self._image.grid.tile_size
             rows, columns = (
                 np.sin(np.pi * (np.arange(length) + first + 0.5) / side)
-                for length, first, side in zip(part.logits.shape, start - corner, tile, strict=True)
+                for length, first, side in zip(
+                    part.shape, start - grid.windows[part.tile, 1::-1], grid.tile_size, strict=True
+                )
             )
             (top, left), weight = start - origin, np.outer(rows, columns)
             window = slice(top, top + len(rows)), slice(left, left + len(columns))
-            total[window] += part.logits * weight
+            total[window] += part.logits() * weight
             weights[window] += weight
-        return _Part(int(origin[1]), int(origin[0]), total / weights, -1)
+        return total / weights
 
-
-def _blend(bases: NDArray[np.float32], blend: NDArray[np.float32], region: NDArray[np.float32], tile: Tile) -> _Part:
-    """`bases` is H x W x channels, and `blend` spans the corners `region` of that tile."""
-    x0, y0, x1, y1 = region.tolist()
-    height, width = bases.shape[:2]
-    left, top = min(max(round(x0), 0), width - 1), min(max(round(y0), 0), height - 1)
-    window = bases[top : max(round(y1), top + 1), left : max(round(x1), left + 1)]
-    across, down = blend.shape[2] / (x1 - x0), blend.shape[1] / (y1 - y0)
-    matrix = np.array([[across, 0, (left + 0.5 - x0) * across - 0.5], [0, down, (top + 0.5 - y0) * down - 0.5]])
-    weights = _warp(np.ascontiguousarray(blend.transpose(1, 2, 0)), matrix, window.shape[1], window.shape[0])
-    logits = weights[..., -1].copy()
-    for channel in range(bases.shape[2]):
-        logits += weights[..., channel] * window[..., channel]
-    return _Part(left + int(tile.offset[0]), top + int(tile.offset[1]), logits, tile.number)
+    return _Part(int(origin[1]), int(origin[0]), (int(shape[0]), int(shape[1])), mean, -1)
 
 
 def _enlarged(start: int, length: int, scaled: int, original: int) -> tuple[int, int, tuple[float, float]]:
