@@ -26,7 +26,7 @@ def coco(folder, out):
 
     (out / "images/default").mkdir(parents=True)
     (out / "annotations").mkdir()
-    shutil.copy(folder / "predictions.json", out / "annotations/instances_default.json")
+    shutil.copy(folder / "predictions_for_tools.json", out / "annotations/instances_default.json")
     dataset = datumaro.Dataset.import_from(str(out), "coco_instances")
     names = dataset.categories()[datumaro.AnnotationType.label]
     print(json.dumps({item.id: [names[each.label].name for each in item.annotations] for item in dataset}))

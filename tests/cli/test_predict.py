@@ -10,10 +10,11 @@ from tests.coco_reference import coco_ap
 from tests.inference_builders import painted_record, random_model, two_boxes
 from tests.inference_datasets import coco_rows, unet_command
 from unet.data.dataset import load_dataset
+from unet.data.readers.results import TOOLS_FILE
 from unet.settings import Data
 from unet.structures.boxes import Boxes
 from unet.structures.preprocessing import Preprocessing
-from unet.workflows.results.writers import CocoWriter
+from unet.workflows.results.coco_file import CocoWriter
 
 SIZES = {"a": (80, 100), "b": (150, 60), "c": (64, 64), "d": (200, 70)}
 
@@ -134,7 +135,7 @@ def test_earlier_results_stay_whole_until_the_new_ones_are(run, photos, tmp_path
     before = contents(out)
     (photos / "a.png").write_text("damaged")
     assert "are kept" in predict(run, photos / "a.png", "--overwrite", out=out, status=2)[1]
-    monkeypatch.setattr("unet.workflows.results.writers.CocoWriter.finish", interrupt)
+    monkeypatch.setattr("unet.workflows.results.coco_file.CocoWriter.finish", interrupt)
     predict(run, photos / "b.png", "--min-area", 999, "--overwrite", out=out, status=130)
     assert contents(out) == before
 
@@ -153,7 +154,7 @@ def test_overwriting_removes_all_earlier_results_and_nothing_else(run, photos, t
         (out / name).parent.mkdir(exist_ok=True)
         (out / name).write_bytes(b"mine")
     predict(run, photos / "a.png", "--no-overlays", "--overwrite", out=out)
-    tables = {"predictions.json", "objects.csv", "counts.csv", ".unet-predict.json"}
+    tables = {"predictions.json", TOOLS_FILE, "objects.csv", "counts.csv", ".unet-predict.json"}
     assert contents(out).keys() - own == {"masks/a.png", "masks/classes.txt", *tables}
 
     shutil.copy(photos / "a.png", photos / "mine.png")
@@ -243,7 +244,7 @@ def test_funsd_files_give_boxes_by_their_names(run, photos, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "written", "categories"),
     [
-        ({"box_classes": (), "mask_classes": ()}, {"predictions.json", "overlays"}, ["object"]),
+        ({"box_classes": (), "mask_classes": ()}, {"predictions.json", TOOLS_FILE, "overlays"}, ["object"]),
         ({"box_classes": (), "finds_boxes": False}, {"predictions.json", "overlays", "masks"}, []),
     ],
 )

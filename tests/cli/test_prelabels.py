@@ -3,7 +3,6 @@
 import csv
 import json
 import os
-import shutil
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -95,17 +94,26 @@ def exported(tool, with_library, folder, **settings):
 def test_outlines_come_back_as_they_were_painted_least_sure_first(predict, photos, tmp_path, tool, with_library):
     predict(outliner(), photos, "--for", tool, "--out", tmp_path / "out", "--threshold", 0)
     dataset, records = exported(tool, with_library, tmp_path / "out")
-    assert [record.image.name for record in records] == ["0001_c.png", "0002_b.png", "0003_a sure+é.png"]
-    assert [len(record.boxes) for record in records] == [0, 1, 2]
-    for record, source in zip(records, ["c.png", "b.tif", "a sure+é.png"], strict=True):
+    assert [record.image.name for record in records] == ["0001_b.png", "0002_a sure+é.png", "0003_c.png"]
+    assert [len(record.boxes) for record in records] == [1, 2, 0]
+    for record, source in zip(records, ["b.tif", "a sure+é.png", "c.png"], strict=True):
         pixels = np.array(Image.open(photos / source))
         np.testing.assert_array_equal(Image.open(record.image), pixels)
         for label, mask in zip(record.boxes.labels, masks_of(record.boxes), strict=True):
             colour = CLASSES.index(dataset.box_classes[label])
             true, is_polygon = pixels[..., colour] > 0, colour == 1
             assert (true & mask).sum() / (true | mask).sum() >= (0.95 if is_polygon else 1)
-    shapes = [mask.shape for mask in records[2].boxes.extras["masks"]]
+    shapes = [mask.shape for mask in records[1].boxes.extras["masks"]]
     assert sorted(len(each.polygons[0]) // 2 if each.polygons else 0 for each in shapes) in ([0, 3], [0, 4], [0, 5])
+
+
+def test_an_empty_image_comes_early_only_if_something_was_nearly_found(predict, photos, tmp_path):
+    predict(outliner(), photos, "--for", "labelme", "--out", tmp_path / "out", "--threshold", 0.6)
+    rows = [row.split(",") for row in (tmp_path / "out/prelabels.csv").read_text().splitlines()[1:]]
+    sure = 1 / (1 + np.exp(-3))  # the finder's score; the ring's is halved between two classes
+    assert [row[0] for row in rows] == ["0001_b.png", "0002_a sure+é.png", "0003_c.png"]
+    assert [float(row[3]) for row in rows] == pytest.approx([1 - sure / 2, sure, 1], abs=2e-3)
+    assert json.loads((tmp_path / "out/images/0001_b.json").read_text())["shapes"] == []
 
 
 @pytest.mark.parametrize(("tool", "with_library"), ROUTES)
@@ -162,15 +170,30 @@ def test_prelabels_are_no_labels_until_they_are_named_and_corrections_are_never_
     assert not (out / "tasks.json").exists()
     with pytest.raises(InputError, match=r"holds only predictions.*round2\.$"):
         load_dataset(Data(str(out.parent)), 0, unnamed="test")
-    (out / "images/0001_c.json").write_text("{}")
+    (out / "images/0001_b.json").write_text("{}")
     assert "was edited" in predict(outliner(), photos, "--for", "labelme", "--out", out, "--overwrite", status=2)
 
 
 @needs_libraries
-def test_datumaros_library_reads_plain_results_that_lie_above_their_images(predict, photos, tmp_path):
-    shutil.copytree(photos, tmp_path / "out/photos")
-    predict(outliner(), tmp_path / "out/photos/b.tif", "--out", tmp_path / "out")
-    assert json.loads(library("coco", tmp_path / "out")[1]) == {"photos/b": [CLASSES[0]]}
+def test_datumaros_library_reads_plain_results(predict, photos, tmp_path):
+    predict(outliner(category_ids=(0, 1)), photos, "--out", tmp_path / "out")
+    found = json.loads(library("coco", tmp_path / "out")[1])
+    assert {name: sorted(labels) for name, labels in found.items()} == {
+        "a sure+é": list(CLASSES),
+        "b": [CLASSES[0]],
+        "c": [],
+    }
+
+
+def test_the_copy_for_tools_names_images_from_their_folder_and_has_no_category_0(predict, photos, tmp_path):
+    (photos / "more").mkdir()
+    (photos / "c.png").rename(photos / "more/c.png")
+    predict(outliner(category_ids=(0, 4)), photos, "--out", tmp_path / "out")
+    own, copy = (json.loads((tmp_path / f"out/predictions{end}.json").read_text()) for end in ("", "_for_tools"))
+    assert [image["file_name"] for image in copy["images"]] == ["a sure+é.png", "b.tif", "more/c.png"]
+    assert copy["info"]["image_folder"] == "../photos" and own["images"][1]["file_name"] == "../photos/b.tif"
+    assert copy["categories"] == [{"id": 1, "name": CLASSES[0]}, {"id": 5, "name": CLASSES[1]}]
+    assert copy["annotations"] == [each | {"category_id": each["category_id"] + 1} for each in own["annotations"]] != []
 
 
 def test_pycocotools_scores_the_results_of_evaluate_as_it_does(run, predict, tmp_path):

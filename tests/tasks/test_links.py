@@ -18,7 +18,7 @@ from unet.structures.grid import Grid
 from unet.structures.links import CHOICE, FIELD, KEYS, NONE, POSSIBLE, RIVALS, ROW, Links, Pair
 from unet.structures.prediction import Prediction, ScoredBoxes
 from unet.structures.preprocessing import Preprocessing
-from unet.structures.records import Sample, Truth
+from unet.structures.records import Sample, TrueFields, Truth
 from unet.structures.tiles import Tile
 from unet.tasks import TASKS
 from unet.tasks.classifier.partial_labels import likely_classes
@@ -132,6 +132,20 @@ def test_a_pair_is_right_only_with_both_of_its_fields_whole():
     metric.add(truth, Prediction((), CLASSES, given=scored(np.eye(3)[labels]), links=links))
     assert metric.scores().metrics == {"link_f1": 2 * 1 / (2 + 3)}
     assert metric.scores().per_class == {"link_f1": {"question → answer": 0.4}}
+
+
+def test_a_pair_that_the_words_do_not_cover_is_missed():
+    rectangles = words([1, 2] * 3, field=range(1, 7), keys=keyed(NONE, 1, NONE, 3, NONE, 5))
+    fields, metric = TrueFields(rectangles, (1,) * 6, 0), LinkMetric(CLASSES)
+    read = rectangles.select([0, 1, 2, 5])  # the second pair lacks its value, and the third its key
+    links = Links(np.arange(4), np.ones(4, np.float32), (Pair(0, 1, 0.9),))
+    metric.add(
+        Truth("a", boxes=read, fields=fields),
+        Prediction((), CLASSES, given=scored(np.eye(3)[read.labels]), links=links),
+    )
+    assert metric.scores().metrics == {"link_f1": 2 * 1 / (3 + 1)}
+    metric.add(Truth("unread", boxes=read.select(np.arange(0)), fields=fields), Prediction((), CLASSES))
+    assert metric.scores().per_class == {"link_f1": {"question → answer": 2 * 1 / (6 + 1)}}
 
 
 @pytest.mark.parametrize("tiled", [False, True])

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from tqdm import tqdm
@@ -16,9 +17,10 @@ from unet.inference.predictor import Options, Predictor
 from unet.inference.tiling import images_ahead
 from unet.parallel import map_ahead, one_ahead, usable_cpus
 from unet.structures.tiles import PreparedImage
+from unet.workflows.results.coco_file import CocoEncoder, CocoWriter
 from unet.workflows.results.field_files import FieldWriter
 from unet.workflows.results.object_tables import ObjectEncoder, ObjectWriter
-from unet.workflows.results.page_result import PageFinisher, PageResult
+from unet.workflows.results.page_result import PageFinisher, PageResult, needs_picture
 from unet.workflows.results.reorder_buffer import spool_in
 from unet.workflows.results.result_folder import (
     COCO_FILE,
@@ -26,10 +28,11 @@ from unet.workflows.results.result_folder import (
     OVERLAYS,
     PAGES,
     PROBABILITIES,
+    page_file,
     replacing_results,
     result_names,
 )
-from unet.workflows.results.writers import CocoEncoder, CocoWriter, ImageWriter, PageWriter, needs_picture
+from unet.workflows.results.writers import ImageWriter, PageWriter
 
 logger = logging.getLogger(__name__)
 
@@ -79,6 +82,9 @@ def predict_files(
         if with_fields:
             fields.finish(pages, problems, coco.add_fields)
         coco.finish()
+        if with_boxes and (PAGES in subfolders or not any(map(needs_picture, pages))):
+            shown = {page.id: folder / page_file(page.name) if needs_picture(page) else page.path for page in pages}
+            coco.copy_for_tools(folder, shown)
         tables.finish()
     return list(problems.values())
 
@@ -104,14 +110,21 @@ def page_results[T](
     options: Options,
     write: Callable[[PageResult], T],
     problems: dict[int, InputError],
+    least_score: float | None = None,
 ) -> Iterator[T]:
-    """What `write` makes of each page, in the order that they finish. `problems` gets the others, by page id."""
+    """What `write` makes of each page, in the order that they finish. `problems` gets the others, by page id.
+
+    With `least_score`, found boxes reach down to that, in place of the threshold.
+    """
     ahead = images_ahead(predictor.preprocessing, predictor.batch_size)
     # Probabilities take 2 bytes per class and pixel, so few of them may wait, and none is copied.
     waiting, processes = (3, 0) if options.probabilities else (2 * ahead, _writer_processes(predictor, len(pages)))
     # A process decodes an image again more cheaply than it is sent one.
     images = _prepared_images(predictor, pages, words, options, ahead, not processes, problems)
-    results = predictor.run(one_ahead(predictor.batches(images)), options)
+    results = predictor.run(
+        one_ahead(predictor.batches(images)),
+        options if least_score is None else replace(options, threshold=least_score),
+    )
     written = map_ahead(PageFinisher(options, predictor.extractor, write), results, waiting, min(processes, waiting))
     yield from tqdm(written, total=len(pages), unit="page", disable=None, leave=False)
 

@@ -22,6 +22,7 @@ from unet.workflows.results.reorder_buffer import ReorderBuffer, spool_in
 from unet.workflows.results.result_folder import path_from
 
 _WRITERS = {"cvat": cvat.write, "label-studio": label_studio.write, "labelme": labelme.write}
+_FAINTEST = 0.05  # the score down to which a box that is left out casts doubt on its image
 _LONGEST_NAME = 200  # bytes, which leaves room for the rank and a suffix
 
 
@@ -39,14 +40,15 @@ def prelabel_files(
     with_fields, with_boxes = kinds_of_results(predictor, pages, words)
     classes = (*((spec.box_classes or UNNAMED_CLASSES) if with_boxes else ()), *spec.mask_classes[1:])
     schema = Schema(tuple(dict.fromkeys(classes)), with_fields, with_fields and bool(spec.field_rows))
+    threshold = predictor.score_threshold if options.threshold is None else options.threshold
     with (
         as_run_error(folder),
         replacing_files(folder, PRELABEL_JOB, [ORDER_FILE], overwrite, lambda listed: _own(folder, listed)) as draft,
         spool_in(draft) as file,
     ):
         (draft / IMAGES).mkdir()
-        spool, drafter = ReorderBuffer(file), PageDrafter(draft, spec, options.threshold or 0)
-        for each in page_results(predictor, pages, words, options, drafter, problems):
+        spool, drafter = ReorderBuffer(file), PageDrafter(draft, spec, threshold, options.threshold or 0)
+        for each in page_results(predictor, pages, words, options, drafter, problems, min(threshold, _FAINTEST)):
             spool.add(each.page.id, pickle.dumps(each))
         if len(problems) == len(pages):
             raise InputError("Every input failed, for the reasons above.")
@@ -57,7 +59,7 @@ def prelabel_files(
             annotator = FieldAnnotator(document, {name: name for name in schema.classes}) if document else None
             for each in drafts:
                 shapes = each.shapes(annotator)
-                confidence = min((shape.score for shape in shapes), default=round(each.confidence_if_empty, 4))
+                confidence = min([round(each.confidence_in_rest, 4), *(shape.score for shape in shapes)])
                 spool.add(each.page.id, pickle.dumps(PrelabelledImage("", each.size, confidence, shapes)))
                 ranked.append((confidence, each.page, each.picture))
         ranked.sort(key=lambda item: item[0])

@@ -17,6 +17,7 @@ from unet.files.parsing import read_json, read_lines
 from unet.imaging.images import decoding, open_image
 
 COCO_FILE, MASKS = "predictions.json", "masks"
+TOOLS_FILE = "predictions_for_tools.json"
 CLASS_FILE = f"{MASKS}/classes.txt"
 DESCRIPTION = "Predicted by joint-unet"
 FILE_LIST = list_name("predict")
@@ -55,7 +56,8 @@ def _written_in(folder: Path) -> set[Path]:
             return {folder / name for name in read_json(folder / FILE_LIST)}
     elif not (folder / UNFINISHED).exists() and not mentions(folder / COCO_FILE, DESCRIPTION):
         return set()
-    return {folder / COCO_FILE, folder / "fields.json", folder / "fields.csv", *(folder / MASKS).glob("*")}
+    names = COCO_FILE, TOOLS_FILE, "fields.json", "fields.csv"
+    return {*(folder / name for name in names), *(folder / MASKS).glob("*")}
 
 
 def mentions(path: Path, *texts: str) -> bool:

@@ -17,7 +17,7 @@ from unet.data.readers.proposal import refuse_pairs
 from unet.data.readers.split_names import Named, SplitNames, given_paths
 from unet.errors import InputError
 from unet.files.parsing import MAX_JSON_BYTES, read_text
-from unet.files.tables import TABLE_SUFFIXES
+from unet.files.tables import TABLE_SUFFIXES, read_sheets
 from unet.imaging.images import IMAGE_SUFFIXES
 from unet.settings import Data
 
@@ -40,6 +40,7 @@ class Source:
         self.split_names = SplitNames(self.root, settings)
         self.image_of: Callable[[Path], Path | None] = cache(self._image_of)
         self.json_keys: Callable[[Path], set[str]] = cache(self._json_keys)
+        self.sheets = cache(read_sheets)
         self._named_by_file = cache(self._name_by_file)
         self._named_by_folder = cache(
             lambda folder: self.split_names.of_folder(Path(folder + os.sep))
@@ -207,7 +208,7 @@ class Source:
 
     def _scan(self) -> None:
         self._images_dir, masks_dir = self.named_path("images_dir"), self.named_path("masks_dir")
-        apart = {*self.paths_apart(), *([masks_dir] if masks_dir else [])} - {self.path}
+        apart = {*self.paths_apart(), self.root / results.TOOLS_FILE, *filter(None, [masks_dir])} - {self.path}
         found = tree.scan(self.path, self.root, apart.union(*self.results.values()))
         self._others = found.others
         if not self.path.is_relative_to(self.root):  # a YAML file that lies away from its dataset

@@ -12,7 +12,7 @@ from unet.data.readers.entry import Entry
 from unet.data.readers.list_files import SPLIT_TITLES
 from unet.data.readers.source import Source
 from unet.errors import InputError, some
-from unet.files.tables import TABLE_SUFFIXES, Rows, read_sheets
+from unet.files.tables import TABLE_SUFFIXES, Rows
 
 Json = dict[str, Any]
 
@@ -91,7 +91,7 @@ def _sheets(source: Source, file: Path) -> dict[str, Rows]:
         widths = [max(column for column, cell in enumerate(row) if cell) for row in above]
         return rows[widths.index(max(widths)) :] if widths else []
 
-    return {name: from_titles(rows) for name, rows in read_sheets(file).items()}
+    return {name: from_titles(rows) for name, rows in source.sheets(file).items()}
 
 
 def _name_column(source: Source, file: Path, rows: Rows) -> int | None:

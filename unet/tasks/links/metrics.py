@@ -1,7 +1,7 @@
 """Scores key-value pairs. One is right when both of its fields have exactly the true boxes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,11 +25,11 @@ class LinkMetric(Metric):
 
     def add(self, truth: Truth, prediction: Prediction) -> None:
         boxes, given, links = truth.boxes, prediction.given, prediction.links
+        if boxes is not None and truth.fields is not None:
+            self._true.update(self._uncovered(truth.fields.boxes, boxes))
         if boxes is None or given is None or links is None or (ids_of(boxes, KEYS) == UNKNOWN).all():
             return
-        fields, keys = ids_of(boxes, FIELD), ids_of(boxes, KEYS)
-        labelled = {(key, field) for field, own in zip(fields.tolist(), keys.tolist(), strict=True) for key in own}
-        true = self._pairs((pair for pair in labelled if min(pair) > 0), fields, boxes)
+        true = self._pairs(_labelled_pairs(boxes), ids_of(boxes, FIELD), boxes)
         predicted = self._pairs((pair[:2] for pair in links.pairs), links.fields, given.boxes)
         self._true.update(true.values())
         self._predicted.update((predicted | true)[pair] for pair in predicted)
@@ -51,6 +51,17 @@ class LinkMetric(Metric):
     def statistics(self) -> Statistics:
         return {"link_f1": Tally(self._true.total(), self._predicted.total(), self._right.total()).ratios()["f1"]}
 
+    def _uncovered(self, rectangles: Boxes, words: Boxes) -> Iterator[str]:
+        """The classes of the true pairs of which an end has no word. They can only be missed."""
+        labels = dict(zip(ids_of(rectangles, FIELD).tolist(), rectangles.labels.tolist(), strict=True))
+        covered = set(ids_of(words, FIELD).tolist())
+        for pair in _labelled_pairs(rectangles):
+            if labels.keys() >= set(pair) and not covered.issuperset(pair):
+                yield self._kind(labels[end] for end in pair)
+
+    def _kind(self, labels: Iterable[int]) -> str:
+        return " → ".join(self._classes[label] for label in labels)
+
     def _pairs(self, pairs: Iterable[tuple[int, int]], fields: NDArray[np.int64], boxes: Boxes) -> Pairs:
         """Without those of which an end has no box, or is no field."""
         members = defaultdict(list)
@@ -58,4 +69,10 @@ class LinkMetric(Metric):
             if is_field(self._classes[label]):
                 members[field].append(row)
         ends = ((tuple(members[key]), tuple(members[value])) for key, value in pairs)
-        return {pair: " → ".join(self._classes[boxes.labels[end[0]]] for end in pair) for pair in ends if all(pair)}
+        return {pair: self._kind(boxes.labels[end[0]] for end in pair) for pair in ends if all(pair)}
+
+
+def _labelled_pairs(boxes: Boxes) -> set[tuple[int, int]]:
+    """The ids of each key's field and of its value's."""
+    fields, keys = ids_of(boxes, FIELD).tolist(), ids_of(boxes, KEYS).tolist()
+    return {(key, field) for field, own in zip(fields, keys, strict=True) for key in own if min(key, field) > 0}

@@ -10,9 +10,10 @@ from unet.documents.pages import Page
 from unet.imaging.images import alpha_of
 from unet.inference.objects import cleaned
 from unet.inference.predictor import Options, PageSource
-from unet.structures.prediction import Prediction
+from unet.structures.prediction import Prediction, ScoredBoxes
 from unet.structures.preprocessing import Size
 from unet.structures.records import Pixels
+from unet.workflows.results.result_folder import MASKS
 
 
 class PageResult(NamedTuple):
@@ -40,3 +41,16 @@ class PageFinisher[T]:
         # Decoded again unless it was kept, so that no large image waits in memory for the model.
         load = cache(lambda: page.load(alpha) if kept is None else kept)
         return self.write(PageResult(page, size, prediction, fields, load))
+
+
+def needs_picture(page: Page) -> bool:
+    """Labelling tools open neither a PDF nor one page of a longer file."""
+    return bool(page.dpi) or page.count > 1
+
+
+def mask_file(page: Page) -> str:
+    return f"{MASKS}/{page.name}.png"
+
+
+def reported_boxes(prediction: Prediction) -> ScoredBoxes | None:
+    return prediction.found if prediction.given is None else prediction.given

@@ -8,7 +8,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from unet.data.readers.results import CLASS_FILE, COCO_FILE, DESCRIPTION, IMAGES, MASKS, UNFINISHED, mentions
+from unet.data.readers.results import (
+    CLASS_FILE,
+    COCO_FILE,
+    DESCRIPTION,
+    IMAGES,
+    MASKS,
+    TOOLS_FILE,
+    UNFINISHED,
+    mentions,
+)
 from unet.errors import InputError
 from unet.files.guard import replacing_files
 from unet.files.parsing import read_json
@@ -17,7 +26,7 @@ FIELDS_JSON, FIELDS_CSV, FIELDS_XLSX = "fields.json", "fields.csv", "fields.xlsx
 OBJECTS_CSV, COUNTS_CSV = "objects.csv", "counts.csv"
 OVERLAYS, PROBABILITIES, PAGES = "overlays", "probabilities", "pages"
 
-_OBJECT_FILES = (OBJECTS_CSV, COUNTS_CSV)
+_OBJECT_FILES = (OBJECTS_CSV, COUNTS_CSV, TOOLS_FILE)
 _FIELD_FILES = (FIELDS_JSON, FIELDS_CSV, FIELDS_XLSX)
 _SUFFIX_IN = {MASKS: ".png", OVERLAYS: ".jpg", PROBABILITIES: ".npy", PAGES: ".jpg"}
 

@@ -19,9 +19,8 @@ from unet.structures.prediction import Prediction, ScoredBoxes
 from unet.structures.preprocessing import Size
 from unet.structures.spec import ModelSpec
 from unet.workflows.results.field_annotations import FieldAnnotator
-from unet.workflows.results.page_result import PageResult
+from unet.workflows.results.page_result import PageResult, needs_picture, reported_boxes
 from unet.workflows.results.prelabels.shapes import Prelabel, outline, printable
-from unet.workflows.results.writers import needs_picture, reported_boxes
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +36,7 @@ class Draft(NamedTuple):
     boxes: list[Json]  # as COCO's annotations, with the class's name for its id
     regions: list[Json]
     fields: PageFields
-    confidence_if_empty: float
+    confidence_in_rest: float  # that nothing is missing from these
 
     def shapes(self, annotator: FieldAnnotator | None) -> list[Prelabel]:
         boxes = annotator.annotations(self.page, self.boxes) if annotator else self.boxes
@@ -50,10 +49,11 @@ class PageDrafter:
 
     folder: Path
     spec: ModelSpec
-    threshold: float
+    box_threshold: float  # predictions also hold fainter boxes
+    region_threshold: float
 
     def __call__(self, result: PageResult) -> Draft:
-        prediction, spec = result.prediction.confident(0), self.spec
+        prediction, spec = result.prediction.confident(self.box_threshold), self.spec
         are_words = prediction.given is not None and spec.text_unit == "words"
         scored = None if are_words and prediction.box_classes else reported_boxes(prediction)
         boxes = [] if scored is None else list(_annotations(scored, spec.box_classes or UNNAMED_CLASSES, prediction))
@@ -63,11 +63,18 @@ class PageDrafter:
             taken = spec.box_classes if prediction.found is not None or prediction.given is not None else ()
             taken = taken or (spec.mask_classes if scored is not None and scored.masks else ())
             found = regions_of(prediction.mask, prediction.mask_confidence).above(
-                0 if prediction.found is not None else self.threshold
+                0 if prediction.found is not None else self.region_threshold
             )
             regions = [each for each in _annotations(found, spec.mask_classes) if each["category_id"] not in taken]
-        least = 0.0 if prediction.mask_confidence is None else float(prediction.mask_confidence.min())
-        return Draft(result.page, result.size, self._picture(result), boxes, regions, result.fields, least)
+        rest = self._confidence_in_rest(result.prediction, is_empty=not (boxes or regions or result.fields.fields))
+        return Draft(result.page, result.size, self._picture(result), boxes, regions, result.fields, rest)
+
+    def _confidence_in_rest(self, prediction: Prediction, is_empty: bool) -> float:
+        """By the best box that was left out. Some word or pixel is always unsure, so those count on empty pages."""
+        if prediction.given is None and (found := prediction.confident(0).found) is not None:
+            return 1 - float(found.scores[found.scores < self.box_threshold].max(initial=0))
+        sure = prediction.mask_confidence if prediction.given is None else prediction.given.scores
+        return float(sure.min(initial=1)) if is_empty and sure is not None else 1.0
 
     def _picture(self, result: PageResult) -> Path:
         """A copy or a lossless PNG, as it is also what the next training sees."""

@@ -56,14 +56,14 @@ class Schema(NamedTuple):
 
 
 def outline(mask: ObjectMask | None) -> dict[str, Any]:
-    """The fields of a `Prelabel`: a polygon where one will do, as it is easier to edit. It has no holes or parts."""
+    """The fields of a `Prelabel`. A polygon is easier to edit, and will do where it drops only specks and pinholes."""
     if mask is None or not mask.area:
         return {}
     # At twice the size, the centres of the border's pixels round to the edges of the mask's own.
     doubled = mask.pixels().repeat(2, 0).repeat(2, 1).astype(np.uint8)
-    contours = cv2.findContours(doubled, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
-    for tolerance in _TOLERANCES if len(contours) == 1 else ():
-        points = cv2.approxPolyDP((contours[0] + 1) // 2, tolerance, closed=True)[:, 0] + (mask.left, mask.top)
+    largest = max(cv2.findContours(doubled, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0], key=cv2.contourArea)
+    for tolerance in _TOLERANCES:
+        points = cv2.approxPolyDP((largest + 1) // 2, tolerance, closed=True)[:, 0] + (mask.left, mask.top)
         flat = points.ravel().tolist()
         if len(points) >= 3 and not is_rectangle(flat):  # a rectangle would be read back as a box alone
             drawn = ShapeMask(Shape("", polygons=[flat]), mask.image_size, UPRIGHT).load()
