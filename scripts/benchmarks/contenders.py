@@ -19,12 +19,12 @@ from unet import settings
 from unet.loading.batching import box_bucket
 from unet.loading.loader import Step, plan_workers
 from unet.model.criterion import JointCriterion, loss_terms
+from unet.model.cuda_graphs import CudaGraphs
 from unet.model.network import JointUNet
 from unet.process import reuse_freed_memory
 from unet.structures.batch import PADDING, Batch
 from unet.structures.records import ClassCounts
 from unet.tasks import TASKS
-from unet.training.cuda_graphs import CudaGraphs
 from unet.training.distributed import Ranks
 from unet.training.guard import REVIEW_INTERVAL, Adjustments, Guard
 from unet.training.run_plan import LONG_RUN_DROPOUT

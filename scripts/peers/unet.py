@@ -11,13 +11,13 @@ from torch import Tensor
 from scripts.peers.models import UNetWithBoxes
 from scripts.peers.training import HeldOut, Peer, scored, start_like_ours
 from unet.model.criterion import loss_terms
+from unet.model.cuda_graphs import CudaGraphs
 from unet.structures.batch import Batch
 from unet.structures.boxes import Boxes
 from unet.structures.prediction import Prediction
 from unet.structures.preprocessing import Size
 from unet.structures.records import Sample
 from unet.tasks.classifier.head import Classified
-from unet.training.cuda_graphs import CudaGraphs
 from unet.workflows.run_builder import RunParts
 
 

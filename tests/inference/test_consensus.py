@@ -5,6 +5,7 @@ import torch
 from tests.builders import tiny_spec
 from tests.pictures import photo
 from unet.inference.consensus import consensus
+from unet.inference.runner import Runner
 from unet.inference.views import predict_views
 from unet.model.network import JointUNet
 from unet.structures.boxes import Boxes
@@ -54,7 +55,7 @@ def test_the_mirrored_view_is_flagged_and_turned_back(fit, narrow_decoder):
     model, image = JointUNet(spec, TASKS).eval(), photo(0, (64 if fit else 80, 48))
 
     def views(pixels):
-        return predict_views(model, "a", pixels, 1e-4, torch.device("cpu"))
+        return predict_views(Runner(model, torch.device("cpu")), "a", pixels, 1e-4)
 
     # While the flag changes nothing, the mirrored view is the mirror image of what a mirrored image gives.
     (plain, mirrored, *others), expected = views(image), views(image[:, ::-1].copy())[0]

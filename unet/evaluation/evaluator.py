@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from unet.evaluation.metrics import Metrics
 from unet.evaluation.previews import preview_prediction, preview_truth
 from unet.inference.engine import Engine, Result
+from unet.inference.runner import Decoded, Runner
 from unet.inference.tiling import TileBatch, batch_tiles, images_ahead
 from unet.model.criterion import JointCriterion, loss_terms
 from unet.model.network import JointUNet
@@ -78,12 +79,12 @@ class Evaluator:
         metrics, losses = Metrics(model.tasks, self._spec), torch.zeros(2, len(names), device=self._device)
         spacing = max(len(self._records) // max(examples, 1), 1)
         shown = {record.id for record in self._records[::spacing][:examples]}
-        engine, previews, finite = Engine(model, self._device), [], True
+        engine, previews, finite = Engine(Runner(model, self._device)), [], True
         for tile_batch in self._batches(model, batch_size, with_targets=criterion is not None):
             step = engine.step(tile_batch)
             finite &= step.finite
             if criterion is not None:
-                losses += torch.stack([criterion.sums(step.outputs.heads, step.batch), criterion.totals(step.batch)])
+                losses += _loss_sums(criterion, step.decoded)
             for result in step.finished:
                 metrics.add(result.image.source, result.on_device)
                 if result.image.source.id in shown:
@@ -106,7 +107,8 @@ class Evaluator:
 
     def results(self, model: JointUNet, batch_size: int, detail: MaskDetail) -> Iterator[Result]:
         """Each image's result. `result.image.source` is its `Truth`."""
-        return Engine(model, self._device, detail=detail).results(self._batches(model, batch_size, with_targets=False))
+        engine = Engine(Runner(model, self._device), detail=detail)
+        return engine.results(self._batches(model, batch_size, with_targets=False))
 
     def _batches(self, model: JointUNet, batch_size: int, with_targets: bool) -> Iterator[TileBatch]:
         def prepare(records: Iterable[Record]) -> Iterator[TileBatch]:
@@ -135,3 +137,8 @@ class Evaluator:
         if sample.id not in self._previews:
             self._previews[sample.id] = preview_truth(sample, self._spec.preprocessing)
         return self._previews[sample.id], preview_prediction(result.prediction(), result.image)
+
+
+def _loss_sums(criterion: JointCriterion, decoded: Decoded) -> torch.Tensor:
+    assert decoded.batch is not None and decoded.outputs is not None
+    return torch.stack([criterion.sums(decoded.outputs.heads, decoded.batch), criterion.totals(decoded.batch)])

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from unet.devices import is_out_of_memory
 from unet.errors import RunError, some
+from unet.inference.runner import Decoded, Runner
 from unet.inference.tiling import TileBatch
-from unet.model.network import JointUNet, Outputs
 from unet.model.task import Axes, Merger
-from unet.structures.batch import Batch, Tensors
+from unet.structures.batch import Tensors
 from unet.structures.prediction import MaskDetail, Prediction
 from unet.structures.tiles import PreparedImage, Tile
 
@@ -33,26 +32,23 @@ class Result(NamedTuple):
 
 
 class DecodedBatch(NamedTuple):
-    batch: Batch  # on the device
-    outputs: Outputs
+    decoded: Decoded
     finite: bool
     finished: Iterator[Result]  # the images that this batch ends, built one by one; exhaust it before the next step
 
 
 class Engine:
-    """For one pass over some images. The model is fp32, in eval mode, on `device`."""
+    """For one pass over some images."""
 
-    def __init__(
-        self, model: JointUNet, device: torch.device, threshold: float = 0.0, detail: MaskDetail = MaskDetail.CLASSES
-    ) -> None:
-        self._model, self._device, self._threshold, self._detail = model, device, threshold, detail
+    def __init__(self, runner: Runner, threshold: float = 0.0, detail: MaskDetail = MaskDetail.CLASSES) -> None:
+        self._run, self._model, self._threshold, self._detail = runner, runner.model, threshold, detail
         self._open: dict[PreparedImage, list[Merger]] = {}
 
     def results(self, batches: Iterable[TileBatch]) -> Iterator[Result]:
         """Outside training, where nothing recovers from a failure and the user needs to know its cure."""
         try:
             for batch in batches:
-                finite, finished = self.step(batch)[2:]
+                finite, finished = self.step(batch)[1:]
                 if not finite:
                     names = some(list(dict.fromkeys(tile.sample.id for tile in batch.tiles)))
                     raise RunError(f"The model gives NaN or infinity on {names}. Use another checkpoint.")
@@ -61,26 +57,22 @@ class Engine:
             if not is_out_of_memory(error):
                 raise
             raise RunError(
-                f"Out of memory on {self._device}. Lower --batch-size, or choose another --device."
+                f"Out of memory on {self._run.device}. Lower --batch-size, or choose another --device."
             ) from error
 
-    @torch.inference_mode()
     def step(self, tile_batch: TileBatch) -> DecodedBatch:
-        tiles, batch = tile_batch.tiles, tile_batch.batch.map(lambda tensor: tensor.to(self._device))
-        outputs = self._model(batch)
+        tiles, batch = tile_batch
         limits = batch.boxes.new_tensor([tile.size[::-1] * 2 for tile in tiles])
         # A faint part of a box can extend a clear part in the next tile.
         is_tiled = self._model.spec.preprocessing.tiled or any(len(tile.image.grid) > 1 for tile in tiles)
-        decoded = self._model.decode(outputs, limits, 0.0 if is_tiled else self._threshold)
-        # The features and raw outputs are checked too, because roi_pool and decoding hide NaN.
-        tensors = {id(tensor): tensor for tensor in tree_leaves((outputs, decoded))}.values()
-        finite = bool(torch.stack([tensor.sum() for tensor in tensors]).isfinite().all())
-        return DecodedBatch(batch, outputs, finite, self._merge(tiles, decoded))
+        decoded = self._run(batch, limits, 0.0 if is_tiled else self._threshold)
+        return DecodedBatch(decoded, decoded.finite, self._merge(tiles, decoded.tensors))
 
     @torch.inference_mode()
     def _merge(self, tiles: list[Tile], decoded: Tensors) -> Iterator[Result]:
         spec, axes = self._model.spec, self._model.output_axes
-        outputs = {name: each if "height" in axes[name] else each.cpu().numpy() for name, each in decoded.items()}
+        widened = {name: each.float() if each.is_floating_point() else each for name, each in decoded.items()}
+        outputs = {name: each if "height" in axes[name] else each.cpu().numpy() for name, each in widened.items()}
         for row, tile in enumerate(tiles):
             if tile.number == 0:
                 options = spec, tile.image, self._threshold, self._detail

@@ -34,6 +34,7 @@ from unet.inference.entities import NO_ENTITIES, entities_of
 from unet.inference.given_boxes import boxes_at_size, refuse_other_unit
 from unet.inference.inputs import Input, Inputs
 from unet.inference.objects import cleaned, objects_of, outlined
+from unet.inference.runner import Runner
 from unet.inference.scale_check import ScaleCheck
 from unet.inference.tiling import TileBatch, batch_tiles, default_batch_size, images_ahead, in_groups
 from unet.inference.turned_pages import turned_back
@@ -101,6 +102,7 @@ class Predictor:
     ) -> None:
         self._data = data or Data()  # for the OCR's settings
         self.model, self.spec = model.to(device).eval(), model.spec
+        self._runner = Runner(self.model, device, graphs=True)
         self.extractor = Extractor(self.spec, calibration)
         self.score_threshold, self.device = score_threshold, device
         self.batch_size = default_batch_size(self.spec.preprocessing, device)
@@ -275,7 +277,7 @@ class Predictor:
         threshold = self.score_threshold if options.threshold is None else options.threshold
         # Without a finder, the mask's regions are the objects, and their confidence is their score.
         detail = options.detail if self.finds_boxes else max(options.detail, MaskDetail.CONFIDENCE)
-        engine = Engine(self.model, self.device, threshold, detail)
+        engine = Engine(self._runner, threshold, detail)
         for batch in batches:
             finished = ((result.image.source, result.prediction()) for result in engine.results([batch]))
             for source, prediction in in_turns(finished, self.device):

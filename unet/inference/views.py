@@ -7,8 +7,8 @@ import torch
 
 from unet.imaging.canvas import scale_image
 from unet.inference.engine import Engine
+from unet.inference.runner import Runner
 from unet.inference.tiling import TileBatch, batch_tiles, default_batch_size
-from unet.model.network import JointUNet
 from unet.structures.batch import MIRRORED
 from unet.structures.object_masks import ObjectMask, with_masks
 from unet.structures.prediction import MaskDetail, Prediction
@@ -19,10 +19,9 @@ SCALES = (1.0, 0.75, 1.25)
 CROP_SCALES = (1.0, 0.85, 1.15)  # crops are zoomed less in training
 
 
-def predict_views(
-    model: JointUNet, name: str, image: Pixels, threshold: float, device: torch.device
-) -> list[Prediction]:
+def predict_views(runner: Runner, name: str, image: Pixels, threshold: float) -> list[Prediction]:
     """`image` is at the model's scale, and so are all the predictions, none of them mirrored."""
+    model, device = runner.model, runner.device
     preprocessing, size = model.spec.preprocessing, (image.shape[0], image.shape[1])
     views = []
     for scale in CROP_SCALES if preprocessing.tiled else SCALES:
@@ -31,7 +30,7 @@ def predict_views(
             sample = Sample(name, np.ascontiguousarray(scaled[:, ::-1]) if mirrored else scaled)
             views.append(PreparedImage.of(sample, size, None, preprocessing, mirrored))
     batches = batch_tiles(views, model, default_batch_size(preprocessing, device))
-    results = Engine(model, device, threshold, MaskDetail.CONFIDENCE).results(map(_told_of_mirroring, batches))
+    results = Engine(runner, threshold, MaskDetail.CONFIDENCE).results(map(_told_of_mirroring, batches))
     return [_unmirrored(each.prediction(), size[1]) if each.image.source else each.prediction() for each in results]
 
 

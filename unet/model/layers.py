@@ -2,9 +2,21 @@
 
 from torch import Tensor, nn
 
+from unet.model.fusion import fused
 
-def conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, dilation: int = 1) -> nn.Sequential:
-    return nn.Sequential(
+
+class ConvBlock(nn.Sequential):
+    """A convolution, its BatchNorm and a ReLU."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        convolution, norm, activation = self
+        if type(activation) is nn.ReLU and (functions := fused(norm)):
+            return functions.batch_norm(convolution(input), norm, relu=True)
+        return activation(norm(convolution(input)))
+
+
+def conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, dilation: int = 1) -> ConvBlock:
+    return ConvBlock(
         nn.Conv2d(inputs, outputs, kernel, stride, dilation * (kernel // 2), dilation, bias=False),
         nn.BatchNorm2d(outputs),
         nn.ReLU(inplace=True),

@@ -86,7 +86,9 @@ class JointUNet(nn.Module):
 
     def decode(self, outputs: Outputs, limits: Tensor, threshold: float = 0.0) -> Tensors:
         """The tensors of `output_axes`. `Decoding` explains the arguments."""
-        decoding = Decoding(outputs.features, limits, threshold, {})
+        return self.decode_into(outputs, Decoding(outputs.features, limits, threshold, {}))
+
+    def decode_into(self, outputs: Outputs, decoding: Decoding) -> Tensors:
         for task in self.tasks:
             decoding.tensors |= task.decode(self.heads[task.name], outputs.heads[task.name], decoding)
         return decoding.tensors

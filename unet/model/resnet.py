@@ -1,4 +1,4 @@
-"""Faster ways to train a ResNet's stem, which many encoders share. Results and stored weights stay the same."""
+"""Faster ways to train a ResNet, and its stem, which many encoders share. Results and stored weights stay the same."""
 
 from collections.abc import Callable
 from itertools import product
@@ -7,6 +7,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from unet.model.fusion import fused
 
 RESNET_LAYERS = ["conv1", "bn1", "act1", "maxpool", "layer1", "layer2", "layer3", "layer4"]
 
@@ -37,12 +39,49 @@ def _own_pyramid(body: Any, images: Tensor) -> list[Tensor]:
 
 
 def _resnet_pyramid(body: Any, images: Tensor) -> list[Tensor]:
-    if not (body.bn1.training and torch.compiler.is_compiling()):
-        return body(images)
-    levels = [fused_stem(images, body.conv1.weight, body.bn1)]
+    if functions := fused(body.bn1):
+        features = functions.pooled_norm(_packed_cells(images, body.conv1.weight), body.bn1)
+    elif body.bn1.training and torch.compiler.is_compiling():
+        features = fused_stem(images, body.conv1.weight, body.bn1)
+    else:
+        features = body.maxpool(body.bn1(body.conv1(images)))
+    levels = []
     for name in RESNET_LAYERS[4 : len(body)]:
-        levels.append(body[name](levels[-1]))
-    return levels[1:]
+        for block in body[name]:
+            features = _residual_block(block, features)
+        levels.append(features)
+    return levels
+
+
+def _residual_block(block: Any, features: Tensor) -> Tensor:
+    """timm's BasicBlock or Bottleneck."""
+    if not (fused() and (steps := block_steps(block)) and (functions := fused(*(norm for _, norm in steps)))):
+        return block(features)
+    shortcut, gates = features, None
+    for convolution, norm in steps[:-1]:
+        features = functions.batch_norm(convolution(features), norm, relu=True)
+    if block.drop_path is not None:
+        kept = 1 - block.drop_path.drop_prob
+        gates = functions.Gates(features.new_empty(len(features)).bernoulli_(kept), 1 / kept)
+    if block.downsample is not None:
+        *layers, norm = block.downsample
+        shortcut = functions.batch_norm(nn.Sequential(*layers)(shortcut), norm, relu=False)
+    convolution, norm = steps[-1]
+    return functions.batch_norm(convolution(features), norm, True, shortcut, gates)
+
+
+def block_steps(block: Any) -> list[tuple[nn.Conv2d, nn.Module]]:
+    """Each convolution of a residual block with its norm; none if it has more than those and ReLUs."""
+    if type(block).__module__ != "timm.models.resnet" or type(block).__name__ not in ("BasicBlock", "Bottleneck"):
+        return []
+    layers = dict(block.named_children())
+    numbers = [number for number in (1, 2, 3) if f"conv{number}" in layers]
+    known = {"downsample", "drop_path", *(f"{kind}{number}" for kind in ("conv", "bn", "act") for number in numbers)}
+    if any(name not in known and type(layer) is not nn.Identity for name, layer in layers.items()):
+        return []
+    if any(type(layers[f"act{number}"]) is not nn.ReLU for number in numbers):
+        return []
+    return [(layers[f"conv{number}"], layers[f"bn{number}"]) for number in numbers]
 
 
 def fused_stem(images: Tensor, weight: Tensor, norm: Any) -> Tensor:
@@ -68,19 +107,20 @@ def _geometry(layer: nn.Conv2d | nn.MaxPool2d) -> list[Any]:
 
 class _PackedConv(nn.Conv2d):
     def forward(self, input: Tensor) -> Tensor:
-        fast = self.training and input.is_cuda and self.bias is None
-        return packed_conv(input, self.weight) if fast else super().forward(input)
+        fast = input.is_cuda and (self.training or input.dtype != torch.float32)
+        return packed_conv(input, self.weight, self.bias) if fast else super().forward(input)
 
 
-def packed_conv(images: Tensor, weight: Tensor) -> Tensor:
+def packed_conv(images: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """A 7 x 7 convolution of stride 2, on sides that are multiples of 4."""
-    return _packed_cells(images, weight).transpose(2, 3).flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
+    cells = _packed_cells(images, weight).transpose(2, 3).flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
+    return cells if bias is None else cells.add_(bias[:, None, None])
 
 
 def _packed_cells(images: Tensor, weight: Tensor) -> Tensor:
     """N x H/4 x W/4 x 2 x 2 x C, by a 3 x 3 convolution over 4 x 4 blocks of pixels. Tensor cores need the channels."""
-    shifted = [F.pad(weight, (1 + x, 4 - x, 1 + y, 4 - y)) for y, x in product((0, 2), repeat=2)]
-    cells = F.conv2d(_blocks(images), _blocks(torch.cat(shifted)), padding=1)
+    shifted = F.pad(weight, (3, 4, 3, 4)).unfold(2, 12, 2).unfold(3, 12, 2).flip(2, 3)  # C x inputs x 2 x 2 x 12 x 12
+    cells = F.conv2d(_blocks(images), _blocks(shifted.permute(2, 3, 0, 1, 4, 5).flatten(0, 2)), padding=1)
     return cells.permute(0, 2, 3, 1).unflatten(3, (2, 2, -1))
 
 

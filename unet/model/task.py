@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -64,6 +64,9 @@ class Decoding:
     limits: Tensor  # B x 4: the largest corners inside each unpadded image
     threshold: float  # boxes that score less need not be found
     tensors: Tensors  # what the tasks before have decoded
+    # In a CUDA graph no shape may depend on the data, so it has this many rows for an image's found boxes.
+    rows: int | None = None
+    overflows: list[Tensor] = field(default_factory=list)  # if any holds, the batch is decoded again without `rows`
 
 
 class Merger(ABC):

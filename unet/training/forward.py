@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from unet.model.criterion import JointCriterion, loss_terms
+from unet.model.cuda_graphs import urgent_stream
 from unet.model.network import JointUNet, Stages
 from unet.model.task import Features
 from unet.structures.batch import Batch
-from unet.training.cuda_graphs import urgent_stream
 from unet.training.weight_gradients import COMPILE_OPTIONS
 
 _MOST_COMPILATIONS = 64  # of one function; all the heads share two, for each shape of batch

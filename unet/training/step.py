@@ -19,9 +19,10 @@ from unet import settings
 from unet.devices import is_out_of_memory
 from unet.errors import InputError, UnetError, brief_reason
 from unet.model.criterion import JointCriterion
+from unet.model.cuda_graphs import CudaGraphs
+from unet.model.fusion import fusing
 from unet.model.network import JointUNet
 from unet.structures.batch import Batch, Tensors
-from unet.training.cuda_graphs import CudaGraphs
 from unet.training.distributed import Ranks
 from unet.training.forward import ForwardPass
 from unet.training.optimizers import GuardedOptimizer
@@ -63,7 +64,7 @@ class TrainingStep:
         self.updates = torch.zeros((), device=self.device)
         self._criterion = parts.criterion.to(self.device)
         self._report = torch.zeros(len(parts.criterion.names) + 4, device=self.device)
-        self.compiled = parts.compile
+        self.compiled, self.fused = parts.compile, parts.cuda_graph and self.device.type == "cuda"
         forward = partial(ForwardPass, self.weights.model, self._criterion, partial(precision.autocast, self.device))
         self._forwards = {compiled: forward(compiled) for compiled in {False, parts.compile}}
         self._graphs = CudaGraphs() if parts.cuda_graph and self.device.type == "cuda" else None
@@ -118,7 +119,8 @@ class TrainingStep:
 
     def losses(self, batch: Batch, totals: Tensor | None = None, fast: bool = False) -> Tensor:
         """The criterion's terms. Unless `fast`, they are computed plainly, so that hooks see every layer."""
-        return self._forwards[fast and self.compiled](batch, totals, side_by_side=fast and self.graphed)
+        with fusing(fast and self.fused):
+            return self._forwards[fast and self.compiled](batch, totals, side_by_side=fast and self.graphed)
 
     def discard(self) -> None:
         """Forget every forward and backward pass since the last update."""
@@ -195,6 +197,8 @@ class TrainingStep:
         try:
             if self.compiled:
                 self._try("compile", lambda: self._accumulate(**inputs))
+            if self.fused and not self._accumulators:
+                self._try("fuse", lambda: self._accumulate(**inputs))
             replay = self._try("capture", lambda: self._capture(inputs)) if self.graphed else None
         finally:
             self.discard()
@@ -217,6 +221,9 @@ class TrainingStep:
         if action == "compile":
             self.compiled = False
             logger.warning("The step runs uncompiled, because torch.compile failed: %s", reason)
+        elif action == "fuse":
+            self.fused = False
+            logger.warning("The step is slower without its kernels, which need Triton and a C compiler: %s", reason)
         else:
             self._graphs = None
             logger.warning("The step runs eagerly, because capturing its CUDA graph failed: %s", reason)

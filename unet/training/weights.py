@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from unet.model.deployed import halve
 from unet.model.network import JointUNet
 from unet.training.precision import PrecisionPlan
 
@@ -48,8 +49,8 @@ class Weights:
             master.grad = pending[name]
             self.parameters[name].data = self.named_values[name]
         if precision.half_weights:
-            _halve(self.model, precision)
-        if self.model.foundation:
+            halve(self.model, precision.dtype, precision.keep_batchnorm_fp32)
+        elif self.model.foundation:
             self.model.foundation.frozen.to(precision.dtype)
 
         halved = [name for name, parameter in self.parameters.items() if parameter.dtype != torch.float32]
@@ -102,16 +103,6 @@ def _training_statistics(model: nn.Module) -> dict[str, Tensor]:
             module.num_batches_tracked = None  # unused, and counting costs a kernel per layer
             statistics |= dict(module.named_buffers(prefix, recurse=False))
     return statistics
-
-
-def _halve(model: nn.Module, precision: PrecisionPlan) -> None:
-    """Constants, such as the finder's distances, stay fp32."""
-    for module in model.modules():
-        tensors: list[Tensor] = list(module.parameters(recurse=False))
-        if isinstance(module, _BatchNorm):
-            tensors = [] if precision.keep_batchnorm_fp32 else [*tensors, *module.buffers(recurse=False)]
-        for tensor in filter(Tensor.is_floating_point, tensors):
-            tensor.data = tensor.data.to(precision.dtype)
 
 
 def _padded_size(tensors: Iterable[Tensor]) -> int:

@@ -11,6 +11,7 @@ from unet.data.pseudo_labels import labels_path, with_labels, write_labels
 from unet.errors import InputError, counted, some
 from unet.imaging.canvas import load_scaled_image
 from unet.inference.consensus import UNSURE_BOX, consensus
+from unet.inference.runner import Runner
 from unet.inference.views import predict_views
 from unet.model.checkpoints import read_checkpoint, spec_of
 from unet.parallel import map_ahead
@@ -67,6 +68,7 @@ def labelled_by(teacher: str | Path, records: Sequence[Record], folder: Path, ra
 def _label(teacher: str | Path, records: Sequence[Record], folder: Path, ranks: Ranks) -> None:
     trained = open_run(teacher)
     model, threshold = trained.model.to(ranks.device), max(trained.score_threshold, _LEAST_THRESHOLD)
+    runner = Runner(model, ranks.device, graphs=True)
 
     def store(viewed: tuple[Record, Size, list[Prediction]]) -> None:
         record, size, views = viewed
@@ -74,7 +76,7 @@ def _label(teacher: str | Path, records: Sequence[Record], folder: Path, ranks: 
 
     images = map_ahead(lambda record: load_scaled_image(record, model.spec.preprocessing), records, _AHEAD)
     viewed = (
-        (record, image.shape[:2], predict_views(model, record.id, image, UNSURE_BOX * threshold, ranks.device))
+        (record, image.shape[:2], predict_views(runner, record.id, image, UNSURE_BOX * threshold))
         for record, image in zip(records, images, strict=True)
     )
     is_shown = ranks.leads and logger.isEnabledFor(logging.INFO)

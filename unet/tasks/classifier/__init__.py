@@ -68,13 +68,13 @@ class ClassifierTask(Task):
         return {**found, "given_probabilities": ("given", None)}
 
     def decode(self, head: BoxClassifier, output: Classified, decoding: Decoding) -> Tensors:
-        decoded = {"given_probabilities": output.logits.softmax(-1)}
+        decoded = {"given_probabilities": output.logits.float().softmax(-1)}
         if "found_boxes" not in decoding.tensors:
             return decoded
         corners, scores = decoding.tensors["found_boxes"], decoding.tensors["found_scores"]
         # Only confident boxes inform their neighbours' classes.
         logits = head(decoding.features, head.queries(corners, scores > CONFIDENT_SCORE)).logits
-        probabilities = (logits / FOUND_TEMPERATURE).softmax(-1)
+        probabilities = (logits.float() / FOUND_TEMPERATURE).softmax(-1)
         return decoded | {"found_probabilities": probabilities, "found_scores": scores * probabilities.amax(-1)}
 
     def build_merger(self, spec: ModelSpec, image: PreparedImage, threshold: float, detail: MaskDetail) -> GivenMerger:

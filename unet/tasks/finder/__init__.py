@@ -46,7 +46,7 @@ class FinderTask(Task):
         return {"found_boxes": ("found", None), "found_scores": ("found",)}
 
     def decode(self, head: BoxFinder, output: FinderOutputs, decoding: Decoding) -> Tensors:
-        corners, scores = find_boxes(output, decoding.limits, decoding.threshold, head.max_detections)
+        corners, scores = find_boxes(output, decoding, head.max_detections)
         return {"found_boxes": corners, "found_scores": scores}
 
     def build_merger(self, spec: ModelSpec, image: PreparedImage, threshold: float, detail: MaskDetail) -> FoundMerger:

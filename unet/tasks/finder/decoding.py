@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision.ops import nms
 
+from unet.model.task import Decoding
 from unet.structures.prediction import CONFIDENT_SCORE
 from unet.tasks.finder.assignment import CELLS_PER_BOX
 from unet.tasks.finder.head import FinderOutputs
@@ -12,14 +13,20 @@ from unet.tasks.finder.overlap import paired_iou
 
 MIN_SCORE = 0.001
 NMS_IOU = 0.6
+_ROUNDS = 6  # each settles one more link of a chain of overlapping boxes
 _PAIRS_AT_ONCE = 2**22  # the memory of voting grows with the square of an image's boxes
 
 
-def find_boxes(finder: FinderOutputs, limits: Tensor, threshold: float, most: int) -> tuple[Tensor, Tensor]:
+def find_boxes(finder: FinderOutputs, decoding: Decoding, most: int) -> tuple[Tensor, Tensor]:
     """B x N x 4 corners and B x N scores: all boxes that reach `threshold`, and some more. Padding scores 0."""
-    corners, scores = top_cells(finder, limits, most)
+    corners, scores = top_cells(finder, decoding.limits, most)
     # A box under both bars can neither be kept nor sway the class of one that is.
-    rows, kept_scores = _suppress(corners, scores, max(MIN_SCORE, min(threshold, CONFIDENT_SCORE)), most)
+    least_score = max(MIN_SCORE, min(decoding.threshold, CONFIDENT_SCORE))
+    if decoding.rows is None:
+        rows, kept_scores = _suppress(corners, scores, least_score, most)
+    else:
+        rows, kept_scores, overflow = suppress_in_fixed_shapes(corners, scores, least_score, min(decoding.rows, most))
+        decoding.overflows.append(overflow)
     return vote(corners.gather(1, rows[..., None].expand(-1, -1, 4)), corners, scores, most), kept_scores
 
 
@@ -32,6 +39,19 @@ def _suppress(corners: Tensor, scores: Tensor, least_score: float, most: int) ->
     rows = torch.stack([F.pad(each, (0, len(places)), value=-1).index_select(0, places) for each in kept])
     survivors = scores.gather(1, rows.clamp(min=0))
     return rows.clamp(min=0), survivors * ((rows >= 0) & (survivors >= least_score))
+
+
+def suppress_in_fixed_shapes(corners: Tensor, scores: Tensor, least_score: float, rows: int) -> tuple[Tensor, ...]:
+    """As `_suppress`, by Cluster-NMS (Zheng et al., 2020), and whether it lacked the rows or the rounds to finish."""
+    count = min(rows * CELLS_PER_BOX, scores.shape[1])
+    wanted, unseen = scores[:, :count] >= least_score, scores[:, count:] >= least_score
+    hides = (paired_iou(corners[:, :count, None], corners[:, None, :count])[0] > NMS_IOU).triu(1).half()
+    kept = before = wanted
+    for _ in range(_ROUNDS):
+        before, kept = kept, wanted & ((kept.half()[:, None] @ hides)[:, 0] == 0)
+    survivors, places = (scores[:, :count] * kept).sort(descending=True, stable=True)
+    overflow = unseen.any() | (kept != before).any() | (survivors[:, rows:] > 0).any()
+    return places[:, :rows], survivors[:, :rows], overflow
 
 
 def top_cells(finder: FinderOutputs, limits: Tensor, most_boxes: int) -> tuple[Tensor, Tensor]:

@@ -49,7 +49,7 @@ class LinkTask(Task):
         return {"link_partners": ("given", None), "link_probabilities": ("given", None, None)}
 
     def decode(self, head: LinkHead, output: LinkOutputs, decoding: Decoding) -> Tensors:
-        probabilities = output.logits.sigmoid() * (output.partners >= 0)[..., None]
+        probabilities = output.logits.float().sigmoid() * (output.partners >= 0)[..., None]
         return {"link_partners": output.partners, "link_probabilities": probabilities}
 
     def build_merger(self, spec: ModelSpec, image: PreparedImage, threshold: float, detail: MaskDetail) -> LinkMerger:

@@ -13,9 +13,11 @@ def urgent_stream(urgency: int) -> torch.cuda.Stream:
 
 
 class CudaGraphs:
-    """Captures graphs that share their working memory, which is safe because they keep nothing in it."""
+    """Captures graphs that share their working memory. What a replay returns lasts only until the next."""
 
-    def __init__(self) -> None:
+    def __init__(self, alone: bool = True) -> None:
+        """Unless it is `alone` on the device, it must not forbid other threads to wait for that."""
+        self._alone = alone
         self._stream = urgent_stream(1)
         self._pool = torch.cuda.graph_pool_handle()
 
@@ -23,13 +25,13 @@ class CudaGraphs:
         """Call once every graph is dropped: their pool has gone with them."""
         self._pool = torch.cuda.graph_pool_handle()
 
-    def capture(
+    def capture[Result](
         self,
-        function: Callable[..., None],
+        function: Callable[..., Result],
         examples: Mapping[str, Tensor],
         before_warm_up: Callable[[], object] = lambda: 0,
-    ) -> Callable[..., None]:
-        """A replay of `function`, for keywords like `examples`. Two warm-up calls come first, and have effect."""
+    ) -> Callable[..., Result]:
+        """A replay of `function`, for keywords like `examples`. Warm-up calls come first, and have effect."""
         inputs = {name: example.clone() for name, example in examples.items()}
         graph = torch.cuda.CUDAGraph()
         self._stream.wait_stream(torch.cuda.current_stream())
@@ -37,23 +39,25 @@ class CudaGraphs:
             with torch.cuda.stream(self._stream):
                 before_warm_up()
                 function(**inputs)
-                before_warm_up()
-                _run_without_synchronising(function, inputs)
+                if self._alone:
+                    before_warm_up()
+                    _run_without_synchronising(function, inputs)
                 # Other threads, such as NCCL's watchdog, may use CUDA meanwhile.
                 with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
-                    function(**inputs)
+                    result = function(**inputs)
         finally:
             torch.cuda.current_stream().wait_stream(self._stream)
 
-        def replay(**tensors: Tensor) -> None:
+        def replay(**tensors: Tensor) -> Result:
             for name, fixed in inputs.items():
-                fixed.copy_(tensors[name])
+                fixed.copy_(tensors[name], non_blocking=True)
             graph.replay()
+            return result
 
         return replay
 
 
-def _run_without_synchronising(function: Callable[..., None], inputs: Mapping[str, Tensor]) -> None:
+def _run_without_synchronising(function: Callable[..., object], inputs: Mapping[str, Tensor]) -> None:
     """Raises on what would break a capture. A broken capture can leave CUDA's random generator unusable."""
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         mode = torch.cuda.get_sync_debug_mode()

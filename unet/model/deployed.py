@@ -1,0 +1,80 @@
+"""A copy of a model that only predicts, and does so faster."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.utils import fuse_conv_bn_eval
+
+from unet.model.layers import ConvBlock
+from unet.model.network import JointUNet
+from unet.model.resnet import RESNET_LAYERS, block_steps
+
+
+def deployed(model: JointUNet, dtype: torch.dtype) -> JointUNet:
+    """With BatchNorm folded into the convolutions, as far as the blocks are known. `model` is fp32, in eval mode."""
+    tensors = [*model.parameters(), *model.buffers()]
+    own = copy.deepcopy(model, {id(each): _sharing_memory(each) for each in tensors})
+    for parent in list(own.modules()):
+        for name, child in list(parent.named_children()):
+            setattr(parent, name, _folded(child))
+    if dtype != torch.float32:
+        halve(own, dtype, keep_batchnorm_fp32=True)
+    return own.eval()
+
+
+def halve(model: JointUNet, dtype: torch.dtype, keep_batchnorm_fp32: bool) -> None:
+    """Constants, such as the finder's distances, stay fp32."""
+    for module in model.modules():
+        tensors: list[Tensor] = list(module.parameters(recurse=False))
+        if isinstance(module, _BatchNorm):
+            tensors = [] if keep_batchnorm_fp32 else [*tensors, *module.buffers(recurse=False)]
+        for tensor in filter(Tensor.is_floating_point, tensors):
+            tensor.data = tensor.data.to(dtype)
+    if model.foundation:
+        model.foundation.frozen.to(dtype)
+
+
+def _sharing_memory(tensor: Tensor) -> Tensor:
+    return nn.Parameter(tensor.detach(), requires_grad=False) if isinstance(tensor, nn.Parameter) else tensor.detach()
+
+
+def _folded(module: Any) -> nn.Module:
+    if type(module) is ConvBlock and type(module[2]) is nn.ReLU:
+        return _ConvReLU(fuse_conv_bn_eval(*list(module)[:2]))
+    if (steps := block_steps(module)) and all(type(norm) is nn.BatchNorm2d for _, norm in steps):
+        *layers, norm = module.downsample or [None]
+        shortcut = [*layers[:-1], fuse_conv_bn_eval(layers[-1], norm)] if norm else []
+        return _Residual([_ConvReLU(fuse_conv_bn_eval(*step)) for step in steps], nn.Sequential(*shortcut))
+    layers = dict(module.named_children())
+    is_resnet = list(layers)[:5] == RESNET_LAYERS[:5]
+    if is_resnet and isinstance(layers["conv1"], nn.Conv2d) and type(layers["bn1"]) is nn.BatchNorm2d:
+        module.conv1, module.bn1 = fuse_conv_bn_eval(module.conv1, module.bn1), nn.Identity()
+    return module
+
+
+class _ConvReLU(nn.Module):
+    def __init__(self, convolution: nn.Conv2d) -> None:
+        super().__init__()
+        self.convolution = convolution
+
+    def forward(self, features: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        layer: Any = self.convolution
+        if not (torch.backends.cudnn.is_acceptable(features) and torch.version.cuda and layer.groups == 1):
+            return (layer(features) if shortcut is None else layer(features).add_(shortcut)).relu_()
+        rest = layer.bias, layer.stride, layer.padding, layer.dilation, layer.groups
+        if shortcut is None:
+            return torch.cudnn_convolution_relu(features, layer.weight, *rest)
+        return torch.cudnn_convolution_add_relu(features, layer.weight, shortcut, 1, *rest)
+
+
+class _Residual(nn.Module):
+    def __init__(self, steps: Sequence[_ConvReLU], shortcut: nn.Module) -> None:
+        super().__init__()
+        self.inner, self.last, self.shortcut = nn.Sequential(*steps[:-1]), steps[-1], shortcut
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.last(self.inner(features), self.shortcut(features))
