@@ -30,6 +30,9 @@ class Mirroring(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.scale, self.shift = (nn.Parameter(torch.zeros(2, width)) for _ in range(2))
+        # Some channels start out changing their sign. From zeros, it takes half a run to learn to use the flag.
+        share = int(__import__("os").environ.get("MI", 24))
+        self.scale.data[0, :share] = self.scale.data[1, width - share :] = -2
 
     def forward(self, features: Tensor, mirrored: Tensor) -> Tensor:
         scale, shift = ((mirrored[..., None] * each).sum(1)[..., None, None] for each in (self.scale, self.shift))
