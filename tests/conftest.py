@@ -14,8 +14,13 @@ os.environ |= dict.fromkeys(("HF_HUB_OFFLINE", "NO_ALBUMENTATIONS_UPDATE", "ORT_
 sys.dont_write_bytecode = False
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
+import torch  # noqa: E402
+
 from unet.data.demo import write_demo  # noqa: E402
 from unet.process import reuse_freed_memory  # noqa: E402
+
+if not torch.cuda.device_count():
+    os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -48,8 +48,9 @@ def test_boxes_are_averaged_and_doubtful_ones_are_neither_object_nor_background(
 
 
 @pytest.mark.parametrize("fit", [(64, 64), None])
-def test_the_mirrored_view_is_flagged_and_turned_back(fit, narrow_decoder):
+def test_the_mirrored_view_is_flagged_and_turned_back(fit, narrow_decoder, monkeypatch):
     torch.manual_seed(0)
+    monkeypatch.setattr("unet.model.decoder.SWAPPED", {})
     heads, shape = ("masks", "finder", "classifier", "instances"), Preprocessing((64, 64), fit)
     spec = tiny_spec(heads=heads, reads_text=False, trained_mirrored=True, preprocessing=shape, max_detections=5)
     model, image = JointUNet(spec, TASKS).eval(), photo(0, (64 if fit else 80, 48))
@@ -66,7 +67,7 @@ def test_the_mirrored_view_is_flagged_and_turned_back(fit, narrow_decoder):
         image.shape[1] - expected.found.boxes.corners[:, 2], abs=0.1
     )
     assert np.array_equal(mirrored.found.masks[0], np.asarray(expected.found.masks[0])[:, ::-1])
-    model.decoder.mirroring.shift.data[0] = 50
+    monkeypatch.setattr("unet.model.decoder.SWAPPED", {4: 1.0})
     flagged = views(image)
     assert np.array_equal(flagged[0].mask_confidence, plain.mask_confidence)
     assert not np.array_equal(flagged[1].mask_confidence, mirrored.mask_confidence)

@@ -141,6 +141,5 @@ def test_freezing_fixes_weights_and_statistics(stages, trained):
 
 def test_the_model_is_told_of_mirroring_only_in_the_images_that_are_mirrored():
     model, images = JointUNet(tiny_spec(trained_mirrored=True), TASKS).eval(), random_batch().images
-    torch.nn.init.ones_(model.decoder.mirroring.shift)
     plain, told = model.features(images)[4], model.features(images, torch.tensor([[False, False], [True, False]]))[4]
     assert torch.equal(told[0], plain[0]) and not torch.allclose(told[1], plain[1])

@@ -114,3 +114,15 @@ def test_fine_tuning_keeps_the_types_and_tables_of_the_classes_that_remain():
     fields = inherited_fields(Fields(types={"due": ".*"}), earlier, ["total", "due"])
     assert fields == Fields({"total": "amount", "due": ".*"}, {"items": ["total"]})
     assert inherited_fields(Fields(), tiny_spec(), ["total"]) == Fields()
+
+
+@pytest.mark.parametrize(("stride", "step"), [(4, 3), (4, 5), (2, 3), (1, 3), (2, 5)])
+@pytest.mark.parametrize("size", [(8, 16), (24, 7)])
+def test_training_gets_exactly_the_sampled_mask_logits(stride, step, size):
+    torch.manual_seed(0)
+    whole, sampled = (MaskHead(stride, ("", "a", "b"), each).double() for each in (1, step))
+    torch.nn.init.normal_(whole.predict.weight), torch.nn.init.normal_(whole.predict.bias)
+    sampled.load_state_dict(whole.state_dict())
+    features = {stride: torch.randn(2, whole.predict.in_channels, *size).double()}
+    torch.testing.assert_close(sampled(features), whole(features)[..., ::step, ::step])
+    assert sampled.eval()(features).shape[2:] == (size[0] * stride, size[1] * stride)

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from unet.model.layers import conv_block
 
 WIDTHS = {32: 128, 16: 128, 8: 128, 4: 64, 2: 32, 1: 16}  # channels by stride
+SWAPPED = {32: 0.5, 16: 0.5}  # the share of them that tells of mirroring
 
 
 class Context(nn.Module):
@@ -24,19 +25,15 @@ class Context(nn.Module):
         return self.leave(features)
 
 
-class Mirroring(nn.Module):
-    """Tells the model which training images are mirrored, so that a left door is never taught as a right one."""
+def tell_mirroring(features: Tensor, mirrored: Tensor, share: float) -> Tensor:
+    """In mirrored images, some channels swap places, so that a left door is never taught as a right one.
 
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.scale, self.shift = (nn.Parameter(torch.zeros(2, width)) for _ in range(2))
-        # Some channels start out changing their sign. From zeros, it takes half a run to learn to use the flag.
-        share = int(__import__("os").environ.get("MI", 24))
-        self.scale.data[0, :share] = self.scale.data[1, width - share :] = -2
-
-    def forward(self, features: Tensor, mirrored: Tensor) -> Tensor:
-        scale, shift = ((mirrored[..., None] * each).sum(1)[..., None, None] for each in (self.scale, self.shift))
-        return torch.addcmul(shift.to(features.dtype), features, 1 + scale.to(features.dtype))
+    The sum of two such channels is blind to the mirror, and their difference changes its sign with it.
+    """
+    cells = features.permute(0, 2, 3, 1)
+    channels = torch.arange(cells.shape[3], device=cells.device)
+    swaps = (mirrored[:, :1] + 2 * mirrored[:, 1:]) * (channels < share * len(channels))
+    return cells.gather(3, (channels ^ swaps)[:, None, None].expand_as(cells)).permute(0, 3, 1, 2)
 
 
 class Level(nn.Module):
@@ -58,21 +55,23 @@ class Level(nn.Module):
 
 
 class Decoder(nn.Module):
-    def __init__(self, encoder_channels: dict[int, int], output_stride: int, mirrors: bool = False) -> None:
+    def __init__(self, encoder_channels: dict[int, int], output_stride: int) -> None:
         super().__init__()
         self.context = Context(encoder_channels[32])
-        self.mirroring = Mirroring(WIDTHS[32]) if mirrors else None
         self.strides = [stride for stride in WIDTHS if output_stride <= stride < 32]
         self.levels = nn.ModuleList(
             Level(WIDTHS[2 * stride], encoder_channels.get(stride), WIDTHS[stride]) for stride in self.strides
         )
 
     def forward(self, skips: dict[int, Tensor], mirrored: Tensor | None = None) -> dict[int, Tensor]:
-        features = {32: self.context(skips[32])}
-        if self.mirroring is not None and mirrored is not None:
-            features[32] = self.mirroring(features[32], mirrored)
+        def told(stride: int, level: Tensor) -> Tensor:
+            return (
+                level if mirrored is None or stride not in SWAPPED else tell_mirroring(level, mirrored, SWAPPED[stride])
+            )
+
+        features = {32: told(32, self.context(skips[32]))}
         for stride, level in zip(self.strides, self.levels, strict=True):
-            features[stride] = level(features[2 * stride], skips.get(stride))
+            features[stride] = told(stride, level(features[2 * stride], skips.get(stride)))
         return features
 
 

@@ -10,8 +10,9 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from unet.errors import InputError, brief_reason
 from unet.model.blank import blank_weights
+from unet.model.layers import standardised
 from unet.model.pretrained import create_model, is_model
-from unet.model.resnet import fastest_pyramid
+from unet.model.resnet import fastest_pyramid, is_fully_fused
 from unet.process import without_telemetry
 
 with without_telemetry():
@@ -43,6 +44,7 @@ class Encoder(nn.Module):
         if dropout:
             _skip_blocks_at_random(self.body, dropout)
         self._pyramid = fastest_pyramid(self.body, finest_stride)
+        self.is_fully_fused = is_fully_fused(self._pyramid)
         self.strides: list[int] = self.body.feature_info.reduction()
         self.channels: dict[int, int] = dict(zip(self.strides, self.body.feature_info.channels(), strict=True))
         for buffer, key in (("mean", "mean"), ("deviation", "std")):
@@ -53,7 +55,7 @@ class Encoder(nn.Module):
     def forward(self, images: Tensor) -> dict[int, Tensor]:
         """B x C x H x W maps by stride, at least down to `finest_stride`, from fp32 images that run from 0 to 1."""
         # Where the weights are half precision, this is the one cast of the images.
-        inputs = ((images - self.mean) / self.deviation).to(next(self.body.parameters()).dtype)
+        inputs = standardised(images, self.mean, self.deviation).to(next(self.body.parameters()).dtype)
         levels = _channels_first(self.body, self._pyramid(self.body, inputs))
         return dict(zip(self.strides[-len(levels) :], levels, strict=True))
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from unet.errors import InputError, brief_reason
 from unet.model.blank import blank_weights
-from unet.model.layers import conv_block
+from unet.model.layers import conv_block, standardised
 from unet.model.pretrained import create_model, is_model
 from unet.structures.batch import Tensors
 
@@ -26,6 +26,7 @@ class FrozenTransformer(nn.Module):
         self.body = _create(name, pretrained=False, blank=weights is not None).eval()
         if weights is not None:
             self.body.load_state_dict(weights)
+        _fold_layer_scales(self.body)
         for module in self.body.modules():
             for key, tensor in [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]:
                 delattr(module, key)
@@ -66,9 +67,21 @@ class Foundation(nn.Module):
     def forward(self, images: Tensor) -> dict[int, Tensor]:
         """Maps by stride, from fp32 images that run from 0 to 1. Of many bands, it sees the first three."""
         colours = images[:, :3] if images.shape[1] >= 3 else images.mean(1, keepdim=True)
-        tokens = self.frozen((colours - self.mean) / self.deviation)
+        tokens = self.frozen(standardised(colours, self.mean, self.deviation))
         reduced = self.reduce(tokens.to(next(self.reduce.parameters()).dtype))
         return {STRIDE: reduced, 2 * STRIDE: F.avg_pool2d(reduced, 2)}
+
+
+@torch.no_grad()
+def _fold_layer_scales(body: Any) -> None:
+    """Each would cost a pass over the tokens."""
+    for block in body.blocks:
+        for name, path in (("ls1", "attn.proj"), ("ls2", "mlp.fc2")):
+            gamma, layer = getattr(getattr(block, name, None), "gamma", None), dict(block.named_modules()).get(path)
+            if type(block).__name__ == "Block" and gamma is not None and type(layer) is nn.Linear:
+                for parameter in layer.parameters():
+                    parameter.view(len(gamma), -1).mul_(gamma[:, None])
+                setattr(block, name, nn.Identity())
 
 
 def fetch_weights(name: str, file: str | None) -> Tensors:

@@ -1,5 +1,7 @@
 """Building blocks that several parts share."""
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unet.model.fusion import fused
@@ -27,9 +29,26 @@ def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, hidden), nn.GELU(), nn.Linear(hidden, outputs))
 
 
+def standardised(images: Tensor, mean: Tensor, deviation: Tensor) -> Tensor:
+    """In one pass over the images."""
+    return torch.addcmul(-mean / deviation, images, 1 / deviation)
+
+
+class Pointwise(nn.Conv2d):
+    """A 1 x 1 convolution. On a GPU, only a matrix product adds its bias without another pass."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, 1)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not input.is_cuda:
+            return super().forward(input)
+        return F.linear(input.permute(0, 2, 3, 1), self.weight.flatten(1), self.bias).permute(0, 3, 1, 2)
+
+
 def shuffled_predictor(inputs: int, outputs: int, factor: int) -> nn.Conv2d:
     """The layer before `pixel_shuffle`. A cell's pixels start out alike, or they would show as a checkerboard."""
-    layer = nn.Conv2d(inputs, outputs * factor**2, 1)
+    layer = Pointwise(inputs, outputs * factor**2)
     for parameter in layer.parameters():
         parameter.data = parameter.data[:: factor**2].repeat_interleave(factor**2, 0)
     return layer

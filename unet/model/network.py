@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from unet.imaging.canvas import DETAIL_WINDOW
-from unet.imaging.colour import jitter_colours
+from unet.imaging.colour import draw_colours, jitter_colours
 from unet.model.decoder import Decoder
 from unet.model.encoder import Encoder
 from unet.model.foundation import Foundation
+from unet.model.fusion import fused
 from unet.model.task import Axes, Decoding, Features, HeadOptions, Task
 from unet.model.text_encoder import TextEncoder
 from unet.structures.batch import MIRRORED, Batch, Tensors
@@ -44,6 +45,7 @@ class JointUNet(nn.Module):
         dropout: float = 0.0,
         text_encoder: TextEncoder | None = None,
         foundation_weights: Tensors | None = None,
+        mask_sample_stride: int = 1,
     ) -> None:
         """It gets a head for each of `tasks` that `spec` names."""
         super().__init__()
@@ -56,8 +58,8 @@ class JointUNet(nn.Module):
         coarsest_stride = min(deepest, default=64) // 2
         channels = spec.preprocessing.channels
         self.encoder = Encoder(spec.encoder, channels, pretrained, finest_stride, dropout, coarsest_stride)
-        self.decoder = Decoder(self.encoder.channels | deepest, finest_stride, spec.trained_mirrored)
-        options = HeadOptions(dropout, text_encoder)
+        self.decoder = Decoder(self.encoder.channels | deepest, finest_stride)
+        options = HeadOptions(dropout, text_encoder, mask_sample_stride)
         self.heads: Any = nn.ModuleDict({task.name: task.build_head(spec, options) for task in self.tasks})
         self.to(memory_format=torch.channels_last)
 
@@ -102,12 +104,16 @@ class JointUNet(nn.Module):
     def _normalise(self, pixels: Tensor) -> Tensor:
         preprocessing = self.spec.preprocessing
         low, high = preprocessing.intensity_range
-        images = (pixels.float().permute(0, 3, 1, 2) - low) / (high - low)
+        jitter = self.colour_jitter if self.training else 0.0
+        if jitter and not preprocessing.detail_gain and pixels.shape[3] <= 4 and (functions := fused()):
+            return functions.recolour(
+                pixels, low, high, draw_colours(len(pixels), pixels.shape[3], jitter, pixels.device)
+            )
+        images = pixels.float().permute(0, 3, 1, 2)
+        images = (images - low if low else images) / (high - low)
         if preprocessing.detail_gain:
             images = images + 0.25 * torch.tanh(preprocessing.detail_gain * (images - _local_mean(images)))
-        if self.training and self.colour_jitter:
-            images = jitter_colours(images, self.colour_jitter)
-        return images
+        return jitter_colours(images, jitter) if jitter else images
 
 
 def _local_mean(images: Tensor) -> Tensor:

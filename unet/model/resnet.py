@@ -1,7 +1,6 @@
 """Faster ways to train a ResNet, and its stem, which many encoders share. Results and stored weights stay the same."""
 
 from collections.abc import Callable
-from itertools import product
 from typing import Any
 
 import torch
@@ -25,6 +24,11 @@ def fastest_pyramid(body: Any, finest_stride: int) -> Callable[[Any, Tensor], li
     return _resnet_pyramid
 
 
+def is_fully_fused(pyramid: Callable[[Any, Tensor], list[Tensor]]) -> bool:
+    """Whether our kernels serve all of such an encoder, so that compiling it would gain nothing."""
+    return pyramid is _resnet_pyramid
+
+
 def _is_plain_resnet(body: Any) -> bool:
     names = [name for name, _ in body.named_children()]
     return (
@@ -41,8 +45,6 @@ def _own_pyramid(body: Any, images: Tensor) -> list[Tensor]:
 def _resnet_pyramid(body: Any, images: Tensor) -> list[Tensor]:
     if functions := fused(body.bn1):
         features = functions.pooled_norm(_packed_cells(images, body.conv1.weight), body.bn1)
-    elif body.bn1.training and torch.compiler.is_compiling():
-        features = fused_stem(images, body.conv1.weight, body.bn1)
     else:
         features = body.maxpool(body.bn1(body.conv1(images)))
     levels = []
@@ -84,22 +86,6 @@ def block_steps(block: Any) -> list[tuple[nn.Conv2d, nn.Module]]:
     return [(layers[f"conv{number}"], layers[f"bn{number}"]) for number in numbers]
 
 
-def fused_stem(images: Tensor, weight: Tensor, norm: Any) -> Tensor:
-    """A ResNet's first four layers in training, for the compiler: it pools first, and normalises what is left."""
-    # Where the norm's scale is negative, the smallest value would have won.
-    signs = 1 - 2 * (norm.weight < 0).to(weight.dtype)
-    cells = _packed_cells(images, weight * signs[:, None, None, None])
-    values, pixels = cells.float().flatten(0, -2), cells[..., 0].numel()
-    mean = values.mean(0)
-    variance = (values.square().mean(0) - mean.square()).clamp(min=0)
-    with torch.no_grad():
-        norm.running_mean.lerp_((mean * signs).to(norm.running_mean.dtype), norm.momentum)
-        norm.running_var.lerp_((variance * pixels / (pixels - 1)).to(norm.running_var.dtype), norm.momentum)
-    scale = norm.weight * signs * (variance + norm.eps).rsqrt()
-    pooled = (_CellMaxPool.apply(cells) - mean) * scale + norm.bias
-    return pooled.relu().to(cells.dtype).flatten(3).permute(0, 3, 1, 2)
-
-
 def _geometry(layer: nn.Conv2d | nn.MaxPool2d) -> list[Any]:
     values = (layer.kernel_size, layer.stride, layer.padding, layer.dilation)
     return [value[0] if isinstance(value, tuple) and len(set(value)) == 1 else value for value in values]
@@ -129,41 +115,3 @@ def _blocks(tensor: Tensor) -> Tensor:
     count, channels, height, width = tensor.shape
     rows = tensor.permute(0, 2, 3, 1).reshape(count, height // 4, 4, width // 4, 4 * channels)
     return rows.transpose(2, 3).flatten(3).permute(0, 3, 1, 2)
-
-
-class _CellMaxPool(torch.autograd.Function):
-    """3 x 3 max pooling of stride 2. A window is a cell and the last row and column of the cells before it.
-
-    The result keeps all six axes, because the compiler would lay out four as if the second held the channels.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, cells: Tensor) -> Tensor:
-        def at(y: int, x: int) -> Tensor:
-            return _moved(cells.narrow(3, y % 2, 1).narrow(4, x % 2, 1), min(y, 0), min(x, 0), -torch.inf)
-
-        best = at(-1, -1)
-        winners = torch.full_like(best, _place(-1, -1), dtype=torch.int8)
-        for y, x in list(product((-1, 0, 1), repeat=2))[1:]:
-            best, winners = torch.maximum(best, at(y, x)), torch.where(at(y, x) > best, _place(y, x), winners)
-        ctx.save_for_backward(winners)
-        return best
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        inside = torch.arange(2, device=gradient.device)
-
-        def share(down: int, across: int) -> Tensor:
-            values, winners = (_moved(each, down, across, 0) for each in (gradient, *ctx.saved_tensors))
-            return values * (winners == _place(inside[:, None, None] - 2 * down, inside[:, None] - 2 * across))
-
-        return share(0, 0) + share(0, 1) + share(1, 0) + share(1, 1)
-
-
-def _moved(cells: Tensor, down: int, across: int, outside: float) -> Tensor:
-    """In each cell's place, its neighbour in that direction."""
-    return F.pad(cells, (0, 0) * 3 + (-across, across, -down, down), value=outside)
-
-
-def _place(y: Any, x: Any) -> Any:
-    return 4 * y + x

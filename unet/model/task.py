@@ -31,6 +31,7 @@ Axes = tuple[str | None, ...]
 class HeadOptions(NamedTuple):
     dropout: float = 0.0
     text_encoder: TextEncoder | None = None
+    mask_sample_stride: int = 1
 
 
 class Head(nn.Module):

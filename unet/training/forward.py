@@ -36,6 +36,8 @@ class ForwardPass:
         self._model, self._criterion, self._autocast = model, criterion, autocast
         prepared = partial(torch.compile, dynamic=False, options=COMPILE_OPTIONS, disable=not compiled)
         self._stage, self._loss = prepared(self._run_stage), prepared(self._run_head_and_loss)
+        is_fused = model.encoder.is_fully_fused and model.encoder.mean.is_cuda
+        self._features = self._run_stage if is_fused else self._stage
         self._streams: dict[str, torch.cuda.Stream] = {}
         self._built_on = tuple(task.builds_on for task in model.tasks)
 
@@ -61,7 +63,7 @@ class ForwardPass:
         # The side streams go first, or they would wait for the heads on the main one.
         losses = {name: partial(loss, name) for name in (*(task.name for task in aside), *plain.heads)}
         prompts = {name: partial(prompt, name) for name in plain.prompts}
-        sums = self._model(batch, Stages(prompts, partial(self._stage, plain.features), losses)).heads
+        sums = self._model(batch, Stages(prompts, partial(self._features, plain.features), losses)).heads
         for stream in streams.values():
             torch.cuda.current_stream().wait_stream(stream)
         return loss_terms(torch.stack([sums[name].loss for name in plain.heads]), totals)

@@ -64,11 +64,12 @@ class Weights:
 
     def add(self, gradients: Sequence[Tensor | None], terms: Tensor) -> None:
         """Add one micro-batch to what is pending."""
-        by_dtype = defaultdict(list)  # a list of one dtype takes a single kernel
+        alike = defaultdict(list)  # a list takes a single kernel only if all its pairs agree in dtype and strides
         for total, gradient in zip(self._gradient_views, gradients, strict=True):
             if gradient is not None:
-                by_dtype[gradient.dtype].append((total, gradient))
-        for pairs in by_dtype.values():
+                gradient = _laid_out_like(gradient, total)
+                alike[gradient.dtype].append((total, gradient))
+        for pairs in alike.values():
             torch._foreach_add_(*zip(*pairs, strict=True))
         self.terms.add_(terms)
         torch._foreach_copy_(self._new_statistic_views, self._statistics)
@@ -103,6 +104,16 @@ def _training_statistics(model: nn.Module) -> dict[str, Tensor]:
             module.num_batches_tracked = None  # unused, and counting costs a kernel per layer
             statistics |= dict(module.named_buffers(prefix, recurse=False))
     return statistics
+
+
+def _laid_out_like(tensor: Tensor, other: Tensor) -> Tensor:
+    """Copied, unless the strides differ only along axes of length 1."""
+    if all(
+        own == its or length == 1
+        for own, its, length in zip(tensor.stride(), other.stride(), tensor.shape, strict=True)
+    ):
+        return tensor.as_strided(other.shape, other.stride())
+    return torch.empty_like(other).copy_(tensor)
 
 
 def _padded_size(tensors: Iterable[Tensor]) -> int:

@@ -148,6 +148,7 @@ def build_step_parts(run: RunParts, ranks: Ranks, saved: dict[str, Tensor] | Non
             config.unet.dropout or 0.0,
             run.text_encoder,
             run.foundation_weights,
+            config.criterion.mask_sample_stride or 1,
         )
     if saved:
         model.load_state_dict(saved)

@@ -15,7 +15,7 @@ _functions: ContextVar[Any] = ContextVar("functions", default=None)
 @contextmanager
 def fusing(enabled: bool) -> Iterator[None]:
     """Inside, layers use the kernels. Hooks on the modules that those stand for see nothing."""
-    token = _functions.set(import_module("unet.model.fusion.norm") if enabled else None)
+    token = _functions.set(import_module("unet.model.fusion.functions") if enabled else None)
     try:
         yield
     finally:
@@ -23,7 +23,7 @@ def fusing(enabled: bool) -> Iterator[None]:
 
 
 def fused(*norms: nn.Module) -> Any:
-    """The module `norm`, if its functions may stand for these layers now; else None."""
+    """The module `functions`, if they may be used now, and in place of these layers; else None."""
     if torch.compiler.is_compiling() or not all(type(norm) is nn.BatchNorm2d and norm.training for norm in norms):
         return None
     return _functions.get()

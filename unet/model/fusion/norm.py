@@ -1,4 +1,4 @@
-"""The kernels as differentiable functions. Importing this imports Triton."""
+"""BatchNorm's kernels as differentiable functions."""
 
 import math
 from typing import Any, NamedTuple
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from unet.model.fusion import kernels
+from unet.model.fusion import norm_kernels as kernels
 
 _PROGRAMS = 256  # two for each processor of a large GPU
 _WARPS = 8

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unet.model.decoder import WIDTHS
-from unet.model.layers import conv_block, pixel_shuffle, shuffled_predictor
+from unet.model.layers import Pointwise, conv_block, pixel_shuffle, shuffled_predictor
 from unet.model.task import Features, Head
 from unet.structures.batch import Batch
 
@@ -36,6 +36,12 @@ def widened(boxes: Tensor, share: float = 0.1, pixels: float = 1.0) -> Tensor:
     return torch.cat([boxes[..., :2] - margins, boxes[..., 2:] + margins], -1)
 
 
+def trained_boxes(batch: Batch) -> Tensor:
+    """Padding spans the canvas: the gradients of empty boxes would queue to be added to one pixel."""
+    boxes, valid = batch.boxes[:, :TRAINED_BOXES], batch.valid[:, :TRAINED_BOXES, None]
+    return torch.cat([boxes[..., :2], boxes[..., 2:].where(valid, min(batch.images.shape[1:3]))], -1)
+
+
 def grid_points(regions: Tensor, side: int) -> Tensor:
     """... x side x side x (x, y): the centres of the cells of a grid over each region."""
     steps = (torch.arange(side, device=regions.device) + 0.5) / side
@@ -57,7 +63,7 @@ class InstanceHead(Head):
         super().__init__()
         self.hidden = conv_block(WIDTHS[4], WIDTHS[4])
         self.bases = shuffled_predictor(WIDTHS[4], BASES, 4)
-        self.projections = nn.ModuleList(nn.Conv2d(WIDTHS[stride], width, 1) for stride in _POOLED_STRIDES)
+        self.projections = nn.ModuleList(Pointwise(WIDTHS[stride], width) for stride in _POOLED_STRIDES)
         self.position = nn.Parameter(torch.randn(width, _CROP, _CROP) * 0.1)
         # No BatchNorm: most rows of a batch can be padding.
         self.blocks = nn.ModuleList(nn.Conv2d(width, width, 3, padding=step, dilation=step) for step in (1, 2, 3, 1))
@@ -67,7 +73,7 @@ class InstanceHead(Head):
         """The regions to outline."""
         boxes = batch.boxes
         if self.training:
-            boxes = boxes[:, :TRAINED_BOXES]
+            boxes = trained_boxes(batch)
             boxes = boxes + torch.randn_like(boxes) * (boxes[..., 2:] - boxes[..., :2]).repeat(1, 1, 2) * _JITTER
         return widened(boxes)
 

@@ -11,7 +11,7 @@ from unet.structures.batch import Batch
 from unet.structures.boxes import NO_BOXES, TO_ORIGINAL
 from unet.structures.object_masks import has_mask, masks_of, to_window
 from unet.structures.records import Sample
-from unet.tasks.instances.head import TRAINED_BOXES, InstanceOutputs, grid_points, sample_points, widened
+from unet.tasks.instances.head import TRAINED_BOXES, InstanceOutputs, grid_points, sample_points, trained_boxes, widened
 
 _SIDE = 40  # points along each side of the grid. They are exact, and augmentation moves them about
 _WEIGHT = 2.0
@@ -44,7 +44,7 @@ class InstanceLoss(Loss):
 
     def forward(self, outputs: InstanceOutputs, batch: Batch) -> Tensor:
         count = min(batch.boxes.shape[1], TRAINED_BOXES)
-        points = grid_points(target_regions(batch.boxes[:, :count]), _SIDE)
+        points = grid_points(target_regions(trained_boxes(batch)), _SIDE)
         start, end = outputs.regions[:, :count, None, None].split(2, -1)
         in_region = (points - start) / (end - start).clamp(min=1) * 2 - 1
         blends = outputs.blends[:, :count].flatten(0, 1).float()

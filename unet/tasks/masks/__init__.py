@@ -44,7 +44,7 @@ class MaskTask(Task):
         return spec.output_stride
 
     def build_head(self, spec: ModelSpec, options: HeadOptions) -> MaskHead:
-        return MaskHead(spec.output_stride, spec.mask_classes)
+        return MaskHead(spec.output_stride, spec.mask_classes, options.mask_sample_stride)
 
     def targets(self, sample: Sample, canvas: Size) -> dict[str, np.ndarray]:
         """H x W classes; IGNORE in the padding, and wherever there is no label."""

@@ -28,7 +28,10 @@ class MaskLoss(Loss):
         return (self._masks(batch) != IGNORE).flatten(1).any(1).sum()
 
     def forward(self, logits: Tensor, batch: Batch) -> Tensor:
-        logits, masks = logits[..., self._sampled, self._sampled].float(), self._masks(batch)
+        masks = self._masks(batch)
+        if logits.shape[2:] != masks.shape[1:]:  # in training, the head has sampled them
+            logits = logits[..., self._sampled, self._sampled]
+        logits = logits.to(torch.float32, memory_format=torch.contiguous_format)
         if self._own_loss is None:
             # Class weights swell the rare regions. Half of that push is made here, so the model need not learn it.
             return segmentation_loss(logits + self.weights.log()[:, None, None] / 2, masks, self.weights).sum()
