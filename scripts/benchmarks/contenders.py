@@ -95,7 +95,8 @@ def tuned_peer(workload: Workload, device: torch.device) -> Runners:
 
 
 def _our_model(workload: Workload) -> tuple[JointUNet, JointCriterion]:
-    model = JointUNet(workload.spec(), TASKS, colour_jitter=settings.Augmentation().colour, dropout=LONG_RUN_DROPOUT)
+    colour = settings.Augmentation().colour
+    model = JointUNet(workload.spec(), TASKS, colour_jitter=colour, dropout=LONG_RUN_DROPOUT, mask_sample_stride=3)
     counts = ClassCounts(np.ones(BOX_CLASSES, np.int64), np.ones(MASK_CLASSES, np.int64))
     return model, JointCriterion(model, settings.Criterion(mask_sample_stride=3), counts)
 
