@@ -95,10 +95,10 @@ def test_each_dataset_config_names_its_data(path):
     assert load_config([path]).data.path == f"data/{path.stem.removesuffix('_words')}"
 
 
-def test_the_accurate_config_changes_the_two_encoders_alone():
+def test_the_accurate_config_changes_the_frozen_features_alone():
     changed = settings_of(load_config([ROOT / "config/accurate.gin"])).items()
     defaults = settings_of(Config())
-    assert {name for name, value in changed if value != defaults[name]} == {"UNet.encoder", "UNet.text_encoder"}
+    assert {name for name, value in changed if value != defaults[name]} == {"UNet.foundation"}
 
 
 def test_the_settings_page_lists_every_setting_with_its_default():

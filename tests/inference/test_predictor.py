@@ -102,6 +102,6 @@ def test_missing_channels_are_refused():
 
 
 def test_running_out_of_memory_names_the_cure(predictor, monkeypatch):
-    monkeypatch.setattr(predictor.model, "features", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr(type(predictor.model), "features", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     with pytest.raises(RunError, match="--batch-size"):
         predictor.predict(NOISE)
