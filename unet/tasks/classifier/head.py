@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torchvision.ops import RoIPool
 
 from unet.model.decoder import WIDTHS
+from unet.model.fusion import fused
 from unet.model.layers import mlp
 from unet.model.task import Features, Head, HeadOptions
 from unet.structures.batch import Batch, Tensors
@@ -111,7 +112,10 @@ class BoxClassifier(Head):
     def _pool(self, features: Tensor, boxes: Tensor, stride: int) -> Tensor:
         _, channels, height, width = features.shape
         # One copy gives the dtype and the layout that roi_pool needs.
-        features = _summable(features).to(torch.float32, memory_format=torch.contiguous_format)
+        if functions := fused():
+            features = functions.contiguous_fp32(features)
+        else:
+            features = _summable(features).to(torch.float32, memory_format=torch.contiguous_format)
         pooled = self.pool(features, feature_regions(boxes, stride, height, width))
         return pooled.reshape(*boxes.shape[:2], channels * POOLED_SIZE**2)
 
