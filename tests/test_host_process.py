@@ -8,12 +8,13 @@ from tests.builders import write_checkpoint
 from tests.inference_builders import random_model
 
 PROGRAM = """
-import ctypes, os, sys
+import ctypes, gc, os, sys
 import numpy, PIL.Image, torch, torchvision, cv2
 
 def state():
     cudnn, random = torch.backends.cudnn.benchmark, hash(tuple(torch.get_rng_state().tolist()))
-    return dict(os.environ), PIL.Image.MAX_IMAGE_PIXELS, cudnn, random, torch.get_num_threads(), cv2.getNumThreads()
+    variables = dict(os.environ), gc.isenabled(), gc.get_freeze_count()
+    return variables, PIL.Image.MAX_IMAGE_PIXELS, cudnn, random, torch.get_num_threads(), cv2.getNumThreads()
 
 torch.backends.cudnn.benchmark = True
 before, meanwhile = state(), []

@@ -46,14 +46,19 @@ def without_garbage_collection() -> Iterator[None]:
 
 
 @contextmanager
-def lasting_imports() -> Iterator[None]:
-    """Wraps a command's imports. The collector then leaves what they make alone."""
+def lasting_imports(own_process: bool = True) -> Iterator[None]:
+    """The collector never walks what these imports make. In another's process, only a full collection does."""
     known = len(sys.modules)
     with without_garbage_collection():
         yield
-        if len(sys.modules) > known:
+        if len(sys.modules) == known:
+            return
+        if own_process:
             gc.freeze()
             atexit.register(gc.unfreeze)  # or triton would report its types as leaked
+        elif not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()  # into the oldest generation
 
 
 def run_as_program(command: Callable[[], object]) -> None:

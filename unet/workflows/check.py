@@ -10,7 +10,7 @@ from unet.data.seen import NOTHING_SEEN, Seen
 from unet.data.unlabelled import Unlabelled, check_teacher_has_images, find_unlabelled
 from unet.errors import InputError
 from unet.loading.data_plan import DataPlan, plan_data
-from unet.process import without_garbage_collection
+from unet.process import lasting_imports
 from unet.settings import Config
 from unet.structures.records import Dataset
 
@@ -54,7 +54,7 @@ def _names_a_run(config: Config) -> bool:
 def _reading_once(config: Config) -> AbstractContextManager[None]:
     if not _names_a_run(config):
         return nullcontext()
-    with without_garbage_collection():
+    with lasting_imports():
         from unet.model.checkpoints import reading_once
 
     return reading_once()
