@@ -24,6 +24,7 @@ sys.addaudithook(lambda event, arguments: event in ("socket.connect", "socket.ge
 model = unet.load(sys.argv[1])
 model.model.register_forward_hook(lambda *_: meanwhile.append(state()))
 model.predict(numpy.zeros((40, 40, 3), numpy.uint8))
+assert not {"albumentations", "babel", "matplotlib", "scipy", "tensorboard"} & sys.modules.keys()
 unet.train
 assert meanwhile == [before] == [state()]
 

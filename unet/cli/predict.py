@@ -104,7 +104,10 @@ def predict(
         problems = predict_files(predictor, pages, out, options, overlays, words, overwrite, pixel_size)
     noun = "page" if any(page.dpi or page.count > 1 for page in pages) else "image"
     done = counted(len(pages) - len(problems), noun)
-    click.echo(f"Wrote the results of {done} to {out} in {time.perf_counter() - start:.1f} s.")
+    written = "pre-labels" if tool else "results"
+    click.echo(f"Wrote the {written} of {done} to {out} in {time.perf_counter() - start:.1f} s.")
+    if tool:
+        click.echo("docs/correcting.md tells how to open them in the tool, and to train on the corrections.")
     if tool and words and predictor.spec.text_unit == "words":
         click.echo("To train a model of words on the corrections, set Data.ocr = 'auto'.")
     if problems:
