@@ -1,4 +1,5 @@
 import os
+import threading
 from itertools import count
 
 import pytest
@@ -22,6 +23,14 @@ def test_results_keep_their_order_and_few_items_are_drawn_ahead(processes):
     for number, result in enumerate(map_ahead(square_below_500, items, 64, processes)):
         assert result == number**2 and len(drawn) <= number + 64 + 16
     assert number == 498
+
+
+def test_heavy_items_are_drawn_less_far_ahead():
+    drawn, go = [], threading.Event()
+    items = (drawn.append(number) or number for number in range(99))
+    threading.Timer(0.05, go.set).start()
+    next(map_ahead(lambda _: go.wait(), items, 64, weigh=lambda _: 32))
+    assert len(drawn) <= 2
 
 
 @pytest.mark.parametrize("processes", WORKERS)

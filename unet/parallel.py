@@ -10,7 +10,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import cv2
@@ -37,11 +36,16 @@ def worker_context() -> Any:
 
 
 def map_ahead[Item, Result](
-    function: Callable[[Item], Result], items: Iterable[Item], ahead: int, processes: int = 0
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    ahead: int,
+    processes: int = 0,
+    weigh: Callable[[Item], int] = lambda _: 1,
 ) -> Iterator[Result]:
     """`map` in threads or `processes`, in order. About `ahead` items are under way at most, so memory stays flat.
 
-    The first error is the one that is raised, but a few results before it may be lost. To keep them, return errors.
+    A large item counts as several, as `weigh` says. The first error is the one that is raised, but a few
+    results before it may be lost. To keep them, return errors.
     """
     workers = processes or min(ahead, usable_cpus(), _MOST_THREADS)
     pool: Executor = (
@@ -50,30 +54,36 @@ def map_ahead[Item, Result](
         else ThreadPoolExecutor(workers)
     )
     work = _map_adopted if processes else partial(_map_chunk, function)
-    pending: deque[Future[list[Result]]] = deque()
+    pending: deque[tuple[Future[list[Result]], int]] = deque()
     under_way = 0
     try:
         if processes:
             pool.submit(int)  # forks them now, before `items` starts threads that could be holding a lock
-        for chunk in _chunks(iter(items), workers, ahead):
-            pending.append(pool.submit(work, chunk))
-            under_way += len(chunk)
-            while pending and (under_way >= ahead or pending[0].done()):
-                results = pending.popleft().result()
-                under_way -= len(results)
-                yield from results
+        for chunk, weight in _chunks(items, weigh, workers, ahead):
+            pending.append((pool.submit(work, chunk), weight))
+            under_way += weight
+            while pending and (under_way >= ahead or pending[0][0].done()):
+                under_way -= pending[0][1]
+                yield from pending.popleft()[0].result()
         while pending:
-            yield from pending.popleft().result()
+            yield from pending.popleft()[0].result()
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _chunks[Item](items: Iterator[Item], workers: int, ahead: int) -> Iterator[list[Item]]:
+def _chunks[Item](
+    items: Iterable[Item], weigh: Callable[[Item], int], workers: int, ahead: int
+) -> Iterator[tuple[list[Item], int]]:
     """Handing over a task costs as much as a small item. Chunks start at one, so that few items use every worker."""
-    handed, largest = 0, min(_LARGEST_CHUNK, ahead // (2 * workers))
-    while chunk := list(islice(items, max(1, min(largest, handed // (_CHUNKS_EACH * workers))))):
-        handed += len(chunk)
-        yield chunk
+    chunk, weight, largest = [], 0, min(_LARGEST_CHUNK, ahead // (2 * workers))
+    for number, item in enumerate(items):
+        chunk.append(item)
+        weight += weigh(item)
+        if weight >= min(largest, number // (_CHUNKS_EACH * workers)):
+            yield chunk, weight
+            chunk, weight = [], 0
+    if chunk:
+        yield chunk, weight
 
 
 def _map_chunk[Item, Result](function: Callable[[Item], Result], chunk: list[Item]) -> list[Result]:

@@ -14,6 +14,7 @@ from scripts.benchmarks import (
     data,
     fields,
     kill_and_resume,
+    large_inputs,
     loader,
     pdf,
     predict,
@@ -168,6 +169,14 @@ def test_predict(invoices, tmp_path, small_detector):
     run = write_checkpoint(tmp_path / "run", random_model())
     output = output_of(predict.main, run, invoices / "images", "--count", 2, "--size", 64, "--device", "cpu", "--peers")
     assert output.count("images/s") == 5 and "the median of 2" in output and "times as fast as the peers" in output
+
+
+def test_large_inputs(invoices, tmp_path):
+    run = write_checkpoint(tmp_path / "run", random_model(), score_threshold=0.99)
+    words = write_checkpoint(tmp_path / "words", random_model(text_unit="words"), score_threshold=0.99)
+    sizes = "--side", 100, "--objects", 3, "--pages", 1, "--images", 2
+    output = output_of(large_inputs.main, run, min((invoices / "images").iterdir()), "--words", words, *sizes)
+    assert output.count("once loaded") == output.count("from Python") == 5 and " 3 boxes" in output
 
 
 @needs_tesseract

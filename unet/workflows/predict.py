@@ -1,6 +1,7 @@
 """From files to files: threads decode and write while the model works."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
@@ -13,9 +14,10 @@ from unet.documents.pages import Page
 from unet.documents.words import WordSource
 from unet.errors import InputError, RunError
 from unet.inference.objects import UNNAMED_CLASSES
-from unet.inference.predictor import Options, Predictor
+from unet.inference.predictor import Options, PageSource, Predictor
 from unet.inference.tiling import images_ahead
 from unet.parallel import map_ahead, one_ahead, usable_cpus
+from unet.structures.prediction import Prediction
 from unet.structures.tiles import PreparedImage
 from unet.workflows.results.coco_file import CocoEncoder, CocoWriter
 from unet.workflows.results.field_files import FieldWriter
@@ -36,7 +38,9 @@ from unet.workflows.results.writers import ImageWriter, PageWriter
 
 logger = logging.getLogger(__name__)
 
-_PAGES_WORTH_A_PROCESS = 100
+_IMAGES_WORTH_PROCESSES = 500
+_IMAGES_A_PDF_PAGE = 20  # in the time that writing takes
+_WAITING_PIXELS = 2**27  # of all the results that are being written, or wait for that
 _MOST_PROCESSES = 12
 _KEPT_BYTES = 2**27  # of all the pages that are decoded ahead. Larger ones are decoded again for their pictures
 
@@ -118,14 +122,19 @@ def page_results[T](
     """
     ahead = images_ahead(predictor.preprocessing, predictor.batch_size)
     # Probabilities take 2 bytes per class and pixel, so few of them may wait, and none is copied.
-    waiting, processes = (3, 0) if options.probabilities else (2 * ahead, _writer_processes(predictor, len(pages)))
+    waiting, processes = (3, 0) if options.probabilities else (2 * ahead, _writer_processes(predictor, pages))
     # A process decodes an image again more cheaply than it is sent one.
     images = _prepared_images(predictor, pages, words, options, ahead, not processes, problems)
     results = predictor.run(
         one_ahead(predictor.batches(images)),
         options if least_score is None else replace(options, threshold=least_score),
     )
-    written = map_ahead(PageFinisher(options, predictor.extractor, write), results, waiting, min(processes, waiting))
+
+    def weigh(result: tuple[PageSource, Prediction]) -> int:
+        return min(max(math.prod(result[0].size) * waiting // _WAITING_PIXELS, 1), max(waiting // 2, 1))
+
+    finish = PageFinisher(options, predictor.extractor, write)
+    written = map_ahead(finish, results, waiting, min(processes, waiting), weigh)
     yield from tqdm(written, total=len(pages), unit="page", disable=None, leave=False)
 
 
@@ -142,10 +151,11 @@ def as_run_error(folder: Path) -> Iterator[None]:
         raise RunError("A process that wrote results was killed, probably for memory. Lower --batch-size.") from error
 
 
-def _writer_processes(predictor: Predictor, pages: int) -> int:
+def _writer_processes(predictor: Predictor, pages: Sequence[Page]) -> int:
     """Writers in threads would hold the GIL while a GPU waits for its next kernel."""
-    count = min(usable_cpus() * 3 // 4, _MOST_PROCESSES, pages // _PAGES_WORTH_A_PROCESS)
-    return count if predictor.device.type == "cuda" and count > 1 else 0
+    images = sum(_IMAGES_A_PDF_PAGE if page.dpi else 1 for page in pages)
+    count = min(usable_cpus() * 3 // 4, _MOST_PROCESSES)
+    return count if predictor.device.type == "cuda" and images >= _IMAGES_WORTH_PROCESSES and count > 1 else 0
 
 
 def _prepared_images(
