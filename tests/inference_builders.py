@@ -18,10 +18,10 @@ from unet.tasks import TASKS
 from unet.tasks.classifier.head import Classified
 
 
-def random_model(**changes):
+def random_model(text_encoder=None, **changes):
     """Untrained, but with outputs that vary over the image as a trained model's do."""
     torch.manual_seed(0)
-    model = JointUNet(tiny_spec(**changes), TASKS).requires_grad_(False)
+    model = JointUNet(tiny_spec(**changes), TASKS, text_encoder=text_encoder).requires_grad_(False)
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0

@@ -163,8 +163,8 @@ def test_a_model_with_only_masks_gives_its_regions(tmp_path, monkeypatch):
 
 def test_the_documented_blending_of_the_onnx_outputs_gives_predicts_masks(trained, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
-    folder, page = trained[0], (Path(__file__).parents[2] / "docs/objects.md").read_text("utf-8")
-    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {"np": np, "cv2": cv2})
+    folder, page = trained[0], (Path(__file__).parents[2] / "docs/export.md").read_text("utf-8")
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1], names := {"np": np, "cv2": cv2})
     result = unet_command("export", folder / "run", "--out", tmp_path / "model.onnx")
     assert result.exit_code == 0, result.output
     image = np.asarray(Image.open(folder / "data/test/1.png"))

@@ -1,6 +1,7 @@
 """The whole model as one function of plain tensors, for export: padding, the heads and decoding."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -9,51 +10,81 @@ from torch import Tensor, nn
 from unet.imaging.canvas import padding_value
 from unet.inference.engine import unpadded
 from unet.model.network import JointUNet
-from unet.structures.batch import PADDING, Batch
-from unet.structures.preprocessing import CANVAS_MULTIPLE
+from unet.model.task import Axes
+from unet.structures.batch import PADDING, Batch, Tensors
+from unet.structures.preprocessing import CANVAS_MULTIPLE, Size
 
 
-def input_axes(model: JointUNet) -> dict[str, dict[int, str]]:
-    """The graph's inputs, with their axes of no fixed length."""
-    axes = {"image": {0: "height", 1: "width"}}
-    if any(task.reads_boxes for task in model.tasks):
-        axes["boxes"] = {0: "given"}
-    if model.spec.reads_text:
-        axes["text"] = {0: "given"}
-    return axes
+@dataclass(frozen=True)
+class Shapes:
+    """What a graph takes. The default is one image of any size, with any number of boxes."""
+
+    batch: int | Literal["any"] | None = None  # None: there is no such axis
+    size: Size | None = None
+    boxes: int | None = None  # 0: there is no such input
+
+    @property
+    def fixed(self) -> dict[str, int]:
+        """The lengths of the axes that are not free."""
+        height, width = self.size or (None, None)
+        lengths = {"batch": self.batch, "height": height, "width": width, "given": self.boxes}
+        return {axis: length for axis, length in lengths.items() if isinstance(length, int)}
 
 
 class OnnxGraph(nn.Module):
-    """One image at the model's scale, of any size. No step may branch on a size or a count."""
+    """Images at the model's scale. No step may branch on a size or a count."""
 
-    def __init__(self, model: JointUNet) -> None:
+    def __init__(self, model: JointUNet, shapes: Shapes = Shapes()) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.shapes, self.row_bytes = model, shapes, model.encode_texts([]).shape[1]
+        inputs: dict[str, Axes] = {"image": ("height", "width", None)}
+        if any(task.reads_boxes for task in model.tasks):
+            inputs["boxes"] = ("given", None)
+        if model.spec.reads_text:
+            inputs["text"] = ("given", None)
+        self.input_axes, self.output_axes = self._as_exported(inputs), self._as_exported(model.output_axes)
 
     def forward(self, image: Tensor, boxes: Tensor | None = None, text: Tensor | None = None) -> tuple[Tensor, ...]:
-        """The outputs of `model.output_axes`, in that order."""
-        height, width = image.shape[:2]
-        limits = torch.stack([torch.full((1,), side, dtype=torch.float32) for side in (width, height) * 2], 1)
-        boxes = torch.zeros(0, 4) if boxes is None else torch.minimum(boxes.clamp(min=0), limits)
-        decoded = self.model.decode(self.model(self._batch(image, boxes, text)), limits)
-        sizes, axes = {"height": height, "width": width, "given": boxes.shape[0]}, self.model.output_axes
-        outputs = {name: unpadded(decoded[name][0], axes[name], sizes) for name in axes}
-        if found := [name for name in axes if "found" in axes[name]]:
-            scores, order = outputs["found_scores"].topk(len(outputs["found_scores"]))
-            order = order[scores > 0]
-            outputs |= {name: outputs[name].index_select(0, order) for name in found}
-        return tuple(outputs.values())
+        """The outputs of `output_axes`, in that order."""
+        # Cast first: TensorRT can do nothing else with bytes.
+        images, text = image.float(), None if text is None else text.long()
+        if not self.shapes.batch:
+            images, boxes, text = (None if each is None else each[None] for each in (images, boxes, text))
+        count, height, width = images.shape[:3]
+        limits = torch.stack([torch.full((count,), side, dtype=torch.float32) for side in (width, height) * 2], 1)
+        decoded = self.model.decode(self.model(self._batch(images, boxes, text, limits)), limits)
+        sizes = {"height": height, "width": width, "given": None if boxes is None else boxes.shape[1]}
+        axes = self.model.output_axes
+        outputs = {name: unpadded(decoded[name], (None, *axes[name]), sizes) for name in self.output_axes}
+        if found := {name: outputs[name] for name in outputs if "found" in axes[name]}:
+            outputs |= self._best_first(found)
+        return tuple(each if self.shapes.batch else each[0] for each in outputs.values())
 
-    def _batch(self, image: Tensor, boxes: Tensor, text: Tensor | None) -> Batch:
-        preprocessing, count = self.model.spec.preprocessing, boxes.shape[0]
-        below, right = map(_padding, image.shape[:2], preprocessing.canvas)
+    def _as_exported(self, tensors: dict[str, Axes]) -> dict[str, Axes]:
+        batch = ("batch",) if self.shapes.batch else ()
+        return {name: batch + axes for name, axes in tensors.items() if self.shapes.boxes != 0 or "given" not in axes}
+
+    def _batch(self, images: Tensor, boxes: Tensor | None, text: Tensor | None, limits: Tensor) -> Batch:
+        preprocessing = self.model.spec.preprocessing
+        below, right = map(_padding, images.shape[1:3], preprocessing.canvas)
         # One row of padding, because runtimes stumble over empty tensors.
+        boxes = torch.zeros_like(limits[:, None]) if boxes is None else F.pad(boxes, (0, 0, 0, 1))
         return Batch(
-            images=F.pad(image.float(), (0, 0, 0, right, 0, below), value=padding_value(preprocessing))[None],
-            boxes=F.pad(boxes, (0, 0, 0, 1))[None],
-            labels=torch.where(torch.arange(count + 1) < count, 0, PADDING)[None],
-            text=torch.zeros(1, 1, 0) if text is None else F.pad(text.long(), (0, 0, 0, 1))[None],
+            images=F.pad(images, (0, 0, 0, right, 0, below), value=padding_value(preprocessing)),
+            boxes=torch.minimum(boxes.clamp(min=0), limits[:, None]),
+            labels=torch.where(boxes.abs().amax(-1) > 0, 0, PADDING),
+            text=boxes.new_zeros(*boxes.shape[:2], self.row_bytes) if text is None else F.pad(text, (0, 0, 0, 1)),
         )
+
+    def _best_first(self, found: Tensors) -> Tensors:
+        """Only the default graph drops the padding, which makes its shapes depend on the pixels."""
+        count, rows = found["found_scores"].shape
+        scores, order = found["found_scores"].topk(rows)
+        if self.shapes == Shapes():
+            order = order[0][scores[0] > 0]
+            return {name: each.index_select(1, order) for name, each in found.items()}
+        order = (order + torch.arange(count)[:, None] * rows).flatten()
+        return {name: each.flatten(0, 1).index_select(0, order).view_as(each) for name, each in found.items()}
 
 
 def _padding(side: Any, canvas: int) -> Any:

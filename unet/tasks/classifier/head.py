@@ -15,6 +15,7 @@ from unet.structures.spec import ModelSpec
 from unet.tasks.classes import inherit_classes
 from unet.tasks.classifier.attention import BoxAttention, Layout
 from unet.tasks.classifier.page_reader import PageReader
+from unet.tasks.classifier.pooling_by_lookup import roi_pool_by_lookup
 from unet.tasks.classifier.text_embedding import TextEmbedding
 
 WIDTH = 256
@@ -111,13 +112,15 @@ class BoxClassifier(Head):
 
     def _pool(self, features: Tensor, boxes: Tensor, stride: int) -> Tensor:
         _, channels, height, width = features.shape
+        regions, shape = feature_regions(boxes, stride, height, width), (*boxes.shape[:2], channels * POOLED_SIZE**2)
+        if torch.compiler.is_exporting():
+            return roi_pool_by_lookup(features, regions, POOLED_SIZE, self.canvas_side // stride).reshape(shape)
         # One copy gives the dtype and the layout that roi_pool needs.
         if functions := fused():
             features = functions.contiguous_fp32(features)
         else:
             features = _summable(features).to(torch.float32, memory_format=torch.contiguous_format)
-        pooled = self.pool(features, feature_regions(boxes, stride, height, width))
-        return pooled.reshape(*boxes.shape[:2], channels * POOLED_SIZE**2)
+        return self.pool(features, regions).reshape(shape)
 
     def _describe(self, boxes: Tensor) -> Tensor:
         # Scaled by the training canvas, not by this batch's, so that padding changes nothing.

@@ -53,12 +53,12 @@ class TextEmbedding(nn.Module):
 
     def _spelling(self, text: Tensor) -> Tensor:
         letters = F.pad(text, (1, 1))  # the zeros at both ends mark where the text starts and stops
-        spelling, shape = (_hash_trigrams(alphabet[letters]) for alphabet in self.alphabets)
+        spelling, shape = (_hash_trigrams(self.alphabets[index][letters], _BUCKETS[index]) for index in range(2))
         present = (text > 0).float()
         weights = present * present.sum(-1, keepdim=True).clamp(min=1).rsqrt()
         bag = weights.new_zeros(*text.shape[:2], _BAG_SIZE).scatter_add(
-            -1,
-            torch.cat([spelling % _BUCKETS[0], shape % _BUCKETS[1] + _BUCKETS[0]], -1),
+            2,  # OpenCV takes no negative axis here
+            torch.cat([spelling, shape + _BUCKETS[0]], -1),
             torch.cat([F.dropout(weights, _TRIGRAM_DROPOUT, self.training), weights], -1),
         )
         return self.project(self.trigrams(bag.to(self.trigrams.weight.dtype)))
@@ -76,5 +76,7 @@ def _outlines(shapes: Tensor, box_widths: Tensor) -> Tensor:
     return torch.cat([rest.expand(*pitch.shape[:2], -1), pitch / 2], -1)
 
 
-def _hash_trigrams(letters: Tensor) -> Tensor:
-    return letters[..., :-2] * 961_748_941 + letters[..., 1:-1] * 15_485_863 + letters[..., 2:] * 7919
+def _hash_trigrams(letters: Tensor, buckets: int) -> Tensor:
+    """The factors are reduced first, because OpenVINO computes in 32 bits."""
+    first, second, third = (factor % buckets for factor in (961_748_941, 15_485_863, 7919))
+    return (letters[..., :-2] * first + letters[..., 1:-1] * second + letters[..., 2:] * third).fmod(buckets)

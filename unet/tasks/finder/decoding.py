@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision.ops import nms
 
+from unet.inference import onnx_operators
 from unet.model.task import Decoding
 from unet.structures.prediction import CONFIDENT_SCORE
 from unet.tasks.finder.assignment import CELLS_PER_BOX
@@ -22,7 +23,9 @@ def find_boxes(finder: FinderOutputs, decoding: Decoding, most: int) -> tuple[Te
     corners, scores = top_cells(finder, decoding.limits, most)
     # A box under both bars can neither be kept nor sway the class of one that is.
     least_score = max(MIN_SCORE, min(decoding.threshold, CONFIDENT_SCORE))
-    if decoding.rows is None:
+    if torch.compiler.is_exporting():
+        rows, kept_scores = onnx_operators.suppress(corners, scores * (scores >= least_score), NMS_IOU, most)
+    elif decoding.rows is None:
         rows, kept_scores = _suppress(corners, scores, least_score, most)
     else:
         rows, kept_scores, overflow = suppress_in_fixed_shapes(corners, scores, least_score, min(decoding.rows, most))
@@ -31,11 +34,10 @@ def find_boxes(finder: FinderOutputs, decoding: Decoding, most: int) -> tuple[Te
 
 
 def _suppress(corners: Tensor, scores: Tensor, least_score: float, most: int) -> tuple[Tensor, Tensor]:
-    """The rows and scores of the cells that survive. Only an exported graph, which cannot count, pays for them all."""
-    exporting = torch.compiler.is_exporting()
-    counts = [None] * len(scores) if exporting else (scores >= least_score).sum(1).tolist()
+    """The rows and scores of the cells that survive."""
+    counts = (scores >= least_score).sum(1).tolist()
     kept = [nms(corners[image, :count], scores[image, :count], NMS_IOU) for image, count in enumerate(counts)]
-    places = torch.arange(most if exporting else min(most, max(map(len, kept))), device=scores.device)
+    places = torch.arange(min(most, max(map(len, kept))), device=scores.device)
     rows = torch.stack([F.pad(each, (0, len(places)), value=-1).index_select(0, places) for each in kept])
     survivors = scores.gather(1, rows.clamp(min=0))
     return rows.clamp(min=0), survivors * ((rows >= 0) & (survivors >= least_score))
@@ -65,8 +67,8 @@ def top_cells(finder: FinderOutputs, limits: Tensor, most_boxes: int) -> tuple[T
 
 def vote(kept: Tensor, corners: Tensor, scores: Tensor, most_boxes: int) -> Tensor:
     """Each of B x N `kept` boxes as a weighted mean of the cells that it suppressed, whose errors partly cancel."""
-    voted = []
-    for part in kept.split(max(_PAIRS_AT_ONCE // (len(kept) * most_boxes * CELLS_PER_BOX), 1), 1):
+    voted, images = [], 1 if torch.compiler.is_exporting() else len(kept)  # an exported batch can be of any size
+    for part in kept.split(max(_PAIRS_AT_ONCE // (images * most_boxes * CELLS_PER_BOX), 1), 1):
         overlaps = paired_iou(part[:, :, None], corners[:, None])[0]
         weights = (overlaps * scores[:, None]).square() * (overlaps > NMS_IOU)
         voted.append(weights @ corners / weights.sum(-1, keepdim=True).clamp(min=1e-12))
