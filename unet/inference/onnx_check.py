@@ -25,7 +25,7 @@ def check_graph(serialised: bytes, graph: OnnxGraph) -> float:
     import onnxruntime
 
     session = onnxruntime.InferenceSession(serialised, providers=["CPUExecutionProvider"])
-    differences = {}
+    differences: dict[str, float] = {}
     for inputs in probes(graph):
         arrays = session.run(None, {name: tensor.numpy() for name, tensor in inputs.items()})
         shapes = ", ".join(f"{name} of shape {tuple(tensor.shape)}" for name, tensor in inputs.items())

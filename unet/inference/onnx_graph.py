@@ -49,7 +49,8 @@ class OnnxGraph(nn.Module):
         # Cast first: TensorRT can do nothing else with bytes.
         images, text = image.float(), None if text is None else text.long()
         if not self.shapes.batch:
-            images, boxes, text = (None if each is None else each[None] for each in (images, boxes, text))
+            images = images[None]
+            boxes, text = (None if each is None else each[None] for each in (boxes, text))
         count, height, width = images.shape[:3]
         limits = torch.stack([torch.full((count,), side, dtype=torch.float32) for side in (width, height) * 2], 1)
         decoded = self.model.decode(self.model(self._batch(images, boxes, text, limits)), limits)

@@ -2,7 +2,10 @@
 
 Importing this needs the `onnx` extra. The exporter reads the annotations: numbers are constants, and the rest tensors.
 """
-# mypy: allow-untyped-defs
+# onnxscript takes numbers for tensors, which its annotations do not say.
+# mypy: allow-untyped-defs, disable-error-code="type-var, arg-type"
+
+from typing import Any
 
 import torch
 from onnxscript import FLOAT, INT64
@@ -63,7 +66,7 @@ def _polynomial(x, total, *coefficients: float):
     return total
 
 
-TRANSLATIONS = {
+TRANSLATIONS: dict[Any, Any] = {
     torch.ops.unet.survivors.default: _survivors,
     torch.ops.aten.nan_to_num.default: _nan_to_num,
     torch.ops.aten.clamp.default: _clamp,
