@@ -1,5 +1,7 @@
 """Objects' masks: how they are held, how they follow augmentation, and how the head learns and joins them."""
 
+import pickle
+import weakref
 from dataclasses import replace
 
 import cv2
@@ -15,6 +17,7 @@ from unet.data.readers import Shape
 from unet.data.shape_masks import ShapeMask
 from unet.imaging.canvas import scale_sample
 from unet.imaging.raster import turn_upright
+from unet.inference.objects import outlined
 from unet.loading.augmentation import A, Augmenter
 from unet.loading.batching import Collator
 from unet.loading.splicing import splice
@@ -119,6 +122,19 @@ def test_minimising_the_loss_gives_overlapping_thin_and_broken_objects_back():
     )
     masks = merger.finish(Prediction((), ())).given.masks
     np.testing.assert_array_equal(np.dstack(masks), sample.image > 0)
+
+
+def test_a_mask_lets_go_of_the_bases_once_it_is_blended_and_pickles_without_them():
+    sample, blend = Sample("a", np.zeros((*SIZE, 3), np.uint8)), np.ones((1, 4, 28, 28), np.float32)
+    image = PreparedImage.of(sample, SIZE, Boxes.of([(2, 3, 10, 7)]), Preprocessing(SIZE, SIZE))
+    merger, bases = InstanceMerger(image, 0.0), np.zeros((3, *SIZE), np.float32)
+    decoded = {"given_regions": image.given.corners, "given_blends": blend, "object_bases": torch.from_numpy(bases)}
+    merger.add(Tile(image, 0, sample, np.zeros(4), np.arange(1), None), decoded)
+    prediction, held = merger.finish(Prediction((), ())), weakref.ref(bases)
+    del merger, bases, decoded
+    assert held() is not None
+    [mask] = pickle.loads(pickle.dumps(outlined(prediction))).given.masks
+    assert held() is None and type(mask) is ObjectMask and (mask.left, mask.top, mask.area) == (2, 3, 32)
 
 
 @pytest.mark.parametrize("enlarged", [1, 3])

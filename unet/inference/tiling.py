@@ -92,8 +92,8 @@ def _cut(image: PreparedImage) -> Iterator[Tile]:
     sample, boxes = image.sample, image.sample.boxes or NO_BOXES
     if sample.boxes is None and sample.mask is None and not sample.crowd:  # the geometry would cost more than the model
         for number, (left, top, right, bottom) in enumerate(image.grid.windows.tolist()):
-            part, offset = Sample(sample.id, sample.image[top:bottom, left:right]), (left, top, left, top)
-            yield Tile(image, number, part, np.array(offset, np.float32), _NO_ROWS, _NONE_OWNED)
+            part = Sample(sample.id, sample.image[top:bottom, left:right])
+            yield Tile(image, number, part, np.array([left, top, left, top], np.float32), _NO_ROWS, _NONE_OWNED)
         return
     owners, areas = image.grid.owners(boxes.corners), box_areas(boxes.corners)
     for number, window in enumerate(image.grid.windows):

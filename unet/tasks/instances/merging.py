@@ -46,7 +46,7 @@ class _PendingMask(ObjectMask):
         vars(self).update(image_size=image_size, left=left, top=top, shape=shape, _logits=logits)
 
     @cached_property
-    def edges(self) -> NDArray[np.int32]:  # type: ignore[override]
+    def edges(self) -> NDArray[np.int32]:
         if (blend := vars(self).get("_logits")) is None:  # another thread has just made them
             return self.edges
         logits = blend()

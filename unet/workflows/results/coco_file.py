@@ -92,19 +92,20 @@ class CocoWriter:
             return json.dumps({key: own[key] for key in ("id", "height", "width")} | {"file_name": name}).encode()
 
         def shifted(line: bytes) -> bytes:
-            return _CATEGORY.sub(lambda found: b"%d" % (int(found[0]) + shift), line, count=1) if shift else line
+            return _CATEGORY.sub(lambda found: b"%d" % (int(found[0]) + shift), line, count=1)
 
         info = {"image_folder": path_from(folder, root)}
         categories = [each | {"id": each["id"] + shift} for each in self._categories]
         images = (image(lines[0]) for lines in self._pages())
-        _write_coco(self._folder / TOOLS_FILE, info, categories, images, map(shifted, self._annotations()))
+        annotations = map(shifted, self._annotations()) if shift else self._annotations()
+        _write_coco(self._folder / TOOLS_FILE, info, categories, images, annotations)
 
     def _annotations(self) -> Iterator[bytes]:
         """Until now, keys have counted from the start of their page."""
-        first_id = 1
+        first_id, mark = 1, KEY_IDS.encode()
         for _, *lines in self._pages():
             for line in lines:
-                if KEY_IDS.encode() in line and (annotation := json.loads(line)).get(KEY_IDS):
+                if mark in line and (annotation := json.loads(line)).get(KEY_IDS):
                     yield json.dumps(annotation | {KEY_IDS: [first_id + key for key in annotation[KEY_IDS]]}).encode()
                 else:
                     yield line
