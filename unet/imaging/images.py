@@ -59,7 +59,7 @@ def load_image(path: Path | str, page: int | None = None, alpha: Alpha | None = 
 
     With no `alpha`, a band that is marked as alpha but does not look like transparency is refused.
     """
-    return load_with_orientation(Path(path), page, alpha)[0]
+    return load_with_orientation(Path(path) if isinstance(path, str) else path, page, alpha)[0]
 
 
 def alpha_of(channels: int, stated: Alpha | None) -> Alpha | None:

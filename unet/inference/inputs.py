@@ -25,6 +25,7 @@ _KINDS = "Pass a path, a file's bytes, a binary stream, a PIL image or an array.
 _BYTES = bytes | bytearray | memoryview
 _PDF_MARK, _PDF_MARK_WITHIN = b"%PDF-", 1024
 _LONGEST_PATH = 4096
+_PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png")
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,14 @@ class Inputs:
             return _image_pages(name, self._frames(name, given))
         pixels = self._array_pixels(name, given)
         return _image_pages(name, [lambda: pixels])
+
+    def photo_at(self, given: Input) -> Page | None:
+        """The page of a JPEG or PNG file, else None. For a small one, `pages` holds the GIL longer than decoding."""
+        path = os.fspath(given) if isinstance(given, str | os.PathLike) else ""
+        if not (path.lower().endswith(_PHOTO_SUFFIXES) and os.path.isfile(path)):  # noqa: PTH113 (Path's can raise)
+            return None
+        file = Path(path).absolute()
+        return Page(1, file.stem, file)
 
     def each_of(self, images: Iterable[Input]) -> Iterator[Input]:
         """Refuses one input, whose letters, lines or rows would pass for several."""

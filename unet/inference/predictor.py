@@ -314,6 +314,8 @@ class Predictor:
             )
 
     def _sole_page(self, image: Input, name: str | None = None) -> Page:
+        if photo := self._inputs.photo_at(image):
+            return photo
         first, *others = self._inputs.pages(image, name=name)
         if others:
             cure = ", or image.copy() for its current one" if isinstance(image, Image.Image) else ""

@@ -9,7 +9,7 @@ _IN_MEMORY = 2**26  # bytes
 
 def spool_in(folder: Path) -> IO[bytes]:
     """The file, which several buffers may share. It stays in memory while it is small."""
-    return tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=folder)
+    return tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=str(folder))
 
 
 class ReorderBuffer:
