@@ -48,6 +48,6 @@ def upright_corners(corners: np.ndarray, orientation: int, size: Size) -> np.nda
 
 
 def _trimmed(top: int, left: int, inside: np.ndarray) -> tuple[int, int, np.ndarray]:
-    """Without the empty rows and columns around it. An RLE covers the whole image."""
+    """Without the empty rows and columns around it."""
     rows, columns = np.flatnonzero(inside.any(1)), np.flatnonzero(inside.any(0))
     return top + int(rows[0]), left + int(columns[0]), inside[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]

@@ -116,10 +116,26 @@ def rasterise(shape: Shape, height: int, width: int) -> Iterator[tuple[Window, N
             rle = coco_mask.frPyObjects([local.ravel().tolist()], bottom - top, right - left)[0]
             yield (slice(top, bottom), slice(left, right)), _decode(rle)
     for bitmap in shape.bitmaps:
-        left, top = bitmap.origin or (0, 0)
-        pixels = _decode(bitmap.rle)[max(0, -top) : max(0, height - top), max(0, -left) : max(0, width - left)]
+        x, y, pixels = _decode_window(bitmap.rle)
+        left, top = np.add(bitmap.origin or (0, 0), (x, y)).tolist()
+        pixels = pixels[max(0, -top) : max(0, height - top), max(0, -left) : max(0, width - left)]
         left, top = max(0, left), max(0, top)
         yield (slice(top, top + pixels.shape[0]), slice(left, left + pixels.shape[1])), pixels
+
+
+def _decode_window(rle: dict[str, Any]) -> tuple[int, int, NDArray[np.bool_]]:
+    """The left and top of the window around an RLE's pixels, and those in it. pycocotools would fill the whole size."""
+    counts, height = rle["counts"], rle["size"][0]
+    edges = _runs(counts.encode() if isinstance(counts, str) else counts).cumsum()
+    spans = edges[: len(edges) // 2 * 2].reshape(-1, 2)
+    columns, rows = np.divmod(spans[spans[:, 0] < spans[:, 1]] - (0, 1), height)  # of each run's first and last pixel
+    if not len(rows):
+        return 0, 0, np.zeros((0, 0), bool)
+    left, right = int(columns.min()), int(columns.max()) + 1
+    top, bottom = (0, height) if np.diff(columns).any() else (int(rows.min()), int(rows.max()) + 1)
+    inside = (columns - left) * (bottom - top) + rows - top + (0, 1)
+    runs = np.diff(inside.ravel(), prepend=0, append=(right - left) * (bottom - top))
+    return left, top, np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(right - left, -1).T
 
 
 def _decode(rle: object) -> NDArray[np.bool_]:
