@@ -11,9 +11,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from xlsxwriter import Workbook
-from xlsxwriter.exceptions import FileCreateError
-
 from unet.files import atomic_file
 
 if TYPE_CHECKING:  # they import torch
@@ -49,6 +46,9 @@ def write_workbook(path: Path, sheets: Iterable[tuple[str, Iterable[Sequence[Cel
 
     Each sheet is a name and rows, of which the first is the header.
     """
+    from xlsxwriter import Workbook
+    from xlsxwriter.exceptions import FileCreateError
+
     with atomic_file(path) as file, TemporaryDirectory(prefix=".", dir=path.parent) as scratch:
         options = {"constant_memory": True, "tmpdir": scratch, "use_zip64": True, "default_date_format": "yyyy-mm-dd"}
         workbook = Workbook(file, options)
