@@ -50,15 +50,54 @@ def invoices(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def narrow_decoder():
+def narrow_model():
     """For tests of what surrounds the model. It holds in this process and its forks, until the module ends."""
     from unet.model import decoder
+    from unet.tasks import links
+    from unet.tasks.classifier.head import BoxClassifier
+    from unet.tasks.classifier.text_embedding import TextEmbedding
+    from unet.tasks.finder.head import BoxFinder
+    from unet.tasks.instances.head import InstanceHead
+
+    last_defaults = {decoder.Context: 16, BoxClassifier: 32, TextEmbedding: 8, BoxFinder: 16, InstanceHead: 8}
+    with pytest.MonkeyPatch.context() as patch:
+        for part, width in last_defaults.items():
+            patch.setattr(part.__init__, "__defaults__", (*part.__init__.__defaults__[:-1], width))
+        patch.setattr(links, "WIDTH", last_defaults[BoxClassifier])
+        for stride in decoder.WIDTHS:
+            patch.setitem(decoder.WIDTHS, stride, 16)
+        yield
+
+
+@pytest.fixture(scope="module")
+def no_pictures():
+    """Runs draw nothing for TensorBoard."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("unet.reporting.board.Board.pictures", lambda *_: None)
+        yield
+
+
+@pytest.fixture(scope="module")
+def quick_runs(narrow_model, no_pictures):
+    """For tests that train."""
+
+
+@pytest.fixture(scope="module")
+def forked_trials():
+    """A sweep's trials are forks of this process, where its own server would import torch again. Says if they are."""
+    from tests.forked import CAN_FORK
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(decoder.Context.__init__, "__defaults__", (32,))
-        for stride, width in decoder.WIDTHS.items():
-            patch.setitem(decoder.WIDTHS, stride, min(width, 32))
-        yield
+        if CAN_FORK:
+            patch.setattr("unet.sweep.search.start_server", lambda: "fork")
+        yield CAN_FORK
+
+
+@pytest.fixture(scope="module")
+def quick_sweeps(forked_trials, request):
+    """Only forks have the narrow model."""
+    if forked_trials:
+        request.getfixturevalue("quick_runs")
 
 
 @pytest.fixture

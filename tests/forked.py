@@ -10,9 +10,9 @@ from contextlib import contextmanager
 import pytest
 import torch
 
+CAN_FORK = sys.platform == "linux" and not torch.cuda.is_available() and torch.get_num_threads() == 1
 needs_fork = pytest.mark.skipif(
-    sys.platform != "linux" or torch.cuda.is_available() or torch.get_num_threads() > 1,
-    reason="torch survives a fork only on Linux, without CUDA and on one thread",
+    not CAN_FORK, reason="torch survives a fork only on Linux, without CUDA and on one thread"
 )
 
 

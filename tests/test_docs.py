@@ -60,7 +60,7 @@ def run(command):
     return result.output
 
 
-def test_the_tutorial(tmp_path, monkeypatch, narrow_decoder):
+def test_the_tutorial(tmp_path, monkeypatch, quick_runs):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(parts, "PHOTOS", {"train": 4, "test": 2, "new": 2})
     for command, shown in re.findall(r"^\$ (.*)\n((?:[^$`\n].*\n|\n)*)", TUTORIAL, re.MULTILINE):

@@ -14,6 +14,8 @@ from unet.settings import Data
 from unet.workflows import compare, evaluate
 from unet.workflows.seen_images import describe_images
 
+pytestmark = pytest.mark.usefixtures("narrow_model")
+
 
 class HalfBlind(ColourModel):
     """Sees no green from row 52 down, where the later pages have more and more."""

@@ -17,6 +17,8 @@ from unet.workflows import evaluate as assessment
 from unet.workflows import load
 from unet.workflows import split_selection as selection
 
+pytestmark = pytest.mark.usefixtures("narrow_model")
+
 HOSTILE = "=<script>alert(1)</script>"
 
 

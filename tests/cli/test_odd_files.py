@@ -16,6 +16,8 @@ from tests.inference_datasets import unet_command
 from tests.pictures import photo
 from unet.documents.pages import find_pages
 
+pytestmark = pytest.mark.usefixtures("quick_runs")
+
 
 @pytest.fixture
 def shut(monkeypatch):

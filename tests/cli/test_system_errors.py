@@ -14,6 +14,8 @@ from tests.inference_builders import random_model
 from tests.inference_datasets import unet_command, write_coco
 from unet.cli import main
 
+pytestmark = pytest.mark.usefixtures("narrow_model")
+
 
 @pytest.mark.parametrize(
     ("number", "status", "cure"),

@@ -26,6 +26,8 @@ from unet.inference.predictor import Predictor
 from unet.settings import Data
 from unet.workflows import load
 
+pytestmark = pytest.mark.usefixtures("no_pictures")
+
 SIZE = (100, 200)
 WORDS = [(0, 10, 30, 20, "Total"), (40, 10, 60, 20, "1"), (65, 10, 95, 20, "234"), (0, 50, 30, 60, "Thanks")]
 
@@ -250,6 +252,7 @@ def test_from_labelled_scans_to_the_fields_of_unseen_pdfs(tmp_path, monkeypatch)
     params += [
         "Data.image_size = 64",
         "Trainer.epochs = 25",
+        "Trainer.validate_every = 25",
         "Criterion.detection_weight = 0",
         "Experiment.device = 'cpu'",
     ]

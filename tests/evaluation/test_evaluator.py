@@ -19,6 +19,8 @@ from unet.structures.preprocessing import Preprocessing
 from unet.structures.records import Truth
 from unet.tasks import TASKS
 
+pytestmark = pytest.mark.usefixtures("narrow_model")
+
 CPU = torch.device("cpu")
 FIELD_METRICS = {
     "field_precision",

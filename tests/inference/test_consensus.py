@@ -48,7 +48,7 @@ def test_boxes_are_averaged_and_doubtful_ones_are_neither_object_nor_background(
 
 
 @pytest.mark.parametrize("fit", [(64, 64), None])
-def test_the_mirrored_view_is_flagged_and_turned_back(fit, narrow_decoder, monkeypatch):
+def test_the_mirrored_view_is_flagged_and_turned_back(fit, narrow_model, monkeypatch):
     torch.manual_seed(0)
     monkeypatch.setattr("unet.model.decoder.SWAPPED", {})
     heads, shape = ("masks", "finder", "classifier", "instances"), Preprocessing((64, 64), fit)

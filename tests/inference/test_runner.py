@@ -17,7 +17,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 
 
 @pytest.mark.parametrize("encoder", ["resnet18", "test_resnet", "test_efficientnet"])
-def test_folding_changes_neither_the_features_nor_the_original(encoder, narrow_decoder):
+def test_folding_changes_neither_the_features_nor_the_original(encoder, narrow_model):
     model, images = random_model(encoder=encoder), random_batch().images
     before, folded = copy.deepcopy(model.state_dict()), deployed(model, torch.float32)
     torch.testing.assert_close(folded.features(images), model.features(images), rtol=1e-3, atol=1e-3)
@@ -44,7 +44,7 @@ def test_a_long_chain_of_overlapping_boxes_is_reported():
     assert suppress_in_fixed_shapes(corners[None], torch.linspace(1, 0.5, 20)[None], 0.3, 32)[2]
 
 
-def test_a_batch_that_overflows_in_half_precision_is_run_again_in_float32(monkeypatch, narrow_decoder):
+def test_a_batch_that_overflows_in_half_precision_is_run_again_in_float32(monkeypatch, narrow_model):
     model, batch = random_model(), random_batch()
     model.heads.masks.predict.bias[0] = 1e6
     expected = Runner(model, CPU)(batch, LIMITS, 0.3)

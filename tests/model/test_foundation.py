@@ -14,12 +14,15 @@ from unet.config import load_config
 from unet.data.dataset import load_dataset
 from unet.errors import InputError
 from unet.model import pretrained
+from unet.model.decoder import WIDTHS
 from unet.model.encoder import Encoder
 from unet.model.foundation import DEFAULT_FOUNDATION, FrozenTransformer, fetch_weights
 from unet.model.network import JointUNet
 from unet.structures.preprocessing import Preprocessing
 from unet.tasks import TASKS
 from unet.training.run_plan import plan_model
+
+pytestmark = pytest.mark.usefixtures("quick_runs")
 
 VIT = "test_vit"
 
@@ -44,7 +47,7 @@ def test_any_image_reaches_the_frozen_features(channels, bits):
     shape = Preprocessing((64, 64), (64, 64), channels=channels, bits=bits, intensity_range=(0, 2**bits - 1))
     model = JointUNet(tiny_spec(foundation=VIT, preprocessing=shape), TASKS).eval()
     features = model.features(torch.randint(0, 2**bits, (2, 64, 96, channels)))
-    assert features[32].shape == (2, 128, 2, 3) and not torch.equal(*features[32])
+    assert features[32].shape == (2, WIDTHS[32], 2, 3) and not torch.equal(*features[32])
     assert max(model.encoder.strides) == 8
 
 

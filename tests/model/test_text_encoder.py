@@ -22,6 +22,8 @@ from unet.settings import Data
 from unet.structures.text_rows import TEXT_BYTES, TextTable, encode_texts
 from unet.tasks import TASKS
 
+pytestmark = pytest.mark.usefixtures("quick_runs")
+
 CPU = torch.device("cpu")
 TEXTS = ["total", "", "date of the invoice", "  ", "12"]
 

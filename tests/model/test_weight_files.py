@@ -13,6 +13,8 @@ from unet.model.encoder import Encoder
 from unet.settings import Config, UNet
 from unet.workflows.path_settings import with_absolute_paths
 
+pytestmark = pytest.mark.usefixtures("narrow_model")
+
 
 @pytest.mark.parametrize("name", ["test_efficientnet", "mobilenetv3_small_050", "hrnet_w18_small"])
 def test_a_pretrained_file_must_hold_every_weight(name, tmp_path):

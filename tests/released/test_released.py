@@ -17,6 +17,8 @@ from unet.cli import main
 from unet.stored_settings import RENAMED_SETTINGS
 from unet.workflows.load import open_run
 
+pytestmark = pytest.mark.usefixtures("no_pictures", "forked_trials")
+
 BOXES, TEXTS = [(8, 6, 36, 24), (50, 36, 84, 58)], ["total", "12.50"]
 DATA = {"finished": "shapes", "stopped": "shapes", "words": "forms"}
 

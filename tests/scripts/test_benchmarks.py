@@ -37,7 +37,7 @@ from unet.data.demo import write_demo
 from unet.inference.predictor import Predictor
 from unet.settings import Data
 
-pytestmark = pytest.mark.usefixtures("narrow_decoder")
+pytestmark = pytest.mark.usefixtures("quick_runs", "forked_trials")
 
 TINY = Workload(2, (64, 64), 3, (30, 20), TINY_ENCODER)
 CPU = torch.device("cpu")
@@ -196,8 +196,7 @@ def test_pdf(monkeypatch):
 
 
 @needs_fork
-def test_sweep(invoices, monkeypatch):
-    monkeypatch.setattr("unet.sweep.search.start_server", lambda: "fork")
+def test_sweep(invoices):
     params = tiny_params("Trainer.epochs = 1")
     output = output_of(sweep.main, "--data", invoices, "--trials", 1, "--epochs", 1, *as_options(params))
     alone, swept = output.split("score ")[1].split(" in the sweep")[0].split(" (")

@@ -24,6 +24,8 @@ from unet.sweep.spread import spread_figures
 from unet.sweep.sweep_folder import SweepFolder
 from unet.sweep.sweep_plan import plan_sweep
 
+pytestmark = pytest.mark.usefixtures("quick_sweeps")
+
 QUICK = tiny_params(*CLASSIFIER_ONLY, "Trainer.epochs = 1")
 
 

@@ -25,6 +25,8 @@ from unet.sweep.search import run_sweep
 from unet.sweep.storage import StorageError
 from unet.sweep.study import Study
 
+pytestmark = pytest.mark.usefixtures("quick_sweeps")
+
 FATES = ["crash", "bug", "diverge", "no memory", "little memory", "none"]
 
 

@@ -14,11 +14,13 @@ from tests.builders import CLASSIFIER_ONLY, as_options, tiny_params
 from tests.forked import forked, needs_fork, wait_for
 from tests.sweep_parts import FATEFUL, read_rows
 from unet.errors import InputError
-from unet.sweep import search
 from unet.sweep.search import run_sweep
 from unet.sweep.trial_records import STORAGE_VARIABLE
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="reads /proc"),
+    pytest.mark.usefixtures("forked_trials", "no_pictures"),
+]
 
 
 def dawdling_grid(fates, gate, *params):
@@ -89,7 +91,7 @@ def test_a_stopped_and_a_killed_sweep_leave_no_process_and_resume(start_sweep, t
 
 
 @needs_fork
-def test_two_workers_share_a_study_in_postgresql(postgres, invoices, tmp_path, log, monkeypatch):
+def test_two_workers_share_a_study_in_postgresql(postgres, invoices, tmp_path, log):
     here, there, gate, its_log = (tmp_path / name for name in ("here", "there", "gate", "log"))
     params = dawdling_grid(["none", "wait", "last"], gate, "Trainer.epochs = 1", "Sweep.study = 'two'")
     params += CLASSIFIER_ONLY
@@ -101,11 +103,7 @@ def test_two_workers_share_a_study_in_postgresql(postgres, invoices, tmp_path, l
 
     command = [Path(unet.__file__).with_name("__main__.py"), "sweep", "--data", invoices, "--run-dir", there]
     with ExitStack() as stack:
-        with monkeypatch.context() as patch:
-            patch.setattr(search, "start_server", lambda: "fork")  # a fork cannot use this process's server
-            other = stack.enter_context(
-                forked(*command, *as_options(params), log=its_log, **{STORAGE_VARIABLE: postgres})
-            )
+        other = stack.enter_context(forked(*command, *as_options(params), log=its_log, **{STORAGE_VARIABLE: postgres}))
         wait_for(gate.read_text, other, its_log)
         log.handler.addFilter(let_go_once_waited_for)
         stack.callback(log.handler.removeFilter, let_go_once_waited_for)

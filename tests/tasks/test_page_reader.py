@@ -10,6 +10,8 @@ from unet.model.text_encoder import TextEncoder
 from unet.structures.text_rows import count_tokens
 from unet.tasks.classifier.page_reader import PageReader, fair_lengths, phrase_starts
 
+pytestmark = pytest.mark.usefixtures("narrow_model")
+
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 TEXTS = ["date of the invoice", "12", "", "total", "12 12"]
 BOXES = torch.tensor([[0, 0, 40, 10], [45, 1, 60, 11], [0, 20, 9, 30], [0, 40, 30, 50], [90, 41, 99, 51.0]])

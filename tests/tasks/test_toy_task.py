@@ -11,6 +11,8 @@ from tests.toy_task import CoverageTask
 from unet import tasks
 from unet.errors import InputError
 
+pytestmark = pytest.mark.usefixtures("no_pictures")
+
 
 def test_a_new_head_trains_is_scored_and_exports_by_joining_the_tuple_alone(tmp_path, invoices, monkeypatch):
     onnxruntime = pytest.importorskip("onnxruntime")

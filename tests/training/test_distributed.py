@@ -14,7 +14,7 @@ from unet.data.demo import write_demo
 
 
 @needs_fork
-def test_two_ranks_agree_on_everything(tmp_path, narrow_decoder, quick_halves):
+def test_two_ranks_agree_on_everything(tmp_path, quick_runs, quick_halves):
     write_demo(tmp_path / "data", count=7)
     with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
         ports = [str(server.getsockname()[1]) for server in (first, second)]

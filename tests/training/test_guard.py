@@ -18,7 +18,7 @@ from unet.model.network import JointUNet
 from unet.training.step import TrainingStep
 from unet.training.weights import Weights
 
-pytestmark = pytest.mark.usefixtures("narrow_decoder", "quick_halves")
+pytestmark = pytest.mark.usefixtures("quick_runs", "quick_halves")
 
 FP16 = ("Precision.opt_level = 'O2'", "Precision.dtype = 'float16'")
 

@@ -17,7 +17,7 @@ from unet.training.resume import resumed_config
 from unet.training.run_folder import RunFolder
 from unet.workflows.train import run_experiment
 
-pytestmark = pytest.mark.usefixtures("narrow_decoder")
+pytestmark = pytest.mark.usefixtures("quick_runs")
 
 PARAMS = tiny_params("Trainer.epochs = 3", "Precision.loss_scale = 'dynamic'", "Trainer.save_every_seconds = 0")
 

@@ -15,7 +15,7 @@ from unet.model import checkpoints
 from unet.training import archive
 from unet.training.guard import Guard
 
-pytestmark = pytest.mark.usefixtures("narrow_decoder")
+pytestmark = pytest.mark.usefixtures("narrow_model")
 
 PARAMS = tiny_params("Trainer.epochs = 1", "UNet.foundation = False")
 

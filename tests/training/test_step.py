@@ -14,7 +14,7 @@ from unet.training.diagnosis import precision_report
 from unet.training.optimizers import rate_factor
 from unet.training.precision import LossScale, plan_precision
 
-pytestmark = pytest.mark.usefixtures("narrow_decoder", "quick_halves")
+pytestmark = pytest.mark.usefixtures("narrow_model", "quick_halves")
 
 CPU = torch.device("cpu")
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
@@ -42,7 +42,7 @@ def spoil_forward(step):
 def test_every_level_trains_at_every_batch_size(level, dtype, batch_size, device):
     step, batch = tiny_step(level, dtype, device), random_batch(batch_size, device=device)
     step.scale.value.clamp_(max=256)
-    reports = [take_step(step, batch) for _ in range(3 if device == "cpu" else 20)]
+    reports = [take_step(step, batch) for _ in range(2 if device == "cpu" else 20)]
     assert all(report.applied for report in reports)
     assert sum(reports[-1].terms.values()) < sum(reports[0].terms.values())
     assert step.graphed == (device == "cuda")

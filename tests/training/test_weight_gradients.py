@@ -7,6 +7,8 @@ from torch import nn
 from tests.builders import late_weight_gradients_on
 from unet.training.weight_gradients import COMPILE_OPTIONS, separate_weight_gradients
 
+pytestmark = pytest.mark.usefixtures("narrow_model")
+
 ON_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 

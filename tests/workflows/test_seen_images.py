@@ -19,6 +19,8 @@ from unet.training.distributed import Ranks
 from unet.training.run_folder import RunFolder
 from unet.workflows.run_builder import build_run
 
+pytestmark = pytest.mark.usefixtures("quick_runs")
+
 
 def train(root, name, *params):
     unet.train((), tiny_params("Trainer.epochs = 1", *params), data=root / f"{name}-data", run_dir=root / name)

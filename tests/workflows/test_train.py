@@ -18,6 +18,8 @@ from unet.errors import InputError
 from unet.evaluation.metrics import Metrics
 from unet.workflows.load import open_run
 
+pytestmark = pytest.mark.usefixtures("narrow_model")
+
 ROOT = Path(__file__).parents[2]
 METRICS = {"miou", "foreground_miou", "box_accuracy", "box_macro_f1", "ap", "ap50"}
 

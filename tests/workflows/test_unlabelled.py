@@ -16,7 +16,7 @@ from unet.training.guard import Guard
 from unet.training.step import TrainingStep
 from unet.workflows import teaching
 
-pytestmark = pytest.mark.usefixtures("narrow_decoder")
+pytestmark = pytest.mark.usefixtures("quick_runs")
 
 
 @pytest.fixture(scope="module")
