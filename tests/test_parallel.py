@@ -25,6 +25,14 @@ def test_results_keep_their_order_and_few_items_are_drawn_ahead(processes):
     assert number == 498
 
 
+def test_an_error_of_the_items_comes_after_all_the_results_before_it():
+    results = []
+    with pytest.raises(ValueError, match=r"^500$"):
+        for result in map_ahead(str, map(square_below_500, count()), 64):
+            results.append(result)
+    assert len(results) == 500
+
+
 def test_heavy_items_are_drawn_less_far_ahead():
     drawn, go = [], threading.Event()
     items = (drawn.append(number) or number for number in range(99))

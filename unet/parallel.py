@@ -44,8 +44,8 @@ def map_ahead[Item, Result](
 ) -> Iterator[Result]:
     """`map` in threads or `processes`, in order. About `ahead` items are under way at most, so memory stays flat.
 
-    A large item counts as several, as `weigh` says. The first error is the one that is raised, but a few
-    results before it may be lost. To keep them, return errors.
+    A large item counts as several, as `weigh` says. An error of `items` comes after all the results before it.
+    One of `function` may cost a few of those, so to keep them, return errors.
     """
     workers = processes or min(ahead, usable_cpus(), _MOST_THREADS)
     pool: Executor = (
@@ -55,11 +55,11 @@ def map_ahead[Item, Result](
     )
     work = _map_adopted if processes else partial(_map_chunk, function)
     pending: deque[tuple[Future[list[Result]], int]] = deque()
-    under_way = 0
+    under_way, failures = 0, list[Exception]()
     try:
         if processes:
             pool.submit(int)  # forks them now, before `items` starts threads that could be holding a lock
-        for chunk, weight in _chunks(items, weigh, workers, ahead):
+        for chunk, weight in _chunks(_until_error(items, failures), weigh, workers, ahead):
             pending.append((pool.submit(work, chunk), weight))
             under_way += weight
             while pending and (under_way >= ahead or pending[0][0].done()):
@@ -67,8 +67,18 @@ def map_ahead[Item, Result](
                 yield from pending.popleft()[0].result()
         while pending:
             yield from pending.popleft()[0].result()
+        if failures:
+            raise failures.pop()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _until_error[Item](items: Iterable[Item], failures: list[Exception]) -> Iterator[Item]:
+    try:
+        for item in items:  # noqa: UP028 (`yield from` would close the caller's generator)
+            yield item
+    except Exception as error:
+        failures.append(error)
 
 
 def _chunks[Item](

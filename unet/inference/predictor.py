@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -285,6 +286,16 @@ class Predictor:
                     source, prediction = source.source, turned_back(prediction, source.turn)
                 yield source, prediction
 
+    @property
+    def outlines_objects(self) -> bool:
+        return "object_bases" in self.model.output_axes
+
+    def outlining(self, results: Iterator[tuple[Any, Prediction]]) -> Iterator[tuple[Any, Prediction]]:
+        """The results of `run`, with their objects' masks worked out on threads while the model goes on."""
+        if not self.outlines_objects:
+            return results
+        return map_ahead(lambda result: (result[0], outlined(result[1])), results, 2 * self.batch_size)
+
     def require_box_reader(self) -> None:
         if not any(task.reads_boxes for task in self.model.tasks):
             raise InputError(
@@ -361,9 +372,10 @@ class Predictor:
             return list(self.batches(group))
 
         prepared = map_ahead(prepare, pages(), images_ahead(self.preprocessing, self.batch_size))
-        for batches in map_ahead(batched, in_groups(prepared, self.batch_size), 2):
-            for _, prediction in sorted(self.run(batches, options), key=lambda result: result[0].page.id):
-                yield cleaned(outlined(prediction), options.min_confidence, options.min_area)
+        groups = map_ahead(batched, in_groups(prepared, self.batch_size), 2)
+        ordered = (sorted(self.run(batches, options), key=lambda result: result[0].page.id) for batches in groups)
+        for _, prediction in self.outlining(chain.from_iterable(ordered)):
+            yield cleaned(prediction, options.min_confidence, options.min_area)
 
     def _scaled(
         self, name: str, pixels: Pixels, preprocessing: Preprocessing, given: Boxes | None = None, source: Any = None

@@ -38,10 +38,10 @@ from unet.workflows.results.writers import ImageWriter, PageWriter
 
 logger = logging.getLogger(__name__)
 
-_IMAGES_WORTH_PROCESSES = 500
+_IMAGES_WORTH_A_PROCESS = 400
 _IMAGES_A_PDF_PAGE = 20  # in the time that writing takes
 _WAITING_PIXELS = 2**27  # of all the results that are being written, or wait for that
-_MOST_PROCESSES = 12
+_PROCESSES_TO_KEEP_UP = 4  # with a GPU, at the plain work
 _KEPT_BYTES = 2**27  # of all the pages that are decoded ahead. Larger ones are decoded again for their pictures
 
 
@@ -76,7 +76,7 @@ def predict_files(
         tables = ObjectWriter(draft, lines, spool)
         coco = CocoWriter(draft, encoder.categories, spec.text_unit, spool)
         fields = FieldWriter(folder, draft, spool, predictor.extractor)
-        for written in page_results(predictor, pages, words, options, write, problems):
+        for written in page_results(predictor, pages, words, options, write, problems, overlays):
             coco.add(written.page_id, written.coco)
             tables.add(written.page_id, written.objects)
             fields.add(written.page_id, written.fields)
@@ -114,6 +114,7 @@ def page_results[T](
     options: Options,
     write: Callable[[PageResult], T],
     problems: dict[int, InputError],
+    overlays: bool = False,
     least_score: float | None = None,
 ) -> Iterator[T]:
     """What `write` makes of each page, in the order that they finish. `problems` gets the others, by page id.
@@ -122,7 +123,7 @@ def page_results[T](
     """
     ahead = images_ahead(predictor.preprocessing, predictor.batch_size)
     # Probabilities take 2 bytes per class and pixel, so few of them may wait, and none is copied.
-    waiting, processes = (3, 0) if options.probabilities else (2 * ahead, _writer_processes(predictor, pages))
+    waiting, processes = (3, 0) if options.probabilities else (2 * ahead, _writer_processes(predictor, pages, overlays))
     # A process decodes an image again more cheaply than it is sent one.
     images = _prepared_images(predictor, pages, words, options, ahead, not processes, problems)
     results = predictor.run(
@@ -134,7 +135,8 @@ def page_results[T](
         return min(max(math.prod(result[0].size) * waiting // _WAITING_PIXELS, 1), max(waiting // 2, 1))
 
     finish = PageFinisher(options, predictor.extractor, write)
-    written = map_ahead(finish, results, waiting, min(processes, waiting), weigh)
+    outlined = predictor.outlining(results) if processes else results  # or the one thread that pickles would do it
+    written = map_ahead(finish, outlined, waiting, min(processes, waiting), weigh)
     yield from tqdm(written, total=len(pages), unit="page", disable=None, leave=False)
 
 
@@ -151,11 +153,12 @@ def as_run_error(folder: Path) -> Iterator[None]:
         raise RunError("A process that wrote results was killed, probably for memory. Lower --batch-size.") from error
 
 
-def _writer_processes(predictor: Predictor, pages: Sequence[Page]) -> int:
-    """Writers in threads would hold the GIL while a GPU waits for its next kernel."""
-    images = sum(_IMAGES_A_PDF_PAGE if page.dpi else 1 for page in pages)
-    count = min(usable_cpus() * 3 // 4, _MOST_PROCESSES)
-    return count if predictor.device.type == "cuda" and images >= _IMAGES_WORTH_PROCESSES and count > 1 else 0
+def _writer_processes(predictor: Predictor, pages: Sequence[Page], overlays: bool) -> int:
+    """Writers in threads would hold the GIL while a GPU waits for its next kernel. But a GPU's process forks slowly."""
+    effort = 1 + overlays + predictor.outlines_objects  # each of the two about doubles the plain work
+    images = effort * sum(_IMAGES_A_PDF_PAGE if page.dpi else 1 for page in pages)
+    count = min(usable_cpus() * 3 // 4, _PROCESSES_TO_KEEP_UP * effort, images // _IMAGES_WORTH_A_PROCESS)
+    return count if predictor.device.type == "cuda" and count > 1 else 0
 
 
 def _prepared_images(

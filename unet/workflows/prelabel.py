@@ -48,7 +48,9 @@ def prelabel_files(
     ):
         (draft / IMAGES).mkdir()
         spool, drafter = ReorderBuffer(file), PageDrafter(draft, spec, threshold, options.threshold or 0)
-        for each in page_results(predictor, pages, words, options, drafter, problems, min(threshold, _FAINTEST)):
+        for each in page_results(
+            predictor, pages, words, options, drafter, problems, least_score=min(threshold, _FAINTEST)
+        ):
             spool.add(each.page.id, pickle.dumps(each))
         if len(problems) == len(pages):
             raise InputError("Every input failed, for the reasons above.")
