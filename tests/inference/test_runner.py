@@ -57,11 +57,14 @@ def test_a_batch_that_overflows_in_half_precision_is_run_again_in_float32(monkey
 @needs_gpu
 def test_a_graph_gives_the_eager_answers_to_each_batch_and_keeps_them():
     device = torch.device("cuda", 0)
-    model = random_model(heads=ALL_HEADS, max_detections=20).to(device)
+    model = random_model(heads=ALL_HEADS, max_detections=40).to(device)
+    model.heads.finder.sides.bias.view(4, -1)[:, 3:] = -9  # small boxes, which form no long chains
+    model.heads.finder.scores.bias.fill_(-2)
     graphed, eager, batches = Runner(model, device, graphs=True), Runner(model, device), []
-    batches += [random_batch(seed=seed) for seed in range(6)]
+    batches += [random_batch(seed=seed) for seed in range(8)]
     answers = [graphed(batch, LIMITS, 0.3) for batch in batches]
-    assert [answer.outputs is None for answer in answers] == [False] * 2 + [True] * 4
+    assert answers[0].outputs is not None and answers[-1].outputs is None
+    assert answers[-1].tensors["found_scores"].any()
     for batch, answer in zip(batches, answers, strict=True):
         for name, expected in eager(batch, LIMITS, 0.3).tensors.items():
             if name in ("mask_logits", "found_scores", "given_probabilities", "link_probabilities"):

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from unet.model.layers import conv_block
 
 WIDTHS = {32: 128, 16: 128, 8: 128, 4: 64, 2: 32, 1: 16}  # channels by stride
-SWAPPED = {32: 0.5, 16: 0.5}  # the share of them that tells of mirroring
+SWAPPED = {32: 0.5, 16: 0.5, 8: 0.25, 4: 0.25}  # the share of them that tells of mirroring
 
 
 class Context(nn.Module):
