@@ -1,7 +1,8 @@
 """Replaying a function as a CUDA graph."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -25,6 +26,16 @@ class CudaGraphs:
         """Call once every graph is dropped: their pool has gone with them."""
         self._pool = torch.cuda.graph_pool_handle()
 
+    @contextmanager
+    def own_stream(self) -> Iterator[None]:
+        """For all trials of what will be captured: autograd remembers the stream on which it first met a weight."""
+        self._stream.wait_stream(torch.cuda.current_stream())
+        try:
+            with torch.cuda.stream(self._stream):
+                yield
+        finally:
+            torch.cuda.current_stream().wait_stream(self._stream)
+
     def capture[Result](
         self,
         function: Callable[..., Result],
@@ -34,19 +45,15 @@ class CudaGraphs:
         """A replay of `function`, for keywords like `examples`. Warm-up calls come first, and have effect."""
         inputs = {name: example.clone() for name, example in examples.items()}
         graph = torch.cuda.CUDAGraph()
-        self._stream.wait_stream(torch.cuda.current_stream())
-        try:
-            with torch.cuda.stream(self._stream):
+        with self.own_stream():
+            before_warm_up()
+            function(**inputs)
+            if self._alone:
                 before_warm_up()
-                function(**inputs)
-                if self._alone:
-                    before_warm_up()
-                    _run_without_synchronising(function, inputs)
-                # Other threads, such as NCCL's watchdog, may use CUDA meanwhile.
-                with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
-                    result = function(**inputs)
-        finally:
-            torch.cuda.current_stream().wait_stream(self._stream)
+                _run_without_synchronising(function, inputs)
+            # Other threads, such as NCCL's watchdog, may use CUDA meanwhile.
+            with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+                result = function(**inputs)
 
         def replay(**tensors: Tensor) -> Result:
             for name, fixed in inputs.items():

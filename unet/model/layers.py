@@ -7,6 +7,11 @@ from torch import Tensor, nn
 from unet.model.fusion import fused
 
 
+def is_exporting() -> bool:
+    """torch 2.11 says so while it compiles, too."""
+    return torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling()
+
+
 class ConvBlock(nn.Sequential):
     """A convolution, its BatchNorm and a ReLU."""
 

@@ -6,6 +6,7 @@ Neither part waits for the device, and each replays as a CUDA graph where it can
 import gc
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -195,10 +196,11 @@ class TrainingStep:
     def _prepare(self, inputs: Tensors) -> Callable[..., None]:
         """Compile and capture for this shape, as far as that works, leaving all state as it was."""
         try:
-            if self.compiled:
-                self._try("compile", lambda: self._accumulate(**inputs))
-            if self.fused and not self._accumulators:
-                self._try("fuse", lambda: self._accumulate(**inputs))
+            with self._graphs.own_stream() if self._graphs else nullcontext():
+                if self.compiled:
+                    self._try("compile", lambda: self._accumulate(**inputs))
+                if self.fused and not self._accumulators:
+                    self._try("fuse", lambda: self._accumulate(**inputs))
             replay = self._try("capture", lambda: self._capture(inputs)) if self.graphed else None
         finally:
             self.discard()

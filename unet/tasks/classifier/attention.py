@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from unet.model.layers import mlp
+from unet.model.layers import is_exporting, mlp
 from unet.tasks import geometry
 
 HEADS = 8
@@ -34,7 +34,7 @@ class BoxAttention(nn.Module):
     def lay_out(self, layout: Layout) -> tuple[Layout, Tensor]:
         """The layout with its attention bias, and B x N tokens that say where each head's neighbours lie."""
         count, boxes = layout.visible.shape
-        if torch.compiler.is_exporting() or count * boxes**2 <= _PAIRS_AT_ONCE:
+        if is_exporting() or count * boxes**2 <= _PAIRS_AT_ONCE:
             bias, offsets = self._bias_and_offsets(layout, _ALL)
             return Layout(*layout[:3], bias), self.describe(offsets)  # torch 2.11 cannot compile _replace
         return layout, self.describe(self._by_blocks(lambda rows: self._bias_and_offsets(layout, rows)[1], layout))

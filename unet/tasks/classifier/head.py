@@ -8,7 +8,7 @@ from torchvision.ops import RoIPool
 
 from unet.model.decoder import WIDTHS
 from unet.model.fusion import fused
-from unet.model.layers import mlp
+from unet.model.layers import is_exporting, mlp
 from unet.model.task import Features, Head, HeadOptions
 from unet.structures.batch import Batch, Tensors
 from unet.structures.spec import ModelSpec
@@ -113,7 +113,7 @@ class BoxClassifier(Head):
     def _pool(self, features: Tensor, boxes: Tensor, stride: int) -> Tensor:
         _, channels, height, width = features.shape
         regions, shape = feature_regions(boxes, stride, height, width), (*boxes.shape[:2], channels * POOLED_SIZE**2)
-        if torch.compiler.is_exporting():
+        if is_exporting():
             return roi_pool_by_lookup(features, regions, POOLED_SIZE, self.canvas_side // stride).reshape(shape)
         # One copy gives the dtype and the layout that roi_pool needs.
         if functions := fused():

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from unet.model.layers import mlp
+from unet.model.layers import is_exporting, mlp
 from unet.model.text_encoder import TextEncoder
 from unet.structures.text_rows import ROW_TOKENS, TEXT_BYTES, TOKEN_BYTES
 from unet.tasks.geometry import gaps, gather_rows, relations
@@ -37,7 +37,7 @@ class PageReader(nn.Module):
         digits = text[..., TEXT_BYTES:].long().unflatten(-1, (ROW_TOKENS, TOKEN_BYTES))
         tokens = (digits * 256 ** torch.arange(TOKEN_BYTES, device=text.device)).sum(-1) * valid[..., None]
         count = boxes.shape[1]
-        if not torch.compiler.is_exporting() and count <= self.band:
+        if not is_exporting() and count <= self.band:
             return self._read(tokens, boxes)
         order = boxes[..., 1].where(valid, torch.inf).argsort(dim=1)
         padding = 0, 0, 0, self.band * ((count - 1) // self.band + 1) - count

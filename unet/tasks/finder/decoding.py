@@ -6,6 +6,7 @@ from torch import Tensor
 from torchvision.ops import nms
 
 from unet.inference import onnx_operators
+from unet.model.layers import is_exporting
 from unet.model.task import Decoding
 from unet.structures.prediction import CONFIDENT_SCORE
 from unet.tasks.finder.assignment import CELLS_PER_BOX
@@ -23,7 +24,7 @@ def find_boxes(finder: FinderOutputs, decoding: Decoding, most: int) -> tuple[Te
     corners, scores = top_cells(finder, decoding.limits, most)
     # A box under both bars can neither be kept nor sway the class of one that is.
     least_score = max(MIN_SCORE, min(decoding.threshold, CONFIDENT_SCORE))
-    if torch.compiler.is_exporting():
+    if is_exporting():
         rows, kept_scores = onnx_operators.suppress(corners, scores * (scores >= least_score), NMS_IOU, most)
     elif decoding.rows is None:
         rows, kept_scores = _suppress(corners, scores, least_score, most)
@@ -67,7 +68,7 @@ def top_cells(finder: FinderOutputs, limits: Tensor, most_boxes: int) -> tuple[T
 
 def vote(kept: Tensor, corners: Tensor, scores: Tensor, most_boxes: int) -> Tensor:
     """Each of B x N `kept` boxes as a weighted mean of the cells that it suppressed, whose errors partly cancel."""
-    voted, images = [], 1 if torch.compiler.is_exporting() else len(kept)  # an exported batch can be of any size
+    voted, images = [], 1 if is_exporting() else len(kept)  # an exported batch can be of any size
     for part in kept.split(max(_PAIRS_AT_ONCE // (images * most_boxes * CELLS_PER_BOX), 1), 1):
         overlaps = paired_iou(part[:, :, None], corners[:, None])[0]
         weights = (overlaps * scores[:, None]).square() * (overlaps > NMS_IOU)

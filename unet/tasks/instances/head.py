@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unet.model.decoder import WIDTHS
-from unet.model.layers import Pointwise, conv_block, pixel_shuffle, shuffled_predictor
+from unet.model.layers import Pointwise, conv_block, is_exporting, pixel_shuffle, shuffled_predictor
 from unet.model.task import Features, Head
 from unet.structures.batch import Batch
 
@@ -84,7 +84,7 @@ class InstanceHead(Head):
 
     def blends(self, maps: list[Tensor], regions: Tensor) -> Tensor:
         """For B x N x 4 regions. Very many go in parts, to bound the memory."""
-        if torch.compiler.is_exporting():
+        if is_exporting():
             return self._blends(maps, regions)
         if not regions.shape[1]:
             return regions.new_zeros(len(regions), 0, BASES + 1, 2 * _CROP, 2 * _CROP)

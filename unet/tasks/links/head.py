@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from unet.model.layers import mlp
+from unet.model.layers import is_exporting, mlp
 from unet.model.task import Head
 from unet.structures.batch import Batch
 from unet.tasks.geometry import gaps, gather_rows, relations
@@ -72,7 +72,7 @@ def nearest_boxes(boxes: Tensor, valid: Tensor) -> Tensor:
         distances, partners = distances.topk(PARTNERS, largest=False)
         return partners.where(distances < torch.inf, -1)
 
-    if torch.compiler.is_exporting():
+    if is_exporting():
         return nearest(index)
     return torch.cat([nearest(rows) for rows in index.split(max(_PAIRS_AT_ONCE // valid.numel(), 1))], 1)
 
