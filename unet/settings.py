@@ -80,7 +80,6 @@ class Augmentation:
     mirror: Literal["none", "horizontal", "both"] | None = None
     colour: Fraction = 0.3
     splice: Annotated[float, Field(ge=0, le=1)] | None = None
-    paste: Annotated[float, Field(ge=0, le=1)] | None = None
     transforms: Sequence[Any] = ()
 
 

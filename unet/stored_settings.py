@@ -11,7 +11,6 @@ RENAMED_SETTINGS: dict[str, str] = {}
 # Settings whose default would change what was stored before they existed, each with the value that does not.
 FORMER_VALUES: dict[str, Any] = {
     "Augmentation.mirror": "none",
-    "Augmentation.paste": 0.0,
     "Criterion.instance_weight": 0.0,
     "Criterion.link_weight": 0.0,
     "Data.alpha": "transparency",

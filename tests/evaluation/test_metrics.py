@@ -94,6 +94,14 @@ def test_the_threshold_has_the_best_f1():
     assert detection_scores([(Boxes.of(truth), NO_BOXES, found)]).score_threshold == pytest.approx(0.5)
 
 
+@pytest.mark.parametrize(("count", "threshold"), [(40, 0.453), (1000, 0.003)])
+def test_only_many_objects_can_vouch_for_a_faint_threshold(count, threshold):
+    truth = [(10 * x, 0, 10 * x + 4, 4) for x in range(count)]
+    # The faint tenth raises F1 by 0.053. It costs 0.2 ln(0.1 / 0.006) over the root of the count: 0.089, or 0.018.
+    found = scored(truth, [0] * count, [0.9] * (count * 9 // 10) + [0.006] * (count // 10))
+    assert detection_scores([(Boxes.of(truth), NO_BOXES, found)]).score_threshold == pytest.approx(threshold)
+
+
 def test_among_thresholds_of_about_the_same_f1_the_one_that_counts_best_wins():
     truth = [(10 * x, 0, 10 * x + 4, 4) for x in range(100)]
     # 97 right, then only wrong ones: F1 falls from 0.985 to 0.980 and 0.975, while the count comes closer.

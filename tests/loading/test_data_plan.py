@@ -88,7 +88,7 @@ def test_what_the_user_binds_wins():
     assert (crops.preprocessing.canvas, crops.preprocessing.tile_scale, crops.batch_size) == ((64, 128), 0.5, 99)
     assert crops.preprocessing.tiled
     bound = Augmentation(scale=0, shift=0.5, mirror="both")
-    assert planned(scans, augmentation=bound).augmentation == Augmentation(0, 0.5, mirror="both", splice=0, paste=0)
+    assert planned(scans, augmentation=bound).augmentation == Augmentation(0, 0.5, mirror="both", splice=0)
     with pytest.raises(InputError, match=r"Augmentation\.splice .* crops"):
         planned(scans, augmentation=Augmentation(splice=0.5), crops=True)
     config = Config(unet=UNet(max_detections=7), criterion=Criterion(box_weight=0))

@@ -182,7 +182,7 @@ def test_the_documented_extensions_train(tmp_path, invoices):
     unet.train(tmp_path / "mine.gin", tiny_params("Trainer.epochs = 1"), data=invoices, run_dir=tmp_path / "run")
     result = unet.train([], "Trainer.epochs = 2", run_dir=tmp_path / "run", resume=True)
     assert result.optimizer_state["param_groups"][0]["alpha"] == 0.9
-    assert "splice 0.4, paste 0, Fade, GaussianBlur" in (tmp_path / "run/train.log").read_text()
+    assert "splice 0.4, Fade, GaussianBlur" in (tmp_path / "run/train.log").read_text()
     assert "focal_loss.gamma = 1.5" in (tmp_path / "run/config.gin").read_text()
 
 

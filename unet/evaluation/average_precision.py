@@ -18,6 +18,7 @@ from unet.structures.statistics import Resampler, Statistic, Statistics, Weights
 
 _RECALL_POINTS = np.linspace(0, 1, 101)
 _F1_SLACK = 0.01  # F1 is flat near its best, which by itself tends to count too few
+_FAINT, _DOUBT = 0.1, 0.2  # a score, and how much of F1's noise each factor e below it costs
 
 
 class _Ranked(NamedTuple):
@@ -167,6 +168,9 @@ class AveragePrecision(Metric):
         if not ranked.hits[0].any():
             return None
         f1 = 2 * ranked.hits[0].cumsum() / ((~ranked.ignored[0]).cumsum() + self._true_counts.sum())
+        # A few lucky hits among faint boxes must not open the gate to all such boxes.
+        faintness = np.log(_FAINT / ranked.scores.clip(1e-6, _FAINT))
+        f1 -= _DOUBT * faintness / np.sqrt(self._true_counts.sum())
         following = np.append(ranked.scores[1:].astype(np.float64), -np.inf)
         f1 = np.where(ranked.scores > following, f1, -1)  # no threshold can part equal scores
         count_error = np.where(ranked.ignored[0], 0, np.where(ranked.surplus, 1, -1)).cumsum()

@@ -6,7 +6,8 @@ from torch import Tensor
 
 def jitter_colours(images: Tensor, strength: float) -> Tensor:
     """Random saturation, tint, contrast and brightness for each of B x C x H x W images that run from 0 to 1."""
-    gain, of_mean, offset = draw_colours(*images.shape[:2], strength, images.device)[..., None, None].unbind(1)
+    colours = draw_colours(len(images), images.shape[1], strength, images.device)
+    gain, of_mean, offset = colours[..., None, None].unbind(1)
     return torch.addcmul(offset, images, gain).addcmul_(images.mean(1, keepdim=True), of_mean)
 
 

@@ -14,11 +14,9 @@ from unet.loading.cache import SampleCache
 from unet.loading.crops import CropChooser
 from unet.loading.data_plan import DataPlan
 from unet.loading.order import Order
-from unet.loading.pasting import paste
 from unet.loading.splicing import splice
 from unet.structures.batch import MIRRORED
 from unet.structures.boxes import Boxes
-from unet.structures.object_masks import has_mask
 from unet.structures.records import Record, Sample
 
 Place = tuple[int, int]  # a step, and a row of its batch
@@ -37,7 +35,6 @@ class BatchBuilder:
 
     def __post_init__(self) -> None:
         self._augment = Augmenter(self.plan)
-        self._outlined = [record for record in self.records if record.boxes and has_mask(record.boxes).any()]
         shape = self.plan.preprocessing
         blank = Sample("", np.zeros((1, 1, shape.channels), pixel_type(shape)))
         rows = self._canvas_arrays(blank, UNMIRRORED)
@@ -45,11 +42,11 @@ class BatchBuilder:
         self.step_type = np.dtype(fields, align=True)  # one step's canvas arrays, as one record
 
     def ids(self, step: int) -> tuple[str, ...]:
-        """A sample that may be spliced or pasted into is named after all of its images."""
-        names, mixes = [], self.plan.augmentation.splice or self.plan.augmentation.paste
+        """A sample that may be spliced is named after both of its images."""
+        names = []
         for row, index in enumerate(self.order.images_at(step)):
-            partners = self._partners(self.order.rng(step, row)) if mixes else ()
-            names.append(" + ".join(each.id for each in (self.records[index], *partners) if each))
+            partner = self._partner(self.order.rng(step, row)) if self.plan.augmentation.splice else None
+            names.append(self.records[index].id + (f" + {partner.id}" if partner else ""))
         return tuple(names)
 
     def fill(self, steps: range, memory: np.ndarray) -> list[Arrays]:
@@ -88,26 +85,21 @@ class BatchBuilder:
         chooser = CropChooser(source, shape.canvas) if shape.tiled else None
         for place in places:
             rng = self.order.rng(*place)
-            sample, centre = self._mixed(source, rng), chooser.centre(rng) if chooser else None
+            sample, centre = self._spliced(source, rng), chooser.centre(rng) if chooser else None
             mirrored = draw_mirroring(self.plan.augmentation, rng)
             yield place, self._augment(sample, rng, centre, mirrored), mirrored
 
-    def _partners(self, rng: np.random.Generator) -> list[Record | None]:
-        """The images to splice in and to paste from. These must be the sample's first draws, which `ids` repeats."""
-        choices = (self.plan.augmentation.splice, self.records), (self.plan.augmentation.paste, self._outlined)
-        return [
-            among[int(rng.integers(len(among)))] if share and among and rng.random() < share else None
-            for share, among in choices
-        ]
+    def _partner(self, rng: np.random.Generator) -> Record | None:
+        """The image to splice in, if any. These must be the sample's first draws, which `ids` repeats."""
+        share = self.plan.augmentation.splice
+        return self.records[int(rng.integers(len(self.records)))] if share and rng.random() < share else None
 
-    def _mixed(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        mixed, (lower, donor) = sample, self._partners(rng)
-        if lower:
-            mixed = splice(mixed, self.cache.get(lower), padding_value(self.plan.preprocessing), rng)
-        if donor:
-            mixed = paste(self.cache.get(donor), mixed, rng)
+    def _spliced(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        if (partner := self._partner(rng)) is None:
+            return sample
+        spliced = splice(sample, self.cache.get(partner), padding_value(self.plan.preprocessing), rng)
         # More boxes than planned would need another shape of batch, and so another compilation.
-        return mixed if len(mixed.boxes or ()) <= box_bucket(self.plan.max_boxes) else sample
+        return spliced if len(spliced.boxes or ()) <= box_bucket(self.plan.max_boxes) else sample
 
     def _stack(self, images: Sequence[Boxes | None]) -> Arrays:
         most = max(len(boxes or ()) for boxes in images)

@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from unet.errors import InputError
-from unet.loading.label_statistics import LabelSize, has_rare_specks, intensities, label_size, scene_variety
+from unet.loading.label_statistics import LabelSize, intensities, label_size, scene_variety
 from unet.loading.order import MAX_BUNDLE_STEPS, unlabelled_per_epoch
-from unet.loading.pasting import MOST_PASTED
 from unet.settings import LEAST_SIDE, Augmentation, Config, Data
 from unet.structures.boxes import MAX_BOXES_PER_IMAGE
 from unet.structures.preprocessing import CANVAS_MULTIPLE, Preprocessing, canvas_for, round_up
@@ -34,7 +33,6 @@ CROP_LABEL = 24  # crops are shrunk only while small labels keep this size
 VARIED = 0.1  # photos of scenes have 0.15 to 0.2, and micrographs and fixed cameras 0.03 to 0.08
 CROWD = 100  # objects in an image
 SHARED_ROWS_BATCH = 8  # from here on, a batch stays varied enough with two crops from each of its images
-PASTED_SHARE = 0.5
 PHOTO_STRENGTH = Augmentation(scale=0.5, shift=0.1, splice=0.0)
 PAGE_STRENGTH = Augmentation(scale=0.3, shift=0.1, splice=0.4)
 CROP_STRENGTH = Augmentation(scale=0.2, shift=0.0, splice=0.0)
@@ -68,7 +66,7 @@ class DataPlan:
             f"Boxes: up to {self.max_boxes} a sample, {'with' if self.reads_text else 'without'} text; "
             f"at most {self.max_detections} detections an image",
             f"Augmentation: scale {moves.scale:g}, shift {moves.shift:g}, rotate {moves.rotate:g}, "
-            f"mirror {moves.mirror}, colour {moves.colour:g}, splice {moves.splice:g}, paste {moves.paste:g}{extras}",
+            f"mirror {moves.mirror}, colour {moves.colour:g}, splice {moves.splice:g}{extras}",
         ]
 
     def resolved_data(self, settings: Data) -> Data:
@@ -85,8 +83,8 @@ class DataPlan:
         )
 
 
-def plan_data(dataset: Dataset, config: Config, accelerated: bool) -> DataPlan:
-    """Looks at the training split only."""
+def plan_data(dataset: Dataset, config: Config, accelerated: bool, scenes: bool | None = None) -> DataPlan:
+    """Looks at the training split only. `scenes` is `shows_scenes`, if another plan has measured that."""
     records = sorted(dataset.splits.get("train", ()), key=lambda record: record.id)
     if not records:
         raise InputError("The dataset has no training images. Point --data at a dataset with a training split.")
@@ -95,11 +93,8 @@ def plan_data(dataset: Dataset, config: Config, accelerated: bool) -> DataPlan:
     preprocessing = _plan_pixels(records, config.data, geometry)
     is_asked = config.augmentation.mirror is None or config.unet.foundation is None  # measuring it decodes images
     may_show_scenes = is_asked and not (has_text or preprocessing.tiled)
-    shows_scenes = may_show_scenes and scene_variety(records, preprocessing) >= VARIED
+    shows_scenes = may_show_scenes and (scene_variety(records, preprocessing) >= VARIED if scenes is None else scenes)
     augmentation = _plan_augmentation(config.augmentation, preprocessing.tiled, has_text, shows_scenes)
-    if augmentation.paste is None:
-        can_paste = config.criterion.instance_weight > 0 and not (has_text or preprocessing.tiled)
-        augmentation = replace(augmentation, paste=PASTED_SHARE if can_paste and has_rare_specks(records) else 0.0)
     batch_size = config.data.batch_size or _batch_size(preprocessing, accelerated)
     crops_per_visit = _crops_per_visit(records, preprocessing, batch_size)
     samples = len(records) * crops_per_visit
@@ -210,9 +205,10 @@ def _plan_pixels(records: Sequence[Record], settings: Data, geometry: Preprocess
 
 
 def _plan_augmentation(settings: Augmentation, crops: bool, has_text: bool, shows_scenes: bool) -> Augmentation:
-    if crops and (settings.splice or settings.paste):
-        name = "Augmentation.splice" if settings.splice else "Augmentation.paste"
-        raise InputError(f"{name} joins whole images, but this run uses crops. Remove it, or set Data.crops = False.")
+    if crops and settings.splice:
+        raise InputError(
+            "Augmentation.splice joins whole images, but this run uses crops. Remove it, or set Data.crops = False."
+        )
     if has_text and settings.mirror not in (None, "none"):
         raise InputError("Augmentation.mirror is set, but the boxes have text, which is never mirrored. Remove it.")
     usual = CROP_STRENGTH if crops else PAGE_STRENGTH if has_text else PHOTO_STRENGTH
@@ -245,7 +241,7 @@ def _crops_per_visit(records: Sequence[Record], preprocessing: Preprocessing, ba
 def _fullest_sample(records: Sequence[Record], preprocessing: Preprocessing, augmentation: Augmentation) -> int:
     if preprocessing.tiled:
         return _fullest_crop(records, preprocessing, augmentation)
-    return max(len(record.boxes or ()) for record in records) + (MOST_PASTED if augmentation.paste else 0)
+    return max(len(record.boxes or ()) for record in records)
 
 
 def _fullest_crop(records: Sequence[Record], preprocessing: Preprocessing, augmentation: Augmentation) -> int:

@@ -8,8 +8,6 @@ import cv2
 import numpy as np
 
 from unet.imaging.canvas import load_scaled_image, local_detail, map_records, value_range
-from unet.structures.boxes import box_areas
-from unet.structures.object_masks import has_mask
 from unet.structures.preprocessing import Preprocessing
 from unet.structures.records import IGNORE, Mask, Pixels, Record
 
@@ -18,7 +16,6 @@ MAX_MASKS = 48
 INTENSITY_IMAGES = 16
 INTENSITY_PIXELS = 200_000_000
 VARIETY_IMAGES = 32
-FEW, SPECK = 3, 0.01  # objects in an image, and the share of it that one covers
 PATCH = 192
 MAD_TO_DEVIATION = 1.4826
 LEAST_DEVIATION = 0.5  # in pixel values: what rounding alone leaves
@@ -37,15 +34,6 @@ def label_size(records: Sequence[Record], *, boxes: bool, masks: bool) -> LabelS
     box_sizes, mask_sizes = _box_sizes(records) if boxes else [], _mask_sizes(records) if masks else []
     small = [np.quantile(sizes, 0.25, axis=0, method="lower") for sizes in (box_sizes, mask_sizes) if sizes]
     return LabelSize(*np.min(small, axis=0).tolist()) if small else None
-
-
-def has_rare_specks(records: Sequence[Record]) -> bool:
-    """Whether the outlined objects are few and small, so that nearly all that a model sees is background."""
-    boxed = [(record.boxes, record.height * record.width) for record in records if record.boxes is not None]
-    shares = [box_areas(boxes.corners[has_mask(boxes)]) / area for boxes, area in boxed]
-    if not sum(map(len, shares)):
-        return False
-    return bool(np.mean([len(boxes) for boxes, _ in boxed]) <= FEW and np.median(np.concatenate(shares)) <= SPECK)
 
 
 def _box_sizes(records: Sequence[Record]) -> list[np.ndarray]:

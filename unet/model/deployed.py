@@ -43,13 +43,14 @@ def _sharing_memory(tensor: Tensor) -> Tensor:
 
 
 def _folded(module: Any) -> nn.Module:
-    if type(module) is ConvBlock and type(module[2]) is nn.ReLU:
-        return _ConvReLU(fuse_conv_bn_eval(*list(module)[:2]))
+    layers: dict[str, Any] = dict(module.named_children())
+    if type(module) is ConvBlock and type(layers["2"]) is nn.ReLU:
+        return _ConvReLU(fuse_conv_bn_eval(layers["0"], layers["1"]))
     if (steps := block_steps(module)) and all(type(norm) is nn.BatchNorm2d for _, norm in steps):
-        *layers, norm = module.downsample or [None]
-        shortcut = [*layers[:-1], fuse_conv_bn_eval(layers[-1], norm)] if norm else []
+        shortcut = list(module.downsample or ())
+        if shortcut:
+            shortcut[-2:] = [fuse_conv_bn_eval(*shortcut[-2:])]
         return _Residual([_ConvReLU(fuse_conv_bn_eval(*step)) for step in steps], nn.Sequential(*shortcut))
-    layers = dict(module.named_children())
     is_resnet = list(layers)[:5] == RESNET_LAYERS[:5]
     if is_resnet and isinstance(layers["conv1"], nn.Conv2d) and type(layers["bn1"]) is nn.BatchNorm2d:
         module.conv1, module.bn1 = fuse_conv_bn_eval(module.conv1, module.bn1), nn.Identity()

@@ -72,7 +72,7 @@ def _residual_block(block: Any, features: Tensor) -> Tensor:
     return functions.batch_norm(convolution(features), norm, True, shortcut, gates)
 
 
-def block_steps(block: Any) -> list[tuple[nn.Conv2d, nn.Module]]:
+def block_steps(block: Any) -> list[tuple[nn.Conv2d, Any]]:
     """Each convolution of a residual block with its norm; none if it has more than those and ReLUs."""
     if type(block).__module__ != "timm.models.resnet" or type(block).__name__ not in ("BasicBlock", "Bottleneck"):
         return []

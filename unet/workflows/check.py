@@ -39,7 +39,9 @@ def _examine(config: Config) -> Findings:
             can_score = dataset.splits and (dataset.box_classes or dataset.mask_classes)
             other_use = " It has no fault, so `unet evaluate RUN --data` can score a model on it." if can_score else ""
             raise InputError(f"{config.data.path}: {lack}{other_use}")
-        plans = {device: plan_data(dataset, config, device == "gpu") for device in ("gpu", "cpu")}
+        gpu = plan_data(dataset, config, accelerated=True)
+        scenes = None if gpu.preprocessing.tiled else gpu.shows_scenes
+        plans = {"gpu": gpu, "cpu": plan_data(dataset, config, accelerated=False, scenes=scenes)}
         unlabelled = None if config.data.unlabelled_path is None else find_unlabelled(config.data, dataset)
         _check_model(config, dataset, plans["cpu"])
     except InputError as error:

@@ -8,8 +8,8 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.language import tensor as Value
 
-Value = tl.tensor
 _PIXELS, _SIDE = tl.constexpr(1024), tl.constexpr(64)  # of a program's block
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import triton
 import triton.language as tl
+from triton.language import tensor as Value
 
 CHANNELS = tl.constexpr(32)  # of a program
 MOST_PARTS = tl.constexpr(128)  # programs that share the rows
@@ -17,7 +18,6 @@ ROWS, BACKWARD_ROWS, POOLED_ROWS = tl.constexpr(256), tl.constexpr(128), tl.cons
 
 _SIZES = ["rows", "count", "pixels", "height", "width", "adds", "gated", "passes"]
 kernel = triton.jit(do_not_specialize=_SIZES)
-Value = tl.tensor
 
 
 @triton.jit
