@@ -184,7 +184,7 @@ class MaskAveragePrecision(AveragePrecision):
     def _overlap(self, found: Boxes, true: Boxes, is_crowd: bool) -> NDArray[np.float64]:
         """0 for a found mask that cannot match, by its class and window. It is then never blended."""
         iou = np.zeros((len(found), len(true)))
-        if not iou.size:
+        if not iou.size or MASKS not in found.extras:
             return iou
         masks, pairs = found.extras[MASKS], zip(masks_of(true), true.corners, strict=True)
         targets = [mask or ObjectMask.filling(box, masks[0].image_size) for mask, box in pairs]
