@@ -1,4 +1,5 @@
 import copy
+import pickle
 
 import pytest
 import torch
@@ -24,6 +25,21 @@ def test_folding_changes_neither_the_features_nor_the_original(encoder, narrow_m
     assert encoder != "resnet18" or not any(isinstance(each, torch.nn.BatchNorm2d) for each in folded.modules())
     deployed(model, torch.float16)
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+
+
+def test_an_encoder_with_constants_runs_in_half_precision(narrow_model):
+    model, images = random_model(encoder="resnetblur18"), random_batch().images
+    halved, expected = deployed(model, torch.float16).features(images)[4], model.features(images)[4]
+    assert halved.dtype == torch.float16 and (halved - expected).abs().mean() < 0.05 * expected.abs().mean()
+
+
+def test_a_copy_leaves_behind_what_was_built_for_speed(narrow_model):
+    runner, batch = Runner(random_model(), CPU), random_batch()
+    expected = runner(batch, LIMITS, 0.3).tensors
+    runner._replays["kind"] = lambda: None  # as on a GPU
+    stored = pickle.dumps(runner)
+    assert len(stored) < 1.1 * len(pickle.dumps(runner.model))
+    torch.testing.assert_close(pickle.loads(stored)(batch, LIMITS, 0.3).tensors, expected)
 
 
 @settings(max_examples=60, deadline=None, derandomize=True)

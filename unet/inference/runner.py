@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from contextlib import nullcontext
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -48,6 +48,10 @@ class Runner:
         self._is_graphed = graphs and device.type == "cuda"
         self._runs, self._replays = Counter[Hashable](), dict[Hashable, Callable[..., _Replayed]]()
         self._rows = _FIRST_ROWS
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts afresh. Graphs cannot be copied, and the folded weights would double its size."""
+        return Runner, (self.model, self.device, self._is_graphed)
 
     @torch.inference_mode()
     def __call__(self, batch: Batch, limits: Tensor, threshold: float) -> Decoded:

@@ -27,11 +27,15 @@ def deployed(model: JointUNet, dtype: torch.dtype) -> JointUNet:
 
 
 def halve(model: JointUNet, dtype: torch.dtype, keep_batchnorm_fp32: bool) -> None:
-    """Constants, such as the finder's distances, stay fp32."""
+    """Our constants, such as the finder's distances, stay fp32. timm's, such as a blur's filter, act as weights."""
+    from_timm = set(model.encoder.body.modules())
     for module in model.modules():
+        is_norm = isinstance(module, _BatchNorm)
+        if is_norm and keep_batchnorm_fp32:
+            continue
         tensors: list[Tensor] = list(module.parameters(recurse=False))
-        if isinstance(module, _BatchNorm):
-            tensors = [] if keep_batchnorm_fp32 else [*tensors, *module.buffers(recurse=False)]
+        if is_norm or module in from_timm:
+            tensors += module.buffers(recurse=False)
         for tensor in filter(Tensor.is_floating_point, tensors):
             tensor.data = tensor.data.to(dtype)
     if model.foundation:
