@@ -2,6 +2,7 @@ import gc
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -32,6 +33,25 @@ def test_a_program_keeps_its_status_output_and_exit_handlers(ending, status, mor
     command, buffered = [sys.executable, "-c", PROGRAM.format(ending=ending)], os.environ | {"PYTHONUNBUFFERED": ""}
     done = subprocess.run(command, capture_output=True, text=True, env=buffered)
     assert (done.returncode, done.stdout) == (status, f"buffered handled{more}")
+
+
+def test_a_file_that_a_users_module_leaves_open_is_flushed(tmp_path):
+    (tmp_path / "my_parts.py").write_text("log = open('seen.txt', 'w')\nlog.write('a line')\n")
+    (tmp_path / "mine.gin").write_text("import my_parts\n")
+    command = [sys.executable, "-m", "unet", "check", "--config-file", "mine.gin", "absent"]
+    here = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    assert subprocess.run(command, capture_output=True, cwd=tmp_path, env=here).returncode == 2
+    assert (tmp_path / "seen.txt").read_text() == "a line"
+
+
+def test_a_pause_that_another_thread_ends_meanwhile_stays_ended(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(gc, "isenabled", lambda: False)  # as it was an instant ago
+        with without_garbage_collection():
+            pass
+    is_enabled = gc.isenabled()
+    gc.enable()
+    assert is_enabled
 
 
 def test_the_collector_is_left_as_it_was():

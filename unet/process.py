@@ -36,13 +36,14 @@ def without_telemetry() -> Iterator[None]:
 @contextmanager
 def without_garbage_collection() -> Iterator[None]:
     """Pauses the collector, which would walk millions of new objects that are no garbage again and again."""
-    was_enabled = gc.isenabled()
+    if not gc.isenabled():  # perhaps by another thread, whose resuming must stand
+        yield
+        return
     gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()
 
 
 @contextmanager
@@ -73,6 +74,11 @@ def run_as_program(command: Callable[[], object]) -> None:
     except SystemExit as request:
         statuses += [request.code] if isinstance(request.code, int) else []
         raise
+
+
+def end_in_full() -> None:
+    """Undoes the haste of `run_as_program`. A user's module may count on Python to flush and close its files."""
+    atexit.unregister(_leave)
 
 
 def _leave(statuses: list[int]) -> None:

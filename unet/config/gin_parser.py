@@ -10,7 +10,7 @@ from tokenize import TokenError
 import gin
 
 from unet.errors import InputError
-from unet.process import without_telemetry
+from unet.process import end_in_full, without_telemetry
 from unet.settings import SECTIONS, SETTING_NAMES, Sweep
 from unet.stored_settings import rename_settings
 
@@ -29,9 +29,11 @@ def parse(name: str, text: str) -> None:
     if re.search(r"^[^#\n]*\bA\.[A-Z]", text, re.MULTILINE):
         _register_albumentations()
     try:
-        gin.parse_config(io.StringIO(text + "\n"))
+        _, imports = gin.parse_config(io.StringIO(text + "\n"))
     except Exception as error:  # an import line runs the user's code, which can raise anything
         raise InputError(_explain(name, text, error)) from (error if without_urls(text) == text else None)
+    if imports:
+        end_in_full()
 
 
 def without_urls(text: str) -> str:
