@@ -26,7 +26,8 @@ from scripts.benchmarks import commands
 from scripts.peers.models import build_faster_rcnn, build_unet_peer
 from unet.documents.pages import Page, find_pages
 from unet.imaging.canvas import pad, padding_value, resize_image, scale_image
-from unet.inference.predictor import Options, Predictor
+from unet.inference.pipeline import Options
+from unet.inference.predictor import Predictor
 from unet.structures.preprocessing import canvas_for
 from unet.structures.spec import ModelSpec
 from unet.workflows.predict import predict_files

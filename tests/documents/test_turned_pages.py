@@ -19,7 +19,8 @@ from unet.documents.text_layer import read_text_layer
 from unet.documents.turn import Turn
 from unet.documents.words import PageImage, PageWords
 from unet.errors import InputError
-from unet.inference.predictor import Options, Predictor
+from unet.inference.pipeline import Options
+from unet.inference.predictor import Predictor
 from unet.inference.turned_pages import turned_back
 from unet.settings import Data
 from unet.structures.boxes import OCR_CONFIDENCE, UPRIGHT, Boxes, box_iou

@@ -14,7 +14,8 @@ from unet.documents.pages import Page
 from unet.documents.words import WordSource
 from unet.errors import InputError, RunError
 from unet.inference.objects import UNNAMED_CLASSES
-from unet.inference.predictor import Options, PageSource, Predictor
+from unet.inference.pipeline import Options, PageSource
+from unet.inference.predictor import Predictor
 from unet.inference.tiling import images_ahead
 from unet.parallel import map_ahead, one_ahead, usable_cpus
 from unet.structures.prediction import Prediction

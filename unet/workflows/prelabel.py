@@ -11,7 +11,8 @@ from unet.documents.words import WordSource
 from unet.errors import InputError
 from unet.files.guard import replacing_files
 from unet.inference.objects import UNNAMED_CLASSES
-from unet.inference.predictor import Options, Predictor
+from unet.inference.pipeline import Options
+from unet.inference.predictor import Predictor
 from unet.reporting.spreadsheet import csv_lines
 from unet.workflows.predict import as_run_error, kinds_of_results, page_results
 from unet.workflows.results.field_annotations import FieldAnnotator

@@ -9,7 +9,7 @@ from unet.documents.extraction import Extractor, PageFields
 from unet.documents.pages import Page
 from unet.imaging.images import alpha_of
 from unet.inference.objects import cleaned
-from unet.inference.predictor import Options, PageSource
+from unet.inference.pipeline import Options, PageSource
 from unet.structures.prediction import Prediction, ScoredBoxes
 from unet.structures.preprocessing import Size
 from unet.structures.records import Pixels
