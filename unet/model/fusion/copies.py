@@ -18,7 +18,8 @@ def recolour(pixels: Tensor, low: float, high: float, colours: Tensor) -> Tensor
     count, height, width, channels = pixels.shape
     out = torch.empty(pixels.shape, device=pixels.device)
     grid = triton.cdiv(height * width, _PIXELS.value), count
-    _recolour[grid](pixels.contiguous(), colours, out, height * width, channels, float(low), 1 / (high - low))
+    sizes, scaling = (height * width, channels), (float(low), 1 / (high - low))
+    _recolour[grid](pixels.contiguous(), colours, out, *sizes, *scaling, enable_fp_fusion=True)
     return out.permute(0, 3, 1, 2)
 
 
@@ -42,7 +43,7 @@ def _transposed(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     count, rows, columns = matrices.shape
     out = matrices.new_empty(count, columns, rows, dtype=dtype)
     blocks = triton.cdiv(rows, _SIDE.value) * triton.cdiv(columns, _SIDE.value)
-    _transpose[blocks, count](matrices.contiguous(), out, rows, columns)
+    _transpose[blocks, count](matrices.contiguous(), out, rows, columns, enable_fp_fusion=True)
     return out
 
 

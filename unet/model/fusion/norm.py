@@ -41,7 +41,7 @@ class _Pass:
         self.grid = across, parts
 
     def launch(self, kernel: Any, *arguments: Any) -> None:
-        kernel[self.grid](*arguments, num_warps=_WARPS)
+        kernel[self.grid](*arguments, num_warps=_WARPS, enable_fp_fusion=True)  # or Triton 3.9 warns
 
     def new_sums(self, like: Tensor) -> Tensor:
         return like.new_empty(self.grid[1], 2, self.channels, dtype=torch.float32)
