@@ -91,7 +91,8 @@ def test_predict_gives_each_objects_mask_measurements_and_counts(trained, tmp_pa
     for annotation, row in zip(annotations, objects, strict=True):
         assert annotation["area"] == coco_mask.area(annotation["segmentation"]) == 4 * float(row["area"])
         assert 0.35 < annotation["area"] / np.prod(annotation["bbox"][2:]) < 0.7  # a triangle, and not its box
-        assert row["class"] == "'=pit" and float(row["mean_intensity"]) > 150
+        pixels = np.array(Image.open(tmp_path / row["image"]))[coco_mask.decode(annotation["segmentation"]) > 0]
+        assert row["class"] == "'=pit" and float(row["mean_intensity"]) == pytest.approx(pixels.mean(), abs=0.01)
     model = unet.load(folder / "run")
     found = model.predict(folder / "data/test/0.png").found
     np.testing.assert_array_equal(found.masks[0], coco_mask.decode(annotations[0]["segmentation"]))
