@@ -70,6 +70,17 @@ def test_a_batch_that_overflows_in_half_precision_is_run_again_in_float32(monkey
     torch.testing.assert_close(decoded.tensors["mask_logits"], expected.tensors["mask_logits"], rtol=1e-3, atol=1e-3)
 
 
+def test_a_layer_that_cannot_run_in_half_precision_costs_one_warning(monkeypatch, log):
+    model, batch = random_model(), random_batch()
+    model.decoder.context.register_forward_hook(lambda module, inputs, output: output @ torch.eye(2))
+    expected = Runner(model, CPU)(batch, LIMITS, 0.3).tensors["mask_logits"]
+    monkeypatch.setattr("unet.inference.runner.native_half_types", lambda device: (torch.float16,))
+    runner = Runner(model, CPU)
+    for _ in range(2):
+        torch.testing.assert_close(runner(batch, LIMITS, 0.3).tensors["mask_logits"], expected, rtol=1e-3, atol=1e-3)
+    assert log.text.count("goes on in float32") == 1
+
+
 @needs_gpu
 def test_a_graph_gives_the_eager_answers_to_each_batch_and_keeps_them():
     device = torch.device("cuda", 0)

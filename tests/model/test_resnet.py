@@ -27,3 +27,8 @@ def test_the_encoder_gives_timms_maps():
     plain.load_state_dict(encoder.body.state_dict())
     expected = plain((images - encoder.mean) / encoder.deviation)[1:]
     torch.testing.assert_close([encoder(images)[stride] for stride in (4, 8, 16, 32)], expected)
+
+
+@pytest.mark.parametrize(("name", "expected"), [("resnet18", True), ("seresnet18", False), ("test_resnet", False)])
+def test_only_a_plain_resnet_is_left_to_the_kernels(name, expected):
+    assert Encoder(name, 3, False, finest_stride=4).is_fully_fused == expected

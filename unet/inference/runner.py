@@ -57,7 +57,7 @@ class Runner:
     def __call__(self, batch: Batch, limits: Tensor, threshold: float) -> Decoded:
         """`Decoding` explains the arguments, which may lie on the CPU."""
         with torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext():
-            decoded = self._replayed(batch, limits, threshold) or self._run(self._fast, batch, limits, threshold)
+            decoded = self._replayed(batch, limits, threshold) or self._run_fast(batch, limits, threshold)
             if not decoded.finite and self._dtype != torch.float32:
                 return self._run(self.model, batch, limits, threshold)
         return decoded
@@ -69,6 +69,16 @@ class Runner:
     @cached_property
     def _graphs(self) -> CudaGraphs:
         return CudaGraphs(alone=False)
+
+    def _run_fast(self, batch: Batch, limits: Tensor, threshold: float) -> Decoded:
+        try:
+            return self._run(self._fast, batch, limits, threshold)
+        except RuntimeError as error:  # some layer of some encoder, or some GPU, lacks a kernel
+            if is_out_of_memory(error) or self._dtype == torch.float32:
+                raise
+            logger.warning("Prediction goes on in float32, as float16 failed: %s", brief_reason(error))
+        self._fast, self._dtype, self._is_graphed = self.model, torch.float32, False
+        return self._run(self.model, batch, limits, threshold)
 
     def _run(self, model: JointUNet, batch: Batch, limits: Tensor, threshold: float) -> Decoded:
         batch = batch.map(lambda tensor: tensor.to(self.device, non_blocking=True))

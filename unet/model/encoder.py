@@ -44,7 +44,7 @@ class Encoder(nn.Module):
         if dropout:
             _skip_blocks_at_random(self.body, dropout)
         self._pyramid = fastest_pyramid(self.body, finest_stride)
-        self.is_fully_fused = is_fully_fused(self._pyramid)
+        self.is_fully_fused = is_fully_fused(self.body, self._pyramid)
         self.strides: list[int] = self.body.feature_info.reduction()
         self.channels: dict[int, int] = dict(zip(self.strides, self.body.feature_info.channels(), strict=True))
         for buffer, key in (("mean", "mean"), ("deviation", "std")):

@@ -24,9 +24,9 @@ def fastest_pyramid(body: Any, finest_stride: int) -> Callable[[Any, Tensor], li
     return _resnet_pyramid
 
 
-def is_fully_fused(pyramid: Callable[[Any, Tensor], list[Tensor]]) -> bool:
+def is_fully_fused(body: Any, pyramid: Callable[[Any, Tensor], list[Tensor]]) -> bool:
     """Whether our kernels serve all of such an encoder, so that compiling it would gain nothing."""
-    return pyramid is _resnet_pyramid
+    return pyramid is _resnet_pyramid and all(map(block_steps, body.layer1))
 
 
 def _is_plain_resnet(body: Any) -> bool:

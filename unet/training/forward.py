@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from unet.model.criterion import JointCriterion, loss_terms
 from unet.model.cuda_graphs import urgent_stream
+from unet.model.fusion import fused
 from unet.model.network import JointUNet, Stages
 from unet.model.task import Features
 from unet.structures.batch import Batch
@@ -36,8 +37,6 @@ class ForwardPass:
         self._model, self._criterion, self._autocast = model, criterion, autocast
         prepared = partial(torch.compile, dynamic=False, options=COMPILE_OPTIONS, disable=not compiled)
         self._stage, self._loss = prepared(self._run_stage), prepared(self._run_head_and_loss)
-        is_fused = model.encoder.is_fully_fused and model.encoder.mean.is_cuda
-        self._features = self._run_stage if is_fused else self._stage
         self._streams: dict[str, torch.cuda.Stream] = {}
         self._built_on = tuple(task.builds_on for task in model.tasks)
 
@@ -48,6 +47,7 @@ class ForwardPass:
         if side_by_side and not self._streams:
             for task in aside:
                 self._streams[task.name] = self._streams.get(task.builds_on or "") or urgent_stream(2)
+        trunk = self._run_stage if self._model.encoder.is_fully_fused and fused() else self._stage
         streams, plain = self._streams if side_by_side else {}, self._model.stages()
 
         def prompt(name: str, batch: Batch) -> Any:
@@ -63,7 +63,7 @@ class ForwardPass:
         # The side streams go first, or they would wait for the heads on the main one.
         losses = {name: partial(loss, name) for name in (*(task.name for task in aside), *plain.heads)}
         prompts = {name: partial(prompt, name) for name in plain.prompts}
-        sums = self._model(batch, Stages(prompts, partial(self._features, plain.features), losses)).heads
+        sums = self._model(batch, Stages(prompts, partial(trunk, plain.features), losses)).heads
         for stream in streams.values():
             torch.cuda.current_stream().wait_stream(stream)
         return loss_terms(torch.stack([sums[name].loss for name in plain.heads]), totals)
