@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shlex
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -148,6 +149,20 @@ def test_a_model_of_words_gives_whole_fields_on_pictures_of_the_pages(predict, t
     assert found == {"0001_bill-p2.png": (), "0002_bill-p1.png": ("12.50",)}
     rows = csv.DictReader((tmp_path / "out/prelabels.csv").read_text("utf-8-sig").splitlines())
     assert [(row["source"], row["page"]) for row in rows] == [("../bill.pdf", "2"), ("../bill.pdf", "1")]
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+@pytest.mark.parametrize("of_words", [False, True])
+def test_the_next_steps_name_the_files_and_the_options_to_train_with(run, tmp_path, monkeypatch, tool, of_words):
+    trained = replace(load.open_run(run), model=DigitModel() if of_words else outliner())
+    monkeypatch.setattr(load, "open_run", lambda _: trained)
+    pdf, out = text_pdf(tmp_path / "bill.pdf", "Total 12.50"), tmp_path / "round 2"
+    result = unet_command("predict", run, pdf, "--for", tool, "--out", out, "--dpi", 72)
+    _, correct, train = result.stdout.splitlines()
+    assert all(path.name in correct for path in out.glob("[!.]*") if path.name != "prelabels.csv")
+    option, folder, *setting = shlex.split(train.partition("adding: ")[2])
+    assert option == "--data" and out.samefile(folder)
+    assert setting == (["--gin-param", "Data.ocr = 'auto'"] if of_words else [])
 
 
 def test_a_model_of_masks_alone_gives_its_regions(predict, photos, tmp_path):

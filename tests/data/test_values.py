@@ -63,6 +63,15 @@ def as_workbook(folder):
                 sheet.write_row(number, 0, row)
 
 
+def test_the_log_tells_whose_words_are_read(tmp_path, log):
+    log.set_level("INFO", "unet")
+    for name, total in (("first", "12.50"), ("second", "13.50")):
+        w.write(invoice(tmp_path / name / "a.pdf", total).with_suffix(".json"), {"total": total})
+    w.load([tmp_path / "first", tmp_path / "second"])
+    first, second = (line for line in dict.fromkeys(log.messages) if line.startswith("Reading"))
+    assert str(tmp_path / "first") in first and str(tmp_path / "second") in second
+
+
 @pytest.mark.parametrize("writer", [as_json, as_one_table, as_two_tables, as_workbook])
 def test_every_layout_gives_the_same_labels(tmp_path, writer):
     invoice(tmp_path / "a.pdf")

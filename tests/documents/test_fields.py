@@ -84,6 +84,12 @@ def test_words_take_the_class_of_the_rectangle_that_holds_them():
     assert (fields.boxes.texts, fields.rows, fields.borrowed) == (("first second", "7.00", ""), (2, 1, 0), 1)
 
 
+@pytest.mark.parametrize(("text", "left", "label"), [("1", 92, 1), ("1", 105, 0), ("x1", 92, 0)])
+def test_a_rectangle_around_the_ink_of_one_character_holds_its_wider_word(text, left, label):
+    word, rectangle = boxes((85, 979, 107, 1012, 0, text)), boxes((left, 985, left + 7, 1005, 1, ""))
+    assert label_words(word, rectangle, NO_BOXES, CLASSES).labels.tolist() == [label]
+
+
 def test_fields_count_by_class_and_exact_text_once_each():
     counts, date, total = FieldCounts(), ("date", "1 May"), ("total", "7.00")
     counts.add(Counter([date, total]), Counter([total, date]))

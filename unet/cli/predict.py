@@ -97,7 +97,7 @@ def predict(
     words = None if boxes else predictor.word_source(pages, ocr, ocr_language)
     options = Options(threshold, probabilities, min_confidence, min_area)
     if tool:
-        from unet.workflows.prelabel import prelabel_files
+        from unet.workflows.prelabel import next_steps, prelabel_files
 
         problems = prelabel_files(predictor, pages, out, options, tool, words, overwrite)
     else:
@@ -107,8 +107,6 @@ def predict(
     written = "pre-labels" if tool else "results"
     click.echo(f"Wrote the {written} of {done} to {out} in {time.perf_counter() - start:.1f} s.")
     if tool:
-        click.echo("docs/correcting.md tells how to open them in the tool, and to train on the corrections.")
-    if tool and words and predictor.spec.text_unit == "words":
-        click.echo("To train a model of words on the corrections, set Data.ocr = 'auto'.")
+        click.echo(next_steps(tool, out, needs_ocr=predictor.spec.text_unit == "words"))
     if problems:
         raise InputError(f"{len(problems)} of {counted(len(pages), noun)} failed, for the reasons above.")

@@ -33,7 +33,7 @@ def _chosen_source(source: Source) -> WordSource | None:
         return None
     if settings.ocr in NAMED_SOURCES:
         if settings.ocr != TEXT_LAYER:
-            logger.info("Reading words with '%s', except those that %s already holds.", settings.ocr, cache_folder())
+            logger.info("Reading the words of %s with '%s'. Cache: %s", source.path, settings.ocr, cache_folder())
         return named_source(settings.ocr, settings, cache_folder())
     try:
         path = source.named_path("ocr")

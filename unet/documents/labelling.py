@@ -30,17 +30,18 @@ def assign_words(words: Boxes, rectangles: Boxes) -> NDArray[np.intp]:
     """For each word, the rectangle that holds most of it, and the smallest among equals.
 
     It must hold half the word's width. Heights count by the smaller of the two, as OCR draws some words far too tall.
+    So do the widths of a single character: RapidOCR's box of a lone 1 is three times as wide as its ink.
     """
     corners = words.corners
+    widths, is_single = corners[:, 2] - corners[:, 0], np.array([len(text) == 1 for text in words.texts], bool)
     found, best = np.full(len(words), _UNASSIGNED), np.zeros(len(words))
     areas = (rectangles.corners[:, 2:] - rectangles.corners[:, :2]).prod(1)
     for index in np.argsort(areas, kind="stable"):
         box = rectangles.corners[index]
-        across = (np.minimum(corners[:, 2], box[2]) - np.maximum(corners[:, 0], box[0])) / (
-            corners[:, 2] - corners[:, 0]
-        )
+        across = (np.minimum(corners[:, 2], box[2]) - np.maximum(corners[:, 0], box[0])) / widths
         down = shared_height(corners, box)
-        wins = (across >= _INSIDE) & (down >= _INSIDE) & (across * down > best)
+        needed = _INSIDE * np.where(is_single, np.minimum(1, (box[2] - box[0]) / widths), 1)
+        wins = (across >= needed) & (down >= _INSIDE) & (across * down > best)
         found[wins], best[wins] = index, (across * down)[wins]
     return found
 

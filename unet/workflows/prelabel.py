@@ -13,6 +13,7 @@ from unet.files.guard import replacing_files
 from unet.inference.objects import UNNAMED_CLASSES
 from unet.inference.pipeline import Options
 from unet.inference.predictor import Predictor
+from unet.logs import shell_path
 from unet.reporting.spreadsheet import csv_lines
 from unet.workflows.predict import as_run_error, kinds_of_results, page_results
 from unet.workflows.results.field_annotations import FieldAnnotator
@@ -23,6 +24,14 @@ from unet.workflows.results.reorder_buffer import ReorderBuffer, spool_in
 from unet.workflows.results.result_folder import path_from
 
 _WRITERS = {"cvat": cvat.write, "label-studio": label_studio.write, "labelme": labelme.write}
+_HOW_TO_CORRECT = {
+    "cvat": "In CVAT, make a task of the files in {images}, with labels.json as its raw labels, and upload "
+    "annotations.xml as CVAT 1.1. Correct them, export as CVAT for images 1.1, and unpack that over annotations.xml.",
+    "label-studio": "Start Label Studio with LABEL_STUDIO_LOCAL_FILES_SERVING_ENABLED=true and "
+    "LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT={folder}. Paste config.xml as the labelling interface, add {images} as "
+    "local storage without syncing, and import tasks.json. Correct them, and export as JSON into {folder}.",
+    "labelme": "Correct them with: labelme {images}",
+}
 _FAINTEST = 0.05  # the score down to which a box that is left out casts doubt on its image
 _LONGEST_NAME = 200  # bytes, which leaves room for the rank and a suffix
 
@@ -68,6 +77,13 @@ def prelabel_files(
         ranked.sort(key=lambda item: item[0])
         _WRITERS[tool](draft, schema, _in_order(ranked, spool, draft, folder))
     return list(problems.values())
+
+
+def next_steps(tool: str, folder: Path, needs_ocr: bool) -> str:
+    """How to correct the pre-labels and train on them. Their rectangles hold no words, hence `needs_ocr`."""
+    correct = _HOW_TO_CORRECT[tool].format(folder=shell_path(folder), images=shell_path(folder / IMAGES))
+    setting = """ --gin-param "Data.ocr = 'auto'\"""" if needs_ocr else ""
+    return f"{correct}\nThen train as before, adding: --data {shell_path(folder)}{setting}"
 
 
 def _in_order(
