@@ -81,7 +81,7 @@ def export(run, out, *options):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("export")
-    run = write_checkpoint(folder / "runs/invoices", random_model(), score_threshold=0.2)
+    run = write_checkpoint(folder / "runs/mine", random_model(), score_threshold=0.2)
     painted_record(folder / "page.png", (90, 70), two_boxes(), noise=63)
     result = export(run, folder / "model.onnx")
     assert result.exit_code == 0, result.output
@@ -224,7 +224,7 @@ def test_a_tiled_16_bit_model_without_a_classifier_exports_for_any_batch(tmp_pat
     ],
 )
 def test_impossible_shapes_are_refused(folder, tmp_path, options, cure):
-    result = export(folder / "runs/invoices", tmp_path / "model.onnx", *options.split())
+    result = export(folder / "runs/mine", tmp_path / "model.onnx", *options.split())
     assert (result.exit_code, cure in result.stderr, list(tmp_path.iterdir())) == (2, True, [])
 
 
@@ -234,8 +234,8 @@ def test_a_model_of_given_boxes_alone_needs_some(tmp_path):
     assert (result.exit_code, "1 or more" in result.stderr) == (2, True)
 
 
-@pytest.mark.parametrize(("name", "cure"), [("model.onnx", "--overwrite"), ("runs/invoices/best.pt", "ends in .onnx")])
+@pytest.mark.parametrize(("name", "cure"), [("model.onnx", "--overwrite"), ("runs/mine/best.pt", "ends in .onnx")])
 def test_existing_files_are_kept(folder, name, cure):
     before = (folder / name).read_bytes()
-    result = export(folder / "runs/invoices", folder / name)
+    result = export(folder / "runs/mine", folder / name)
     assert (result.exit_code, cure in result.stderr, (folder / name).read_bytes() == before) == (2, True, True)
