@@ -192,3 +192,12 @@ def test_the_documented_service(reader, tmp_path, monkeypatch):
     assert client.post("/fields", content=invoice).json()["values"] == {"total": "12"}
     refused = client.post("/predict", content=b"hello")
     assert refused.status_code == 400 and "no image" in refused.json()["error"]
+
+
+def test_a_model_that_only_classifies_says_so_when_it_gets_no_boxes(log):
+    predictor = Predictor(ColourModel(mask_classes=(), finds_boxes=False), 0.5, torch.device("cpu"))
+    image = np.zeros((64, 64, 3), np.uint8)
+    assert predictor.predict(image, [(1, 1, 9, 9)]).given and not log.text
+    assert predictor.predict(image).found is None and "read_fields" in log.text
+    with pytest.raises(InputError, match="only classifies"):
+        predictor.predict_many([image])
