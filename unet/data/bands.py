@@ -13,12 +13,13 @@ _GREY_AND_RGB = (1, 3)  # which convert into each other
 
 def with_usual_bands(items: Sequence[Inspected], report: Report) -> list[Inspected]:
     """The images whose channels agree with most. The others are faults, because a missing band cannot be made up."""
-    usual = next((kind for kind, _ in Counter(map(_kind, deciding(items))).most_common(1)), "")
+    judged = deciding(items)
+    usual = next((kind for kind, _ in Counter(map(_kind, judged)).most_common(1)), "")
     for item in items:
         if _kind(item) != usual:
             message = f"has {counted(item.channels, 'channel')}, but most images {usual}. Save all with the same bands."
             report.fault(item.entry.image, message, item.entry.split)
-    _warn_of_mixed_depths(deciding(items), report)
+    _warn_of_mixed_depths(judged, report)
     return [item for item in items if _kind(item) == usual]
 
 

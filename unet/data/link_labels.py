@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unet.data.readers.entry import Shape
-from unet.structures.links import FIELD, KEYS, MOST_KEYS, NONE, ROW, ids_of
+from unet.structures.links import FIELD, KEYS, MOST_KEYS, NONE, ROW, ids_of, labelled_pairs
 from unet.structures.records import Record
 
 
@@ -52,9 +52,8 @@ def count_links(records: Iterable[Record]) -> dict[str, int]:
     counts = Counter[str]()
     for boxes in (record.boxes for record in records if record.boxes):
         if KEYS in boxes.extras:
-            fields = dict(zip(ids_of(boxes, FIELD).tolist(), ids_of(boxes, KEYS).tolist(), strict=True))
-            # A key without words is in no box.
-            counts["pairs"] += sum(key > 0 and key in fields for keys in fields.values() for key in keys)
+            fields = set(ids_of(boxes, FIELD).tolist())  # a key without words is in no box
+            counts["pairs"] += sum(key in fields for key, _ in labelled_pairs(boxes))
         if ROW in boxes.extras:
             counts["rows"] += sum(row > 0 for row in set(ids_of(boxes, ROW).tolist()))
     return dict(counts)

@@ -170,16 +170,23 @@ class Pipeline:
 
     def run(self, batches: Iterable[TileBatch], options: Options) -> Iterator[tuple[Any, Prediction]]:
         """Each image's source with its prediction, in the order that they finish, before `cleaned`."""
-        threshold = self.score_threshold if options.threshold is None else options.threshold
         # Without a finder, the mask's regions are the objects, and their confidence is their score.
         detail = options.detail if self.finds_boxes else max(options.detail, MaskDetail.CONFIDENCE)
-        engine = Engine(self._runner, threshold, detail)
+        engine = Engine(self._runner, self.threshold_for(options), detail)
         for batch in batches:
             finished = ((result.image.source, result.prediction()) for result in engine.results([batch]))
             for source, prediction in in_turns(finished, self.device):
                 if isinstance(source, _Turned):
                     source, prediction = source.source, turned_back(prediction, source.turn)
                 yield source, prediction
+
+    def threshold_for(self, options: Options) -> float:
+        return self.score_threshold if options.threshold is None else options.threshold
+
+    @property
+    def needs_boxes(self) -> bool:
+        """Whether it has nothing to say about an image alone."""
+        return not (self.finds_boxes or self.spec.mask_classes)
 
     @property
     def outlines_objects(self) -> bool:

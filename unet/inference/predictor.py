@@ -61,7 +61,7 @@ class Predictor(Pipeline):
         options = Options(threshold, probabilities, min_confidence, min_area)
         if boxes is not None:
             refuse_other_unit(self.spec.text_unit, boxes_are, "this call", 'boxes_are="words"')
-        elif self._needs_boxes:
+        elif self.needs_boxes:
             logger.warning("The prediction is empty. %s", _NEEDS_BOXES)
         given = _given_boxes(boxes, texts)
         if given and self.spec.text_unit == "words" and texts is None:
@@ -82,7 +82,7 @@ class Predictor(Pipeline):
     ) -> Iterator[Prediction]:
         """`predict` for each image, in order and in batches. It reads only a few batches ahead of its results."""
         options = Options(threshold, probabilities, min_confidence, min_area)
-        if self._needs_boxes:
+        if self.needs_boxes:
             raise InputError(_NEEDS_BOXES)
         return self.tiled(tile_scale)._predict_in_order(self._inputs.each_of(images), options)
 
@@ -140,10 +140,6 @@ class Predictor(Pipeline):
     @property
     def _inputs(self) -> Inputs:
         return Inputs(self.preprocessing.channels, self._alpha)
-
-    @property
-    def _needs_boxes(self) -> bool:
-        return not (self.finds_boxes or self.spec.mask_classes)
 
     def _sole_page(self, image: Input, name: str | None = None) -> Page:
         if photo := self._inputs.photo_at(image):

@@ -29,6 +29,12 @@ def ids_of(boxes: Boxes, name: str) -> NDArray[np.int64]:
     return boxes.extras.get(name, unknown)
 
 
+def labelled_pairs(boxes: Boxes) -> set[tuple[int, int]]:
+    """The ids of each key's field and of its value's."""
+    fields, keys = ids_of(boxes, FIELD).tolist(), ids_of(boxes, KEYS).tolist()
+    return {(key, field) for field, own in zip(fields, keys, strict=True) for key in own if min(key, field) > 0}
+
+
 def sharing(ids: NDArray[np.int64]) -> NDArray[np.int64]:
     """For each box, how many have its id. A box without one is alone."""
     _, groups, counts = np.unique(ids, return_inverse=True, return_counts=True)

@@ -81,23 +81,27 @@ class Prediction:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for JSON: the image's part of predictions.json, and its mask as an RLE for each class in it."""
-        has_boxes = self.found is not None or self.given is not None
         return {
             "height": self.size[0],
             "width": self.size[1],
             **({"turn": self.extras["turn"]} if "turn" in self.extras else {}),
-            "categories": self.categories if has_boxes else [],
+            "categories": [] if self.reported is None else self.categories,
             "annotations": self.annotations(),
             "mask": None if self.mask is None else _class_masks(self.mask, self.mask_classes),
         }
+
+    @property
+    def reported(self) -> ScoredBoxes | None:
+        """The given boxes if there are any, else the found ones."""
+        return self.found if self.given is None else self.given
 
     @property
     def categories(self) -> list[dict[str, Any]]:
         return coco_categories(self.category_ids, self.box_classes)
 
     def annotations(self) -> list[dict[str, Any]]:
-        """COCO's, without their ids: of the given boxes if there are any, else of the found ones."""
-        scored = self.found if self.given is None else self.given
+        """COCO's, without their ids, of the `reported` boxes."""
+        scored = self.reported
         if scored is None:
             return []
         boxes, scores = corner_and_size(scored.boxes.corners).round(3).tolist(), _rounded(scored.scores)

@@ -100,12 +100,11 @@ def kinds_of_results(predictor: Predictor, pages: Sequence[Page], words: WordSou
     with_fields = words is not None or any(any(page.given.boxes.texts) for page in pages if page.given)
     if has_given := words is not None or any(page.given is not None for page in pages):
         predictor.require_box_reader()
-    with_boxes = predictor.finds_boxes or has_given
-    if not with_boxes and not spec.mask_classes:
+    elif predictor.needs_boxes:
         raise InputError("This model only classifies the boxes that it is given. Name them with --boxes or --ocr.")
     if spec.reads_text and spec.text_unit == "entities" and not has_given:
         logger.warning("Found boxes have no text, so there will be no fields. For those, pass --ocr auto or --boxes.")
-    return with_fields, with_boxes
+    return with_fields, predictor.finds_boxes or has_given
 
 
 def page_results[T](

@@ -50,7 +50,7 @@ def prelabel_files(
     with_fields, with_boxes = kinds_of_results(predictor, pages, words)
     classes = (*((spec.box_classes or UNNAMED_CLASSES) if with_boxes else ()), *spec.mask_classes[1:])
     schema = Schema(tuple(dict.fromkeys(classes)), with_fields, with_fields and bool(spec.field_rows))
-    threshold = predictor.score_threshold if options.threshold is None else options.threshold
+    threshold = predictor.threshold_for(options)
     with (
         as_run_error(folder),
         replacing_files(folder, PRELABEL_JOB, [ORDER_FILE], overwrite, lambda listed: _own(folder, listed)) as draft,

@@ -135,9 +135,7 @@ def normalise(
         row = start + tl.arange(0, ROWS)
         at, inside = _block(row, rows, channels)
         values = (_load(x + at, inside) - mean[None, :]) * inverse[None, :] * scale[None, :] + shift[None, :]
-        values = values * _gate(gates, row, rows, pixels, gated, boost) + _load(
-            shortcut + at, _block(row, rows * adds, channels)[1]
-        )
+        values = values * _gate(gates, row, rows, pixels, gated, boost) + _rows(shortcut, row, rows * adds, channels)
         tl.store(out + at, tl.where(values < floor, floor, values), inside)  # unlike `maximum`, it keeps NaN
 
 

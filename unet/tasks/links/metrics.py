@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from unet.documents.fields import is_field
 from unet.model.task import Metric
 from unet.structures.boxes import Boxes
-from unet.structures.links import FIELD, KEYS, UNKNOWN, ids_of
+from unet.structures.links import FIELD, KEYS, UNKNOWN, ids_of, labelled_pairs
 from unet.structures.prediction import Prediction
 from unet.structures.records import Truth
 from unet.structures.scores import ClassTotals, Scores, Tally
@@ -29,7 +29,7 @@ class LinkMetric(Metric):
             self._true.update(self._uncovered(truth.fields.boxes, boxes))
         if boxes is None or given is None or links is None or (ids_of(boxes, KEYS) == UNKNOWN).all():
             return
-        true = self._pairs(_labelled_pairs(boxes), ids_of(boxes, FIELD), boxes)
+        true = self._pairs(labelled_pairs(boxes), ids_of(boxes, FIELD), boxes)
         predicted = self._pairs((pair[:2] for pair in links.pairs), links.fields, given.boxes)
         self._true.update(true.values())
         self._predicted.update((predicted | true)[pair] for pair in predicted)
@@ -55,7 +55,7 @@ class LinkMetric(Metric):
         """The classes of the true pairs of which an end has no word. They can only be missed."""
         labels = dict(zip(ids_of(rectangles, FIELD).tolist(), rectangles.labels.tolist(), strict=True))
         covered = set(ids_of(words, FIELD).tolist())
-        for pair in _labelled_pairs(rectangles):
+        for pair in labelled_pairs(rectangles):
             if labels.keys() >= set(pair) and not covered.issuperset(pair):
                 yield self._kind(labels[end] for end in pair)
 
@@ -70,9 +70,3 @@ class LinkMetric(Metric):
                 members[field].append(row)
         ends = ((tuple(members[key]), tuple(members[value])) for key, value in pairs)
         return {pair: self._kind(boxes.labels[end[0]] for end in pair) for pair in ends if all(pair)}
-
-
-def _labelled_pairs(boxes: Boxes) -> set[tuple[int, int]]:
-    """The ids of each key's field and of its value's."""
-    fields, keys = ids_of(boxes, FIELD).tolist(), ids_of(boxes, KEYS).tolist()
-    return {(key, field) for field, own in zip(fields, keys, strict=True) for key in own if min(key, field) > 0}

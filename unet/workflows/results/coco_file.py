@@ -17,7 +17,7 @@ from unet.structures.preprocessing import Size
 from unet.structures.records import TextUnit
 from unet.structures.spec import ModelSpec
 from unet.workflows.results.field_annotations import FieldAnnotator, word_list
-from unet.workflows.results.page_result import mask_file, needs_picture, reported_boxes
+from unet.workflows.results.page_result import mask_file, needs_picture
 from unet.workflows.results.reorder_buffer import ReorderBuffer
 from unet.workflows.results.result_folder import (
     COCO_FILE,
@@ -45,7 +45,7 @@ class CocoEncoder:
             image |= {"file_name": page_file(page.name), "document": image["file_name"], "pages": page.count}
         if prediction.mask is not None:
             image["mask_file"] = mask_file(page)
-        boxes = reported_boxes(prediction)
+        boxes = prediction.reported
         if prediction.given is not None and self._spec.text_unit == "words":
             image["words"], boxes = word_list(prediction.given.boxes), None  # the fields follow, with their document
             if "turn" in prediction.extras:

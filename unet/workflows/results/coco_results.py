@@ -2,7 +2,6 @@
 
 import json
 import logging
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +11,7 @@ from unet.structures.boxes import corner_and_size
 from unet.structures.prediction import Prediction
 from unet.structures.records import Dataset, Record
 from unet.structures.spec import ModelSpec
-from unet.workflows.results.reorder_buffer import ReorderBuffer
+from unet.workflows.results.reorder_buffer import ReorderBuffer, spool_in
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +39,7 @@ def coco_results(
                 lines.append(json.dumps(result | ({"segmentation": masks[row].rle} if masks else {})))
         spool.add(place, ",\n".join(lines).encode())
 
-    with tempfile.TemporaryFile(dir=path.parent) as scratch:
+    with spool_in(path.parent) as scratch:
         spool = ReorderBuffer(scratch)
         yield add
         with atomic_file(path) as file:

@@ -10,7 +10,7 @@ from unet.documents.pages import Page
 from unet.imaging.images import alpha_of
 from unet.inference.objects import cleaned
 from unet.inference.pipeline import Options, PageSource
-from unet.structures.prediction import Prediction, ScoredBoxes
+from unet.structures.prediction import Prediction
 from unet.structures.preprocessing import Size
 from unet.structures.records import Pixels
 from unet.workflows.results.result_folder import MASKS
@@ -50,7 +50,3 @@ def needs_picture(page: Page) -> bool:
 
 def mask_file(page: Page) -> str:
     return f"{MASKS}/{page.name}.png"
-
-
-def reported_boxes(prediction: Prediction) -> ScoredBoxes | None:
-    return prediction.found if prediction.given is None else prediction.given

@@ -21,7 +21,7 @@ from unet.reporting.drawing import class_colours, draw_overlay
 from unet.structures.records import Mask
 from unet.workflows.results.coco_file import CocoEncoder
 from unet.workflows.results.object_tables import ObjectEncoder
-from unet.workflows.results.page_result import PageResult, mask_file, needs_picture, reported_boxes
+from unet.workflows.results.page_result import PageResult, mask_file, needs_picture
 from unet.workflows.results.result_folder import (
     CLASS_FILE,
     MASKS,
@@ -71,7 +71,7 @@ class ImageWriter:
 
     def _overlay(self, result: PageResult) -> Picture:
         prediction = result.prediction
-        scored = reported_boxes(prediction.confident(0))
+        scored = prediction.confident(0).reported
         boxes, scores = (None, None) if scored is None else (scored.boxes, scored.scores)
         if prediction.given is not None and self._spec.text_unit == "words":
             boxes, scores = self._extractor.boxes(result.fields), None

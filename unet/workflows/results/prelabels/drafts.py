@@ -19,7 +19,7 @@ from unet.structures.prediction import Prediction, ScoredBoxes
 from unet.structures.preprocessing import Size
 from unet.structures.spec import ModelSpec
 from unet.workflows.results.field_annotations import FieldAnnotator
-from unet.workflows.results.page_result import PageResult, needs_picture, reported_boxes
+from unet.workflows.results.page_result import PageResult, needs_picture
 from unet.workflows.results.prelabels.shapes import Prelabel, outline, printable
 
 logger = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class PageDrafter:
     def __call__(self, result: PageResult) -> Draft:
         prediction, spec = result.prediction.confident(self.box_threshold), self.spec
         are_words = prediction.given is not None and spec.text_unit == "words"
-        scored = None if are_words and prediction.box_classes else reported_boxes(prediction)
+        scored = None if are_words and prediction.box_classes else prediction.reported
         boxes = [] if scored is None else list(_annotations(scored, spec.box_classes or UNNAMED_CLASSES, prediction))
         regions = []
         if prediction.mask is not None:
