@@ -38,7 +38,7 @@ PARTS = 5
 def main(run: str, count: int, name: str, dpi: int, overlays: bool, device: str) -> None:
     reuse_freed_memory()  # both as the command does
     share_cores_with_programs()
-    from unet.inference.pipeline import Options
+    from unet.inference.options import Options
     from unet.workflows.load import load
     from unet.workflows.predict import predict_files
 

@@ -26,7 +26,7 @@ from scripts.benchmarks import commands
 from scripts.peers.models import build_faster_rcnn, build_unet_peer
 from unet.documents.pages import Page, find_pages
 from unet.imaging.canvas import pad, padding_value, resize_image, scale_image
-from unet.inference.pipeline import Options
+from unet.inference.options import Options
 from unet.inference.predictor import Predictor
 from unet.structures.preprocessing import canvas_for
 from unet.structures.spec import ModelSpec
@@ -58,7 +58,9 @@ def main(
         def ours(pages: list[Page], overlays: bool = False) -> None:
             assert not predict_files(predictor, pages, Path(tempfile.mkdtemp(dir=scratch)), Options(), overlays)
 
-        ours(pages[: 2 * predictor.batch_size + count % predictor.batch_size])  # meets each size of batch
+        first = pages[: 2 * predictor.batch_size + count % predictor.batch_size]  # meets each size of batch
+        deque(predictor.predict_many(page.path for page in first), maxlen=0)
+        ours(pages[:1])
         speed = report("files to files, without overlays", count, lambda: ours(pages))
         report("files to files, with overlays", count, lambda: ours(pages, overlays=True))
         time_python_calls(predictor, pages)
@@ -113,7 +115,7 @@ def peer_models(spec: ModelSpec) -> Callable[[Page], object]:
 
 
 def report(name: str, images: int, work: Callable[[], object]) -> float:
-    """The CPU times show what holds it up: the thread that drives the model, all threads, or the writer processes."""
+    """The CPU times show what holds it up: the thread that drives the model, all threads, or the worker processes."""
     start = _clocks()
     work()
     seconds, *cpu = _clocks() - start

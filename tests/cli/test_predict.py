@@ -1,12 +1,19 @@
+import errno
 import json
+import multiprocessing
+import os
 import shutil
+import signal
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
-from tests.builders import write_checkpoint
+from tests.builders import ALL_HEADS, write_checkpoint
 from tests.coco_reference import coco_ap
+from tests.forked import needs_fork
 from tests.inference_builders import painted_record, random_model, two_boxes
 from tests.inference_datasets import coco_rows, unet_command
 from unet.data.dataset import load_dataset
@@ -127,9 +134,6 @@ def contents(folder):
 
 
 def test_earlier_results_stay_whole_until_the_new_ones_are(run, photos, tmp_path, monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
     out = tmp_path / "out"
     predict(run, photos, out=out)
     before = contents(out)
@@ -261,11 +265,52 @@ def test_a_wrong_input_is_refused_before_anything_is_written(run, tmp_path, name
     assert not (tmp_path / "out").exists()
 
 
-def test_writer_processes_give_the_same_files_as_threads(run, photos, tmp_path, monkeypatch):
+def as_on_a_gpu(monkeypatch):
+    monkeypatch.setattr("unet.workflows.predict._processes", lambda *_: 2)
+    monkeypatch.setattr("unet.inference.driver.overlaps", lambda _: True)
+
+
+@needs_fork
+@pytest.mark.parametrize("shared_bytes", [2**27, 50_000])
+def test_processes_give_the_same_files_and_warnings_as_threads(photos, tmp_path, monkeypatch, shared_bytes):
     def files(out):
-        predict(run, photos, "--min-area", 3, out=out)
+        log = predict(run, photos, "--min-area", 3, out=out, status=2)[1]
+        assert log.count("has 16 bits") == log.count("b.png") == 1
         return contents(out)
 
+    run = write_run(tmp_path / "run", heads=ALL_HEADS, max_detections=5)
+    (photos / "b.png").write_text("damaged")
+    for name in "efg":
+        Image.fromarray(np.full((40, 40), 999, np.uint16)).save(photos / f"{name}.png")
     threaded = files(tmp_path / "threads")
-    monkeypatch.setattr("unet.workflows.predict._writer_processes", lambda *_: 2)
+    as_on_a_gpu(monkeypatch)
+    monkeypatch.setattr("unet.inference.worker_process._LEAST_SHARED", 1)
+    monkeypatch.setattr("unet.inference.worker_process._SHARED_BYTES", shared_bytes)
     assert files(tmp_path / "processes") == threaded
+    assert b'"counts"' in threaded["predictions.json"]
+
+
+def fill_the_disk(*_):
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def interrupt(*_):
+    raise KeyboardInterrupt
+
+
+@needs_fork
+@pytest.mark.parametrize(
+    ("place", "fault", "status", "message"),
+    [
+        ("workflows.results.writers.checksum", fill_the_disk, 1, "No space left"),
+        ("workflows.results.writers.checksum", lambda _: os.kill(os.getpid(), signal.SIGKILL), 1, "was killed"),
+        ("inference.engine.Engine.step", interrupt, 130, ""),
+        ("inference.engine.Result.prediction", Mock(side_effect=torch.OutOfMemoryError), 1, "Out of memory"),
+    ],
+)
+def test_a_fault_leaves_no_process_and_no_file(run, photos, tmp_path, monkeypatch, place, fault, status, message):
+    as_on_a_gpu(monkeypatch)
+    monkeypatch.setattr(f"unet.{place}", fault)
+    children = set(multiprocessing.active_children())
+    assert message in predict(run, photos, out=tmp_path / "out", status=status)[1]
+    assert set(multiprocessing.active_children()) <= children and not (tmp_path / "out").exists()

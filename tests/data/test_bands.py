@@ -37,4 +37,5 @@ def test_a_fourth_band_is_asked_about_once_and_predicted_on_as_it_was_learnt(tmp
     preprocessing = Preprocessing((32, 64), (24, 40), channels=record.channels)
     assert load_sample(record, preprocessing).image[0, 0].tolist() == pixel
     predictor = Predictor(random_model(preprocessing=preprocessing), 0.5, torch.device("cpu"), Data(alpha=alpha))
-    assert predictor.prepare_page(find_pages([record.image])[0], None).sample.image[0, 0].tolist() == pixel
+    prepared = predictor.preparer.prepare_page(predictor, find_pages([record.image])[0])
+    assert prepared.image.sample.image[0, 0].tolist() == pixel

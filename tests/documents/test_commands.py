@@ -130,7 +130,7 @@ def test_a_pdf_is_one_document_whose_text_stays_text(tmp_path, monkeypatch):
     with (tmp_path / "fields.csv").open(encoding="utf-8-sig", newline="") as file:
         assert [(row["file"], row["text"]) for row in csv.DictReader(file)][1] == ("'=a.pdf", "'=1+1")
     assert sorted(each.name for each in (tmp_path / "overlays").iterdir()) == [f"=a-p{n}.jpg" for n in (1, 2, 3)]
-    monkeypatch.setattr("unet.workflows.predict._writer_processes", lambda *_: 2)
+    monkeypatch.setattr("unet.workflows.predict._processes", lambda *_: 2)
     assert predict("words", path, "--dpi", 72, "--overwrite", out=tmp_path)[0] == [document]
     assert unet.load("words").read_fields(path).values == document["values"] == {"total": "=1+1"}
 
@@ -280,11 +280,9 @@ def test_results_of_pdfs_hold_whole_fields_that_the_model_agrees_with(tmp_path):
     assert json.loads(unet_command("evaluate", "words", *options).stdout)["fields"]["total"]["right"] == 2
 
 
-@pytest.mark.parametrize(("kept_bytes", "drawings"), [(2**27, 1), (0, 2)])
-def test_a_page_is_drawn_again_only_if_it_is_too_large_to_keep(tmp_path, monkeypatch, kept_bytes, drawings):
+def test_a_page_is_drawn_once(tmp_path, monkeypatch):
     render = Mock(wraps=pdf.render_page)
     monkeypatch.setattr(pdf, "render_page", render)
-    monkeypatch.setattr("unet.workflows.predict._KEPT_BYTES", kept_bytes)
     predict("words", text_pdf(tmp_path / "a.pdf", "Total 5"), "--dpi", 72, out=tmp_path / "out")
-    assert render.call_count == drawings
+    assert render.call_count == 1
     assert Image.open(tmp_path / "out/pages/a.jpg").size == (300, 200)

@@ -19,7 +19,7 @@ from unet.documents.text_layer import read_text_layer
 from unet.documents.turn import Turn
 from unet.documents.words import PageImage, PageWords
 from unet.errors import InputError
-from unet.inference.pipeline import Options
+from unet.inference.options import Options
 from unet.inference.predictor import Predictor
 from unet.inference.turned_pages import turned_back
 from unet.settings import Data
@@ -101,9 +101,9 @@ def test_every_result_comes_back_on_the_page_as_it_lies(tmp_path, degrees):
     Image.fromarray(image).save(tmp_path / "a.png")
     model, turn = predictor(), Turn.of(image.shape[:2], degrees)
     word = turn.boxes(Boxes.of(box_after(corners, upright.size, degrees), None, ["7"], ocr_confidence=np.ones(1)))
-    prepared = model.prepare_page(find_pages([tmp_path])[0], lambda _: PageWords(word, turn))
-    [((_, size, _), prediction)] = model.run(model.batches([prepared]), Options(probabilities=True))
-    assert size == prediction.mask.shape == prediction.mask_probabilities.shape[1:] == image.shape[:2]
+    prepared = model.preparer.prepare_page(model, find_pages([tmp_path])[0], lambda _: PageWords(word, turn))
+    prediction = turned_back(model.predictions([prepared.image], Options(probabilities=True))[0], prepared.turn)
+    assert prediction.size == prediction.mask.shape == prediction.mask_probabilities.shape[1:] == image.shape[:2]
     assert ((prediction.mask == 2) != (image[..., 1] > 127)).sum() <= (20 if degrees % 90 else 0)
     for boxes in (prediction.found.boxes, prediction.given.boxes):
         np.testing.assert_allclose(boxes.corners[0], box_after(corners, upright.size, degrees), atol=4)

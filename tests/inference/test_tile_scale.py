@@ -13,6 +13,7 @@ from unet.data.seen import Seen
 from unet.errors import InputError
 from unet.imaging.fingerprint import fingerprint
 from unet.inference.predictor import Predictor
+from unet.inference.preparation import Preparer
 from unet.model import checkpoints
 from unet.structures.boxes import Boxes
 from unet.workflows.seen_images import describe_images
@@ -46,12 +47,12 @@ def test_a_mosaic_gets_one_warning_and_a_large_photo_none(predictor, caplog):
     assert caplog.text.count("--tile-scale 0.5 ") == 1
 
 
-def test_the_checkpoint_tells_the_training_scale(tmp_path):
+def test_the_checkpoint_tells_the_training_scale(tmp_path, monkeypatch):
     checkpoint = checkpoints.read_checkpoint(write_checkpoint(tmp_path, random_model()))
     seen = Seen(frozenset([fingerprint(np.zeros((160, 320, 3), np.uint8), b"digest")]))
     checkpoints.write_checkpoint(tmp_path / "best.pt", checkpoint | describe_images({}, seen))
     predictor, scales = unet.load(tmp_path, "cpu"), set()
-    predictor._count_objects = lambda name, pixels, preprocessing: scales.add(preprocessing.tile_scale) or 0
+    monkeypatch.setattr(Preparer, "_count_objects", lambda *given: scales.add(given[-1].tile_scale) or 0)
     predictor.predict(MOSAIC)
     assert not scales
     predictor.predict(np.tile(MOSAIC, (1, 2, 1)))

@@ -65,7 +65,7 @@ def evaluate(
     out = out and out.expanduser()
     with replacing_files(out, "evaluate", _FILES, overwrite) if out else nullcontext() as draft:
         with lasting_imports():
-            from unet.inference.pipeline import Options
+            from unet.inference.options import Options
             from unet.workflows.evaluate import RecallTarget, assess, write_report
 
         split = split and _SPLITS[split]

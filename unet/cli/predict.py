@@ -86,7 +86,7 @@ def predict(
         share_cores_with_programs()
 
     with lasting_imports():
-        from unet.inference.pipeline import Options
+        from unet.inference.options import Options
         from unet.workflows.load import load
         from unet.workflows.predict import predict_files
 

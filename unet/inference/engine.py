@@ -1,23 +1,22 @@
 """Runs the model on batches of tiles and puts each image's prediction together."""
 
-import threading
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from unet.devices import is_out_of_memory
 from unet.errors import RunError, some
 from unet.inference.runner import Decoded, Runner
-from unet.inference.tiling import TileBatch
+from unet.inference.tiling import TileBatch, filled
 from unet.model.task import Axes, Merger
 from unet.structures.batch import Tensors
 from unet.structures.prediction import MaskDetail, Prediction
 from unet.structures.tiles import PreparedImage, Tile
-
-_TURNS: dict[torch.device, threading.Lock] = {}
 
 
 class Result(NamedTuple):
@@ -33,8 +32,11 @@ class Result(NamedTuple):
 
 class DecodedBatch(NamedTuple):
     decoded: Decoded
-    finite: bool
-    finished: Iterator[Result]  # the images that this batch ends, built one by one; exhaust it before the next step
+    finished: Iterator[Result]  # the images that this batch ends, built one by one; exhaust it before the next one's
+
+    @property
+    def finite(self) -> bool:
+        return self.decoded.finite
 
 
 class Engine:
@@ -42,37 +44,46 @@ class Engine:
 
     def __init__(self, runner: Runner, threshold: float = 0.0, detail: MaskDetail = MaskDetail.CLASSES) -> None:
         self._run, self._model, self._threshold, self._detail = runner, runner.model, threshold, detail
+        self.device = runner.device
         self._open: dict[PreparedImage, list[Merger]] = {}
 
     def results(self, batches: Iterable[TileBatch]) -> Iterator[Result]:
+        with self.explaining_failures():
+            for batch in batches:
+                yield from self.checked_step(batch).finished
+
+    def checked_step(self, batch: TileBatch) -> DecodedBatch:
+        with self.explaining_failures():
+            step = self.step(batch)
+        if not step.finite:
+            names = some(list(dict.fromkeys(tile.sample.id for tile in batch.tiles)))
+            raise RunError(f"The model gives NaN or infinity on {names}. Use another checkpoint.")
+        return step
+
+    @contextmanager
+    def explaining_failures(self) -> Iterator[None]:
         """Outside training, where nothing recovers from a failure and the user needs to know its cure."""
         try:
-            for batch in batches:
-                finite, finished = self.step(batch)[1:]
-                if not finite:
-                    names = some(list(dict.fromkeys(tile.sample.id for tile in batch.tiles)))
-                    raise RunError(f"The model gives NaN or infinity on {names}. Use another checkpoint.")
-                yield from finished
+            yield
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
             raise RunError(
-                f"Out of memory on {self._run.device}. Lower --batch-size, or choose another --device."
+                f"Out of memory on {self.device}. Lower --batch-size, or choose another --device."
             ) from error
 
     def step(self, tile_batch: TileBatch) -> DecodedBatch:
         tiles, batch = tile_batch
-        limits = batch.boxes.new_tensor([tile.size[::-1] * 2 for tile in tiles])
+        limits = batch.boxes.new_tensor([tile.size[::-1] * 2 for tile in filled(tiles, len(batch.images))])
         # A faint part of a box can extend a clear part in the next tile.
         is_tiled = self._model.spec.preprocessing.tiled or any(len(tile.image.grid) > 1 for tile in tiles)
         decoded = self._run(batch, limits, 0.0 if is_tiled else self._threshold)
-        return DecodedBatch(decoded, decoded.finite, self._merge(tiles, decoded.tensors))
+        return DecodedBatch(decoded, self._merge(tiles, decoded.tensors))
 
     @torch.inference_mode()
     def _merge(self, tiles: list[Tile], decoded: Tensors) -> Iterator[Result]:
         spec, axes = self._model.spec, self._model.output_axes
-        widened = {name: each.float() if each.is_floating_point() else each for name, each in decoded.items()}
-        outputs = {name: each if "height" in axes[name] else each.cpu().numpy() for name, each in widened.items()}
+        outputs = {name: each if "height" in axes[name] else _as_array(each) for name, each in decoded.items()}
         for row, tile in enumerate(tiles):
             if tile.number == 0:
                 options = spec, tile.image, self._threshold, self._detail
@@ -90,15 +101,8 @@ class Engine:
                 yield Result(tile.image, prediction)
 
 
-def in_turns[Item](items: Iterator[Item], device: torch.device) -> Iterator[Item]:
-    """Makes each item while no other thread uses the device. Their memory would add up, and MPS allows only one."""
-    turn = _TURNS.setdefault(device, threading.Lock())
-    while True:
-        with turn:
-            item = next(items, None)
-        if item is None:
-            return
-        yield item
+def _as_array(tensor: Tensor) -> np.ndarray:
+    return (tensor.float() if tensor.is_floating_point() else tensor).cpu().numpy()
 
 
 def unpadded(values: Any, axes: Axes, sizes: dict[Any, Any]) -> Any:

@@ -2,10 +2,12 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, starmap
+from operator import call
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +19,18 @@ from unet.documents.own_words import OwnWords, Word
 from unet.documents.pages import Page
 from unet.documents.pdf import DEFAULT_DPI
 from unet.documents.sources import AUTO, NONE
+from unet.documents.turn import Turn
 from unet.documents.words import WordSource
 from unet.errors import InputError
+from unet.inference.driver import Driver, gathered, overlaps
 from unet.inference.given_boxes import refuse_other_unit
 from unet.inference.inputs import Input, Inputs
-from unet.inference.objects import cleaned
-from unet.inference.pipeline import Options, Pipeline, or_error
+from unet.inference.objects import cleaned, outlined
+from unet.inference.options import Options
+from unet.inference.pipeline import Pipeline
+from unet.inference.preparation import or_error
 from unet.inference.tiling import TileBatch, images_ahead, in_groups
+from unet.inference.turned_pages import turned_back
 from unet.parallel import map_ahead, usable_cpus
 from unet.structures.boxes import Boxes
 from unet.structures.prediction import Prediction
@@ -67,8 +74,9 @@ class Predictor(Pipeline):
         if given and self.spec.text_unit == "words" and texts is None:
             raise InputError("This model learned from words, and needs their text. Pass `texts` with the boxes.")
         page = self._sole_page(image)
-        prepared = self.tiled(tile_scale).prepare(str(page), page.load(self._alpha), given)
-        return cleaned(self._predict_one(prepared, options), min_confidence, min_area)
+        preparer = self.tiled(tile_scale).preparer
+        [prediction] = self.predictions([preparer.prepare(self, str(page), page.load(preparer.alpha), given)], options)
+        return cleaned(outlined(prediction), min_confidence, min_area)
 
     def predict_many(
         self,
@@ -139,7 +147,7 @@ class Predictor(Pipeline):
 
     @property
     def _inputs(self) -> Inputs:
-        return Inputs(self.preprocessing.channels, self._alpha)
+        return Inputs(self.preprocessing.channels, self.preparer.alpha)
 
     def _sole_page(self, image: Input, name: str | None = None) -> Page:
         if photo := self._inputs.photo_at(image):
@@ -159,39 +167,46 @@ class Predictor(Pipeline):
         return pages, self.word_source(pages, ocr, language) if words is None else OwnWords(words, len(pages))
 
     def _each_page(self, pages: Sequence[Page], words: WordSource | None) -> Iterator[Prediction | InputError]:
-        for page in map_ahead(partial(self.try_page, words=words), pages, usable_cpus()):
-            yield page if isinstance(page, InputError) else self._predict_one(page, Options())
+        def prepare(page: Page) -> tuple[Turn | None, PreparedImage] | InputError:
+            return or_error(lambda: self.preparer.prepare_page(self, page, words)[2:])
+
+        for each in map_ahead(prepare, pages, usable_cpus()):
+            if isinstance(each, InputError):
+                yield each
+            else:
+                yield outlined(turned_back(self.predictions([each[1]], Options())[0], each[0]))
 
     def _predict_in_order(self, images: Iterator[Input], options: Options) -> Iterator[Prediction]:
         """`images` are drawn in the caller's thread. An error comes in its turn, after the results before it."""
 
-        def pages() -> Iterator[tuple[int, Page | Input | InputError]]:
+        def pages() -> Iterator[Page | Input]:
             """Only a path can wait for another thread: the caller may close a stream, or fill a buffer again."""
             for index, image in enumerate(images):
-                is_path = isinstance(image, str | os.PathLike)
-                page = image if is_path else or_error(partial(self._sole_page, image, f"images[{index}]"))
-                yield index, page
-                if isinstance(page, InputError):
-                    return
+                yield image if isinstance(image, str | os.PathLike) else self._sole_page(image, f"images[{index}]")
 
-        def prepare(numbered: tuple[int, Page | Input | InputError]) -> PreparedImage | InputError:
-            index, each = numbered
-            page = each if isinstance(each, Page | InputError) else or_error(partial(self._sole_page, each))
-            return page if isinstance(page, InputError) else self.try_page(replace(page, id=index))
+        def prepare(each: Page | Input) -> PreparedImage:
+            return self.preparer.prepare_page(self, each if isinstance(each, Page) else self._sole_page(each)).image
 
-        def batched(group: list[PreparedImage] | InputError) -> list[TileBatch]:
-            if isinstance(group, InputError):
-                raise group
-            return list(self.batches(group))
+        def batched(group: list[PreparedImage]) -> tuple[list[PreparedImage], list[TileBatch]]:
+            return group, list(self.batches(group))
 
-        prepared = map_ahead(prepare, pages(), images_ahead(self.preprocessing, self.batch_size))
-        groups = map_ahead(batched, in_groups(prepared, self.batch_size), 2)
-        ordered = (sorted(self.run(batches, options), key=lambda result: result[0].page.id) for batches in groups)
-        for _, prediction in self.outlining(chain.from_iterable(ordered)):
-            yield cleaned(prediction, options.min_confidence, options.min_area)
+        def submitted(group: list[PreparedImage], batches: list[TileBatch]) -> Callable[[], list[Prediction]]:
+            return partial(gathered, group, [driver.submit(engine, batch) for batch in batches])
+
+        ahead = images_ahead(self.preprocessing, self.batch_size)
+        prepared = _or_raise(map_ahead(lambda each: or_error(partial(prepare, each)), pages(), ahead))
+        groups = map_ahead(batched, in_groups(prepared, self.batch_size, lambda image: image), 2)
+        with closing(Driver()) as driver:
+            engine = self.engine(options)
+            merged = map_ahead(call, starmap(submitted, groups), 2 if overlaps(self.device) else 1)
+            predictions: Iterator[Prediction] = chain.from_iterable(merged)
+            if self.outlines_objects:
+                predictions = map_ahead(outlined, predictions, 2 * self.batch_size)
+            for prediction in predictions:
+                yield cleaned(prediction, options.min_confidence, options.min_area)
 
 
-def _or_raise(results: Iterable[Prediction | InputError]) -> Iterator[Prediction]:
+def _or_raise[T](results: Iterable[T | InputError]) -> Iterator[T]:
     for result in results:
         if isinstance(result, InputError):
             raise result

@@ -6,14 +6,14 @@ So an unusual size only prompts a trial, on a few parts of the image at the trai
 
 import logging
 import math
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from unet.structures.preprocessing import Preprocessing, Size
 from unet.structures.records import Pixels
+from unet.structures.tiles import PreparedImage
 
 logger = logging.getLogger(__name__)
 
@@ -27,29 +27,33 @@ class ScaleCheck:
     """For a model that sees whole images."""
 
     def __init__(self, preprocessing: Preprocessing, training_sizes: Sequence[Size]) -> None:
-        self._preprocessing, self._trials = preprocessing, Counter[int]()
+        self._preprocessing = preprocessing
         scales = [self._scale(size) for size in training_sizes if min(size)]
         self._training = np.percentile(scales, (5, 50, 95)).tolist() if scales else None
 
-    def check(self, name: str, pixels: Pixels, count: Callable[[Pixels, Preprocessing], int]) -> None:
-        """`count` gives the number of objects that the model finds."""
+    def check(
+        self,
+        image: PreparedImage,
+        pixels: Pixels,
+        count: Callable[[Pixels, Preprocessing], int],
+        claim: Callable[[Hashable, int], bool],
+    ) -> None:
+        """`image` is made of `pixels`. `count` gives the number of objects that the model finds."""
         scale = self._scale(pixels.shape[:2])
         usual, bracket = self._usual(scale), round(2 * math.log2(scale))
-        if usual is None or self._trials[bracket] >= _TRIALS:
+        if usual is None or not claim(("scale trial", bracket), _TRIALS):
             return
-        self._trials[bracket] += 1
         tiled = replace(self._preprocessing, fit=None, tile_scale=usual)
         is_shrunk = scale < usual
         parts = [self._part(pixels, usual, place) for place in _PLACES] if is_shrunk else [pixels]
-        whole, found = count(pixels, self._preprocessing), sum(count(part, tiled) for part in parts)
+        whole, found = count(image.sample.image, self._preprocessing), sum(count(part, tiled) for part in parts)
         # One object may be chance. A part is a sixth of the image at most, so it should hold far fewer than the whole.
-        if found > max(1, whole * (len(parts) if is_shrunk else 2)):
-            self._trials[bracket] = _TRIALS
+        if found > max(1, whole * (len(parts) if is_shrunk else 2)) and claim(("scale warning", bracket), 1):
             logger.warning(
                 "%s: is %d x %d pixels, and far from the training scale once it is %s to fit the model, which then "
                 "misses objects. Pass --tile-scale %.2g (in Python, tile_scale=%.2g), or less if its objects span "
                 "more pixels than in the training images.",
-                *(name, *pixels.shape[1::-1], "shrunk" if is_shrunk else "enlarged", usual, usual),
+                *(image.sample.id, *pixels.shape[1::-1], "shrunk" if is_shrunk else "enlarged", usual, usual),
             )
 
     def _scale(self, size: Sequence[int]) -> float:

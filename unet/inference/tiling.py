@@ -1,7 +1,8 @@
 """Scaled images to batches of equal tiles."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from unet.imaging.canvas import padding_value, paste
 from unet.loading.batching import Collator
 from unet.model.network import JointUNet
 from unet.model.task import collator_for
+from unet.parallel import in_chunks
 from unet.structures.batch import Batch
 from unet.structures.boxes import NO_BOXES, box_areas, clip_boxes
 from unet.structures.preprocessing import Preprocessing, Size
@@ -18,6 +20,7 @@ from unet.structures.records import Sample
 from unet.structures.tiles import PreparedImage, Tile
 
 _VISIBLE_SHARE = 0.25  # a tile that shows this much of a given box uses it as context
+_GROUP_PIXELS = 2**24  # at the images' original size, roughly
 _NO_ROWS, _NONE_OWNED = np.zeros(0, np.intp), np.zeros(0, bool)
 
 
@@ -27,19 +30,24 @@ class TileBatch(NamedTuple):
 
 
 def batch_tiles(
-    images: Iterable[PreparedImage], model: JointUNet, batch_size: int, with_targets: bool = False, pinned: bool = False
+    images: Iterable[PreparedImage],
+    model: JointUNet,
+    batch_size: int,
+    with_targets: bool = False,
+    for_gpu: bool = False,
 ) -> Iterator[TileBatch]:
     """Only tiles of one padded size share a batch, so no image's result depends on its company.
 
-    A GPU can copy `pinned` images while it works on others.
+    `for_gpu` pins the images, and fills a batch up to a power of two, as each new shape is slow at first.
     """
     waiting: defaultdict[Size, list[Tile]] = defaultdict(list)
     collate = collator_for(model.spec, model.tasks if with_targets else (), model.encode_texts)
 
     def stack(size: Size) -> TileBatch:
         tiles = waiting.pop(size)
-        samples = [tile.sample for tile in tiles]
-        return TileBatch(tiles, collate(samples, size) if with_targets else _inputs(samples, size, collate, pinned))
+        rows = min(1 << (len(tiles) - 1).bit_length(), batch_size) if for_gpu else len(tiles)
+        samples = [tile.sample for tile in filled(tiles, rows)]
+        return TileBatch(tiles, collate(samples, size) if with_targets else _inputs(samples, size, collate, for_gpu))
 
     for image in images:
         for tile in _cut(image):
@@ -48,6 +56,11 @@ def batch_tiles(
                 yield stack(image.grid.tile_size)
     for size in list(waiting):
         yield stack(size)
+
+
+def filled(tiles: list[Tile], rows: int) -> list[Tile]:
+    """The tile in each row of their batch."""
+    return tiles + tiles[-1:] * (rows - len(tiles))
 
 
 def _inputs(samples: list[Sample], size: Size, collate: Collator, pinned: bool) -> Batch:
@@ -62,19 +75,19 @@ def _inputs(samples: list[Sample], size: Size, collate: Collator, pinned: bool) 
     return Batch.of({"images": images} | {name: torch.from_numpy(array) for name, array in arrays.items()})
 
 
-def in_groups[Error](images: Iterable[PreparedImage | Error], tiles: int) -> Iterator[list[PreparedImage] | Error]:
-    """Runs of images that fill a batch. One of a rare shape would otherwise wait for company, and hold up the rest."""
-    group: list[PreparedImage] = []
-    held = 0
-    for image in images:
-        if not isinstance(image, PreparedImage):
-            yield from (group, image)
-            return
-        group.append(image)
-        if (held := held + len(image.grid)) >= tiles:
-            yield group
-            group, held = [], 0
-    yield group
+def in_groups[Item](
+    items: Iterable[Item], tiles: int, image_of: Callable[[Item], PreparedImage]
+) -> Iterator[list[Item]]:
+    """Runs of images that fill a batch. One of a rare shape would otherwise wait for company, and hold up the rest.
+
+    An image counts as at least as many tiles as its size warrants, because a group's masks are in memory together.
+    """
+
+    def weight(item: Item) -> int:
+        image = image_of(item)
+        return max(len(image.grid), math.prod(image.size) * tiles // _GROUP_PIXELS)
+
+    return in_chunks(items, lambda _: tiles, weight)
 
 
 def default_batch_size(preprocessing: Preprocessing, device: torch.device) -> int:

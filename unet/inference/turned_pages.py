@@ -13,7 +13,7 @@ from unet.structures.object_masks import ObjectMask, with_masks
 from unet.structures.prediction import Prediction, ScoredBoxes
 
 
-def turned_back(prediction: Prediction, turn: Turn) -> Prediction:
+def turned_back(prediction: Prediction, turn: Turn | None) -> Prediction:
     """Given boxes keep their upright corners in UPRIGHT, and the extra 'turn' holds the degrees."""
     if not turn:
         return prediction

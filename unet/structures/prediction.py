@@ -145,3 +145,6 @@ class MaskDetail(IntEnum):
     CLASSES = 0
     CONFIDENCE = 1
     PROBABILITIES = 2
+
+    def bytes_a_pixel(self, classes: int) -> int:
+        return (1, 3, 3 + 2 * classes)[self]

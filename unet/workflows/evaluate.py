@@ -28,7 +28,7 @@ from unet.files import atomic_file
 from unet.imaging.canvas import load_sample
 from unet.inference.engine import Result
 from unet.inference.objects import cleaned
-from unet.inference.pipeline import Options
+from unet.inference.options import Options
 from unet.inference.tiling import default_batch_size
 from unet.model.checkpoints import Trained
 from unet.settings import Config, Data

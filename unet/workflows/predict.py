@@ -1,11 +1,10 @@
-"""From files to files: threads decode and write while the model works."""
+"""From files to files: threads or processes decode and write while the model works."""
 
 import logging
-import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import closing, contextmanager
+from itertools import batched
 from pathlib import Path
 
 from tqdm import tqdm
@@ -13,17 +12,15 @@ from tqdm import tqdm
 from unet.documents.pages import Page
 from unet.documents.words import WordSource
 from unet.errors import InputError, RunError
+from unet.inference.lanes import map_in_lanes
 from unet.inference.objects import UNNAMED_CLASSES
-from unet.inference.pipeline import Options, PageSource
+from unet.inference.options import Options
 from unet.inference.predictor import Predictor
-from unet.inference.tiling import images_ahead
-from unet.parallel import map_ahead, one_ahead, usable_cpus
-from unet.structures.prediction import Prediction
-from unet.structures.tiles import PreparedImage
+from unet.parallel import MOST_THREADS, usable_cpus
 from unet.workflows.results.coco_file import CocoEncoder, CocoWriter
 from unet.workflows.results.field_files import FieldWriter
 from unet.workflows.results.object_tables import ObjectEncoder, ObjectWriter
-from unet.workflows.results.page_result import PageFinisher, PageResult, needs_picture
+from unet.workflows.results.page_result import PageResult, PageWorker, needs_picture
 from unet.workflows.results.reorder_buffer import spool_in
 from unet.workflows.results.result_folder import (
     COCO_FILE,
@@ -39,11 +36,11 @@ from unet.workflows.results.writers import ImageWriter, PageWriter
 
 logger = logging.getLogger(__name__)
 
-_IMAGES_WORTH_A_PROCESS = 400
-_IMAGES_A_PDF_PAGE = 20  # in the time that writing takes
-_WAITING_PIXELS = 2**27  # of all the results that are being written, or wait for that
-_PROCESSES_TO_KEEP_UP = 4  # with a GPU, at the plain work
-_KEPT_BYTES = 2**27  # of all the pages that are decoded ahead. Larger ones are decoded again for their pictures
+_IMAGES_WORTH_A_PROCESS = 250
+_IMAGES_A_PDF_PAGE = 20  # in the time that they take
+_LEAST_PROCESSES, _MOST_PROCESSES = 4, 32
+_LEAST_THREADS = 3  # one decodes and one writes while the model has the third's images
+_CHUNKS_EACH = 3  # of a lane, so that all end at about the same time
 
 
 def predict_files(
@@ -99,7 +96,7 @@ def kinds_of_results(predictor: Predictor, pages: Sequence[Page], words: WordSou
     spec = predictor.spec
     with_fields = words is not None or any(any(page.given.boxes.texts) for page in pages if page.given)
     if has_given := words is not None or any(page.given is not None for page in pages):
-        predictor.require_box_reader()
+        predictor.preparer.require_box_reader()
     elif predictor.needs_boxes:
         raise InputError("This model only classifies the boxes that it is given. Name them with --boxes or --ocr.")
     if spec.reads_text and spec.text_unit == "entities" and not has_given:
@@ -117,27 +114,26 @@ def page_results[T](
     overlays: bool = False,
     least_score: float | None = None,
 ) -> Iterator[T]:
-    """What `write` makes of each page, in the order that they finish. `problems` gets the others, by page id.
+    """What `write` makes of each page, in order. `problems` gets the others, by page id.
 
     With `least_score`, found boxes reach down to that, in place of the threshold.
     """
-    ahead = images_ahead(predictor.preprocessing, predictor.batch_size)
-    # Probabilities take 2 bytes per class and pixel, so few of them may wait, and none is copied.
-    waiting, processes = (3, 0) if options.probabilities else (2 * ahead, _writer_processes(predictor, pages, overlays))
-    # A process decodes an image again more cheaply than it is sent one.
-    images = _prepared_images(predictor, pages, words, options, ahead, not processes, problems)
-    results = predictor.run(
-        one_ahead(predictor.batches(images)),
-        options if least_score is None else replace(options, threshold=least_score),
+    processes = _processes(predictor, pages, overlays)
+    # A page waits for its OCR far longer than for the model, so every core gets one.
+    lanes = processes or max(usable_cpus() if words else min(usable_cpus(), MOST_THREADS), _LEAST_THREADS)
+    share = max(len(pages) // (_CHUNKS_EACH * lanes), 1)
+    size = min(1 << (share.bit_length() - 1), predictor.batch_size)
+    worker = PageWorker(
+        predictor.preparer, predictor.extractor, words, predictor.why_no_words, options, least_score, size, write
     )
-
-    def weigh(result: tuple[PageSource, Prediction]) -> int:
-        return min(max(math.prod(result[0].size) * waiting // _WAITING_PIXELS, 1), max(waiting // 2, 1))
-
-    finish = PageFinisher(options, predictor.extractor, write)
-    outlined = predictor.outlining(results) if processes else results  # or the one thread that pickles would do it
-    written = map_ahead(finish, outlined, waiting, min(processes, waiting), weigh)
-    yield from tqdm(written, total=len(pages), unit="page", disable=None, leave=False)
+    chunks = map_in_lanes(predictor, worker, batched(pages, size), lanes, in_processes=processes > 0)
+    with closing(chunks), tqdm(total=len(pages), unit="page", disable=None, leave=False) as progress:
+        for written, failed in chunks:
+            for problem in failed.values():
+                logger.warning("%s", problem)
+            problems |= failed
+            yield from written
+            progress.update(len(written) + len(failed))
 
 
 @contextmanager
@@ -150,39 +146,13 @@ def as_run_error(folder: Path) -> Iterator[None]:
             "Free some space or fix the permissions, then run again."
         ) from error
     except BrokenExecutor as error:
-        raise RunError("A process that wrote results was killed, probably for memory. Lower --batch-size.") from error
+        raise RunError("A worker process was killed, probably for memory. Lower --batch-size.") from error
 
 
-def _writer_processes(predictor: Predictor, pages: Sequence[Page], overlays: bool) -> int:
-    """Writers in threads would hold the GIL while a GPU waits for its next kernel. But a GPU's process forks slowly."""
+def _processes(predictor: Predictor, pages: Sequence[Page], overlays: bool) -> int:
+    """Threads would hold the GIL while a GPU waits for its next kernel. But a GPU's process forks slowly."""
     effort = 1 + overlays + predictor.outlines_objects  # each of the two about doubles the plain work
     images = effort * sum(_IMAGES_A_PDF_PAGE if page.dpi else 1 for page in pages)
-    count = min(usable_cpus() * 3 // 4, _PROCESSES_TO_KEEP_UP * effort, images // _IMAGES_WORTH_A_PROCESS)
-    return count if predictor.device.type == "cuda" and count > 1 else 0
-
-
-def _prepared_images(
-    predictor: Predictor,
-    pages: Sequence[Page],
-    words: WordSource | None,
-    options: Options,
-    ahead: int,
-    keeps_images: bool,
-    problems: dict[int, InputError],
-) -> Iterator[PreparedImage]:
-    # A page waits for its OCR far longer than for the model, so every core gets one.
-    ahead = max(ahead, usable_cpus()) if words else ahead
-
-    def prepare(page: Page) -> PreparedImage | InputError:
-        kept_bytes = _KEPT_BYTES // ahead if page.dpi or keeps_images else 0  # a PDF's page is slow to draw
-        image = predictor.try_page(page, words, options.threshold, kept_bytes)
-        if words and isinstance(image, PreparedImage) and not image.given:
-            return InputError(f"{page}: {predictor.why_no_words}")
-        return image
-
-    for page, image in zip(pages, map_ahead(prepare, pages, ahead), strict=True):
-        if isinstance(image, InputError):
-            logger.warning("%s", image)
-            problems[page.id] = image
-        else:
-            yield image
+    most = MOST_THREADS if predictor.preprocessing.tiled else _MOST_PROCESSES  # each holds a whole image
+    count = min(usable_cpus(), most, images // _IMAGES_WORTH_A_PROCESS)
+    return count if predictor.device.type == "cuda" and count >= _LEAST_PROCESSES else 0

@@ -11,7 +11,7 @@ from unet.documents.words import WordSource
 from unet.errors import InputError
 from unet.files.guard import replacing_files
 from unet.inference.objects import UNNAMED_CLASSES
-from unet.inference.pipeline import Options
+from unet.inference.options import Options
 from unet.inference.predictor import Predictor
 from unet.logs import shell_path
 from unet.reporting.spreadsheet import csv_lines

@@ -27,7 +27,7 @@ class WordFiles:
     """A folder with a file named after each of `images`, or one file. A sole image takes that whatever its name."""
 
     def __init__(self, path: Path, images: Collection[Path]) -> None:
-        self._path, self._lock = path, threading.Lock()
+        self._path, self._images, self._lock = path, images, threading.Lock()
         self._read = lru_cache(_FILES_KEPT)(read_word_file)
         if path.is_dir():
             tables = [_Table(file, "", image) for image, file in _files_under(path).items()]
@@ -36,6 +36,9 @@ class WordFiles:
         else:
             tables = [_Table(path, "", next(iter(images)) if len(images) == 1 else image_named_by(path))]
         self._matcher = NameMatcher([(table.image.name, table) for table in tables], images, _likeness)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return WordFiles, (self._path, self._images)
 
     def __call__(self, page: PageImage) -> PageWords:
         with self._lock:

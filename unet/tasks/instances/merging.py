@@ -59,6 +59,8 @@ class _PendingMask(ObjectMask):
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if (blend := vars(self)["_logits"]) is not None:
+            return _PendingMask, (self.image_size, self.left, self.top, self.shape, blend)
         return ObjectMask, (self.image_size, self.left, self.top, self.shape, self.edges)
 
 
@@ -105,12 +107,13 @@ class InstanceMerger(Merger):
             _enlarged(start, shape[axis], scaled[axis], size[axis]) for start, axis in ((left, 1), (top, 0))
         )
         matrix = np.array([[across[0], 0, across[1]], [0, down[0], down[1]]])
-        return _PendingMask(size, x, y, (height, width), lambda: _warp(logits(), matrix, width, height))
+        return _PendingMask(size, x, y, (height, width), partial(_warped, logits, matrix, width, height))
 
 
 def _on_host(bases: torch.Tensor) -> Logits:
     """CUDA copies to pinned memory several times as fast."""
-    return (torch.empty(bases.shape, pin_memory=True).copy_(bases) if bases.is_cuda else bases.cpu().float()).numpy()
+    bases = bases.float().contiguous()  # where they are: a copy between devices would convert them on the CPU
+    return (torch.empty(bases.shape, pin_memory=True).copy_(bases) if bases.is_cuda else bases.cpu()).numpy()
 
 
 def _part(bases: Logits, blend: Logits, region: NDArray[np.float32], tile: Tile) -> _Part:
@@ -118,17 +121,18 @@ def _part(bases: Logits, blend: Logits, region: NDArray[np.float32], tile: Tile)
     x0, y0, x1, y1 = region.tolist()
     height, width = bases.shape[1:]
     left, top = min(max(round(x0), 0), width - 1), min(max(round(y0), 0), height - 1)
-    window = bases[:, top : max(round(y1), top + 1), left : max(round(x1), left + 1)]
+    shape = min(max(round(y1), top + 1), height) - top, min(max(round(x1), left + 1), width) - left
     across, down = blend.shape[2] / (x1 - x0), blend.shape[1] / (y1 - y0)
     matrix = [[across, 0, (left + 0.5 - x0) * across - 0.5], [0, down, (top + 0.5 - y0) * down - 0.5]]
-    logits: Callable[[], Logits] = partial(_blend, window, blend, matrix)
+    logits: Callable[[], Logits] = partial(_blend, bases, left, top, shape, blend, matrix)
     if len(tile.image.grid) > 1:  # the bases of all the tiles would not fit in memory
         logits = partial(np.asarray, logits())
-    return _Part(left + int(tile.offset[0]), top + int(tile.offset[1]), window.shape[1:], logits, tile.number)
+    return _Part(left + int(tile.offset[0]), top + int(tile.offset[1]), shape, logits, tile.number)
 
 
-def _blend(window: Logits, blend: Logits, to_blend: list[list[float]]) -> Logits:
-    matrix, (height, width) = np.array(to_blend), window.shape[1:]
+def _blend(bases: Logits, left: int, top: int, shape: Size, blend: Logits, to_blend: list[list[float]]) -> Logits:
+    matrix, (height, width) = np.array(to_blend), shape
+    window = bases[:, top : top + height, left : left + width]
     logits = _warp(blend[-1], matrix, width, height)
     for basis, weights in zip(window, blend[:-1], strict=True):
         cv2.accumulateProduct(_warp(weights, matrix, width, height), basis, logits)
@@ -136,27 +140,26 @@ def _blend(window: Logits, blend: Logits, to_blend: list[list[float]]) -> Logits
 
 
 def _joined(parts: Sequence[_Part], grid: Grid) -> _Part:
-    """The mean of the parts, each counting most where its tile sees best."""
-    starts = np.array([(part.top, part.left) for part in parts])
-    origin = starts.min(0)
-    shape = (starts + [part.shape for part in parts]).max(0) - origin
+    top, left = min(part.top for part in parts), min(part.left for part in parts)
+    bottom, right = max(part.top + part.shape[0] for part in parts), max(part.left + part.shape[1] for part in parts)
+    shape = bottom - top, right - left
+    return _Part(left, top, shape, partial(_mean, parts, grid, left, top, shape), -1)
 
-    def mean() -> Logits:
-        total, weights = np.full(shape, _OUTSIDE * 1e-9, np.float32), np.full(shape, 1e-9, np.float32)
-        for part, start in zip(parts, starts, strict=True):
-            rows, columns = (
-                np.sin(np.pi * (np.arange(length) + first + 0.5) / side)
-                for length, first, side in zip(
-                    part.shape, start - grid.windows[part.tile, 1::-1], grid.tile_size, strict=True
-                )
-            )
-            (top, left), weight = start - origin, np.outer(rows, columns)
-            window = slice(top, top + len(rows)), slice(left, left + len(columns))
-            total[window] += part.logits() * weight
-            weights[window] += weight
-        return total / weights
 
-    return _Part(int(origin[1]), int(origin[0]), (int(shape[0]), int(shape[1])), mean, -1)
+def _mean(parts: Sequence[_Part], grid: Grid, left: int, top: int, shape: Size) -> Logits:
+    """Each part counts most where its tile sees best."""
+    total, weights = np.full(shape, _OUTSIDE * 1e-9, np.float32), np.full(shape, 1e-9, np.float32)
+    for part in parts:
+        firsts = (part.top, part.left) - grid.windows[part.tile, 1::-1]
+        rows, columns = (
+            np.sin(np.pi * (np.arange(length) + first + 0.5) / side).astype(np.float32)
+            for length, first, side in zip(part.shape, firsts, grid.tile_size, strict=True)
+        )
+        y, x, weight = part.top - top, part.left - left, np.outer(rows, columns)
+        window = slice(y, y + len(rows)), slice(x, x + len(columns))
+        total[window] += part.logits() * weight
+        weights[window] += weight
+    return total / weights
 
 
 def _enlarged(start: int, length: int, scaled: int, original: int) -> tuple[int, int, tuple[float, float]]:
@@ -164,6 +167,10 @@ def _enlarged(start: int, length: int, scaled: int, original: int) -> tuple[int,
     step = scaled / original
     first = min(round(start / step), original - 1)
     return first, max(round((start + length) / step) - first, 1), (step, (first + 0.5) * step - 0.5 - start)
+
+
+def _warped(logits: Callable[[], Logits], matrix: np.ndarray, width: int, height: int) -> Logits:
+    return _warp(logits(), matrix, width, height)
 
 
 def _warp(values: np.ndarray, matrix: np.ndarray, width: int, height: int) -> np.ndarray:

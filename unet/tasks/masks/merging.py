@@ -26,7 +26,7 @@ class MaskMerger(Merger):
 
     def add(self, tile: Tile, decoded: dict[str, Any]) -> None:
         logits = decoded["mask_logits"]
-        rows = logits if self._blender is None else self._blender.add(tile.number, logits)
+        rows = logits if self._blender is None else self._blender.add(tile.number, logits.float())
         if rows is not None:
             self._builder.add(rows)
 
@@ -89,12 +89,12 @@ class MaskBuilder:
         classes, rows, _ = logits.shape
         step = max(_LOGITS_AT_ONCE // (classes * max(self._size[1], self._scaled[1])), 1)
         if self._size == self._scaled:
-            for band in logits.split(step, 1):
+            for band in logits.split(step, 1) if step < rows else [logits]:
                 self._write(band)
         elif rows == self._scaled[0] and step >= self._size[0]:
-            self._write(resize_logits(logits, self._size))
+            self._write(resize_logits(logits.float(), self._size))
         else:
-            self._resize_in_bands(logits, step)
+            self._resize_in_bands(logits.float(), step)
 
     def mask(self) -> Tensor:
         """uint8, on the model's device."""
@@ -133,7 +133,7 @@ class MaskBuilder:
         best = logits.max(0).indices  # argmax is several times slower on a CPU
         self._bands.append(best.byte() if classes is None else classes.byte()[best])
         if self._detail >= MaskDetail.CONFIDENCE:
-            probabilities = logits.softmax(0)
+            probabilities = logits.softmax(0, dtype=torch.float32)
             if self.confidence is None:
                 self.confidence = np.empty(self._size, np.float16)
             self.confidence[rows] = probabilities.amax(0).half().cpu().numpy()

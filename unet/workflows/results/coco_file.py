@@ -13,7 +13,6 @@ from unet.documents.document import Document
 from unet.documents.pages import Page
 from unet.files import atomic_file
 from unet.structures.prediction import Prediction, coco_categories
-from unet.structures.preprocessing import Size
 from unet.structures.records import TextUnit
 from unet.structures.spec import ModelSpec
 from unet.workflows.results.field_annotations import FieldAnnotator, word_list
@@ -36,8 +35,9 @@ class CocoEncoder:
         self._folder, self._spec, self._with_pages = folder, spec, with_pages
         self.categories = coco_categories(spec.category_ids, spec.box_classes) if with_boxes else []
 
-    def encode(self, page: Page, size: Size, prediction: Prediction) -> bytes:
+    def encode(self, page: Page, prediction: Prediction) -> bytes:
         """The image's entry, then a line per box."""
+        size = prediction.size
         image = {"id": page.id, "file_name": path_from(self._folder, page.path), "height": size[0], "width": size[1]}
         if page.dpi or page.count > 1:
             image["page"] = page.number

@@ -1,7 +1,7 @@
 """objects.csv and counts.csv: a row for each object, and a row for each image."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -49,19 +49,19 @@ class ObjectEncoder:
     counted: range  # the labels that are objects
     pixel_size: float
 
-    def encode(self, page: Page, objects: ScoredBoxes, load: Callable[[], Pixels]) -> tuple[bytes, bytes]:
+    def encode(self, page: Page, objects: ScoredBoxes, pixels: Pixels) -> tuple[bytes, bytes]:
         place = path_from(self.folder, page.path), page.number
         counts = np.bincount(objects.boxes.labels, minlength=len(self.classes))[self.counted].tolist()
-        return csv_lines((*place, *row) for row in self._rows(objects, load)), csv_lines(
+        return csv_lines((*place, *row) for row in self._rows(objects, pixels)), csv_lines(
             [(*place, sum(counts), *counts)]
         )
 
-    def _rows(self, objects: ScoredBoxes, load: Callable[[], Pixels]) -> Iterator[list[object]]:
+    def _rows(self, objects: ScoredBoxes, pixels: Pixels) -> Iterator[list[object]]:
         masks = objects.masks
         for row, corners in enumerate(objects.boxes.corners.tolist()):
             left, top, right, bottom = corners
             measures = (
-                measure(masks[row], load(), self.pixel_size) if masks else [(left + right) / 2, (top + bottom) / 2]
+                measure(masks[row], pixels, self.pixel_size) if masks else [(left + right) / 2, (top + bottom) / 2]
             )
             numbers = [float(f"{value:.8g}") for value in (round(objects.scores[row].item(), 6), *corners, *measures)]
             yield [self.classes[objects.boxes.labels[row]], *numbers, *([] if masks else [""] * len(_MEASURES))]

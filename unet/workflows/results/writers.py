@@ -54,7 +54,7 @@ class ImageWriter:
         if prediction.mask_probabilities is not None:
             np.save(self._folder / PROBABILITIES / f"{page.name}.npy", prediction.mask_probabilities)
         if self._pages and needs_picture(page):
-            pictures[page_file(page.name)] = _jpeg(preview(result.load(), None), quality=95)
+            pictures[page_file(page.name)] = _jpeg(preview(result.pixels, None), quality=95)
         if prediction.mask is not None:
             pictures[mask_file(page)] = self._png(prediction.mask)
         if self._overlays:
@@ -76,7 +76,7 @@ class ImageWriter:
         if prediction.given is not None and self._spec.text_unit == "words":
             boxes, scores = self._extractor.boxes(result.fields), None
         overlay = draw_overlay(
-            preview(result.load(), self._spec.preprocessing),
+            preview(result.pixels, self._spec.preprocessing),
             mask=prediction.mask,
             mask_classes=prediction.mask_classes,
             boxes=boxes,
@@ -124,5 +124,5 @@ class PageWriter:
             objects = objects_of(prediction)[0]
             assert objects is not None
             objects = objects.above(self.threshold)
-        coco, lines = self.coco.encode(page, result.size, prediction), self.objects.encode(page, objects, result.load)
+        coco, lines = self.coco.encode(page, prediction), self.objects.encode(page, objects, result.pixels)
         return Written(page.id, coco, lines, pickle.dumps(result.fields), checksums)

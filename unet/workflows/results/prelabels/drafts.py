@@ -67,7 +67,7 @@ class PageDrafter:
             )
             regions = [each for each in _annotations(found, spec.mask_classes) if each["category_id"] not in taken]
         rest = self._confidence_in_rest(result.prediction, is_empty=not (boxes or regions or result.fields.fields))
-        return Draft(result.page, result.size, self._picture(result), boxes, regions, result.fields, rest)
+        return Draft(result.page, result.prediction.size, self._picture(result), boxes, regions, result.fields, rest)
 
     def _confidence_in_rest(self, prediction: Prediction, is_empty: bool) -> float:
         """By the best box that was left out. Some word or pixel is always unsure, so those count on empty pages."""
@@ -81,7 +81,7 @@ class PageDrafter:
         page = result.page
         suffix, stem = page.path.suffix.lower(), self.folder / str(page.id)
         if needs_picture(page) or suffix not in _SHOWN_BY_ALL:
-            pixels = result.load()
+            pixels = result.pixels
             if pixels.shape[2] in (1, 3):
                 cv2.imencode(".png", pixels[..., ::-1])[1].tofile(path := stem.with_suffix(".png"))
                 return path

@@ -1,0 +1,124 @@
+"""Serves one model to threads or processes that each take their own pages from start to end."""
+
+import math
+import threading
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
+from itertools import takewhile
+from queue import SimpleQueue
+
+from unet.documents.pages import Page
+from unet.inference.driver import Driver, Finished, gathered
+from unet.inference.engine import Engine
+from unet.inference.options import Options
+from unet.inference.pipeline import Pipeline
+from unet.inference.preparation import Host
+from unet.inference.tiling import TileBatch
+from unet.inference.worker_process import WorkerProcess
+from unet.parallel import in_order
+from unet.structures.prediction import Prediction
+from unet.structures.tiles import PreparedImage
+
+_ROOM_BYTES = 2**31  # for all the predictions that are being written
+_WRITING_BYTES = 16  # for each pixel of the one that a lane is at
+_LEAST_WRITING = 2  # lanes, however large their images are
+
+
+def map_in_lanes[T](
+    pipeline: Pipeline,
+    work: Callable[[Host, Iterable[Page]], T],
+    chunks: Iterable[Sequence[Page]],
+    lanes: int,
+    in_processes: bool,
+) -> Iterator[T]:
+    """`work` on each chunk, in order. A lane is a thread, perhaps with a process. The caller's thread runs the model.
+
+    A prediction lasts only until `work` asks for the next ones.
+    """
+    server, processes, lane = _Server(pipeline), list[WorkerProcess](), threading.local()
+
+    def run(pages: Sequence[Page]) -> T:
+        try:
+            if in_processes:
+                return lane.process(server, pages)
+            return work(server, takewhile(lambda _: not server.is_stopped, pages))
+        except BaseException:
+            if in_processes:
+                lane.process.kill()  # it may be waiting for an answer, and would take the next chunk for that
+            raise
+        finally:
+            server.room.leave()
+
+    unclaimed = iter(processes)
+    pool = ThreadPoolExecutor(lanes, initializer=lambda: setattr(lane, "process", next(unclaimed, None)))
+    try:
+        for _ in range(lanes if in_processes else 0):  # before there are threads that could be holding a lock
+            processes.append(WorkerProcess(work))
+        yield from in_order(((pool.submit(run, each), 1) for each in chunks), 3 * lanes, server.serve_until)
+    finally:
+        server.stop()
+        for process in processes:
+            process.kill()
+        pool.shutdown(cancel_futures=True)
+        for process in processes:
+            process.join()
+
+
+class _Room:
+    """A budget of memory, in which each thread holds one amount."""
+
+    def __init__(self) -> None:
+        self._held, self._changed = dict[int, int](), threading.Condition()
+
+    def enter(self, amount: int) -> None:
+        self.leave()
+        with self._changed:
+            while len(self._held) >= _LEAST_WRITING and sum(self._held.values()) + amount > _ROOM_BYTES:
+                self._changed.wait()
+            self._held[threading.get_ident()] = amount
+
+    def leave(self) -> None:
+        with self._changed:
+            self._held.pop(threading.get_ident(), None)
+            self._changed.notify_all()
+
+
+class _Server:
+    """The lanes' `Host`."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline, self._driver = pipeline, Driver()
+        self._requests = SimpleQueue[tuple[Engine, TileBatch, Future[Future[Finished]]] | None]()
+        self._stopped = Future[Future[Finished]]()
+        self.room = _Room()
+
+    @property
+    def is_stopped(self) -> bool:
+        return self._stopped.done()
+
+    def claim(self, key: Hashable, times: int = 1) -> bool:
+        return self._pipeline.claim(key, times)
+
+    def predictions(self, images: Sequence[PreparedImage], options: Options) -> list[Prediction]:
+        pixels = [math.prod(image.size) for image in images]
+        classes = len(self._pipeline.spec.mask_classes)
+        self.room.enter(_WRITING_BYTES * max(pixels) + options.detail.bytes_a_pixel(classes) * sum(pixels))
+        engine = self._pipeline.engine(options)
+        return gathered(images, [self._submit(engine, batch) for batch in self._pipeline.batches(images)])
+
+    def serve_until[T](self, future: Future[T]) -> T:
+        future.add_done_callback(lambda _: self._requests.put(None))
+        while not future.done():
+            if request := self._requests.get():
+                engine, batch, answer = request
+                answer.set_result(self._driver.submit(engine, batch))
+        return future.result()
+
+    def stop(self) -> None:
+        self._stopped.set_exception(CancelledError())
+        self._driver.close()
+
+    def _submit(self, engine: Engine, batch: TileBatch) -> Future[Finished]:
+        answer = Future[Future[Finished]]()
+        self._requests.put((engine, batch, answer))
+        return wait([answer, self._stopped], return_when=FIRST_COMPLETED).done.pop().result()
