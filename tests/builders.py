@@ -112,10 +112,10 @@ def take_step(step, batch, index=0, rate=1.0, micro_batch=None):
 
 
 @contextmanager
-def late_weight_gradients_on(stream):
-    """The side stream starts late, so that whatever fails to wait for it goes wrong."""
-    with weight_gradients_on(stream):
-        if stream:
+def late_weight_gradients_on(streams):
+    """The side streams start late, so that whatever fails to wait for them goes wrong."""
+    with weight_gradients_on(streams):
+        for stream in streams:
             with torch.cuda.stream(stream):
                 torch.cuda._sleep(10**8)
         yield

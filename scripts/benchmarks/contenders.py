@@ -231,4 +231,5 @@ CONTENDERS: dict[str, Callable[[Workload, torch.device], Runners]] = {
     "guard": guard_cost,
     "levels": opt_levels,
 }
-DEFAULT_CONTENDERS = list(CONTENDERS)[:6]
+DEFAULT_CONTENDERS = list(CONTENDERS)[:5]
+WITHOUT_SEARCH = ("ours-graph", "ours-graph-no-finder", "guard", "levels")  # for cuDNN's fastest kernels

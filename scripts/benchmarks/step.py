@@ -2,8 +2,8 @@
 
     python -m scripts.benchmarks.step [--workload pages] [--contender ours-graph] [--device cpu] [--json FILE]
 
-Each contender has a process of its own. They compile side by side, then are timed one at a time. That takes
-minutes, so each figure goes to standard error, and to a new line of --json, as soon as it is known.
+Each contender has a process of its own. They let cuDNN choose its kernels in turn, compile side by side, and are timed
+in turn. That takes minutes, so each figure goes to standard error, and to a new line of --json, as soon as it is known.
 
 "Ready" is the time from building a contender to the end of its first step, without imports. It depends on what the
 compiler has cached, and is too long where others get ready at the same time.
@@ -16,6 +16,7 @@ import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import AbstractContextManager
+from importlib import import_module
 from pathlib import Path
 from threading import Barrier
 from typing import Any
@@ -23,10 +24,11 @@ from typing import Any
 import click
 import torch
 
-from scripts.benchmarks.contenders import CONTENDERS, DEFAULT_CONTENDERS, FROM_FILES, Runner
+from scripts.benchmarks.contenders import CONTENDERS, DEFAULT_CONTENDERS, FROM_FILES, WITHOUT_SEARCH, Runner
 from scripts.generators.workloads import WORKLOADS
 from unet.devices import pick_device
 from unet.reporting.environment import environment_report
+from unet.training.warm_up import warming_up
 
 ROUNDS = 5
 Row = dict[str, Any]
@@ -58,6 +60,8 @@ def measure(
     """With no `steps`, it only gets ready."""
     multiprocessing.set_start_method(None, force=True)  # loaders start their workers as they would in a script
     try:
+        if ready.parties > 1 and steps and device.type == "cuda" and name not in WITHOUT_SEARCH:
+            choose_kernels(name, workload, device, turn)
         started = time.perf_counter()
         runners = CONTENDERS[name](WORKLOADS[workload], device)
         variant, run = next(runners)
@@ -81,6 +85,15 @@ def measure(
             del run
             variant, run = next(runners, ("", None))
     return rows
+
+
+def choose_kernels(name: str, workload: str, device: torch.device, turn: AbstractContextManager[object]) -> None:
+    """cuDNN times its kernels once for each shape, and chooses badly while other processes use the GPU."""
+    with warming_up(device):
+        import_module("torch._inductor.compile_fx")  # or the others would wait for that too
+    with turn, torch.compiler.set_stance("force_eager"):
+        next(CONTENDERS[name](WORKLOADS[workload], device))[1]()
+        wait_for(device)
 
 
 def wait_for(device: torch.device) -> None:

@@ -58,7 +58,7 @@ def test_mask_loss_is_weighted_cross_entropy_plus_dice():
     # Two scored pixels, of classes 0 and 1, each given 3/4: Dice is 3/4 for both, and class 2 is absent.
     probabilities = torch.tensor([[0.75, 0.25, 0.1], [0.25, 0.75, 0.1], [1e-9, 1e-9, 0.8]]).view(1, 3, 1, 3)
     masks = torch.tensor([[[0, 1, IGNORE]]], dtype=torch.uint8)
-    loss = segmentation_loss(probabilities.log(), masks, torch.tensor([1.0, 5.0, 2.0]))
+    loss = segmentation_loss(probabilities.log(), masks, torch.tensor([1.0, 5.0, 2.0]), torch.zeros(3))
     assert loss.item() == pytest.approx(-math.log(0.75) + 2 * 0.25)
 
 

@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 from unet import settings
 from unet.errors import InputError
+from unet.model.fusion import fused
 
 _FINAL_RATE = 0.01
 
@@ -38,6 +39,8 @@ class GuardedOptimizer:
         self._rates = self._full_rates.clone()
         self._optimizer = _create(groups, options, self.on_device, device)
         self._link_rates()
+        self._is_adamw = type(self._optimizer) is torch.optim.AdamW
+        self._fused: Any = None
         if self.on_device:
             # A skipped step allocates the state. Fused SGD leaves it uninitialised, so zero it.
             self.step(torch.tensor(False, device=device), torch.ones((), device=device))
@@ -51,7 +54,12 @@ class GuardedOptimizer:
 
     def step(self, good: Tensor, divisor: Tensor) -> None:
         """Update with the gradients over `divisor`; change nothing unless `good`."""
-        if self.on_device:
+        if self.on_device and self._is_adamw and fused():
+            from unet.training.fused_adamw import FusedAdamW
+
+            self._fused = self._fused or FusedAdamW(self._optimizer, self._gradients, self._rates)
+            self._fused.step(good, divisor)
+        elif self.on_device:
             self._optimizer.found_inf, self._optimizer.grad_scale = (~good).float(), divisor
             self._optimizer.step()
         elif good:
@@ -64,6 +72,7 @@ class GuardedOptimizer:
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         # Rates and flags come from today's settings and device; only what was learnt carries over.
         self._optimizer.load_state_dict(self.state_dict() | {"state": saved["state"]})
+        self._fused = None
         self._link_rates()
 
     def _link_rates(self) -> None:

@@ -22,6 +22,7 @@ from unet.errors import InputError, UnetError, brief_reason
 from unet.model.criterion import JointCriterion
 from unet.model.cuda_graphs import CudaGraphs
 from unet.model.fusion import fusing
+from unet.model.fusion.launching import rehearsing
 from unet.model.network import JointUNet
 from unet.structures.batch import Batch, Tensors
 from unet.training.distributed import Ranks
@@ -69,9 +70,9 @@ class TrainingStep:
         forward = partial(ForwardPass, self.weights.model, self._criterion, partial(precision.autocast, self.device))
         self._forwards = {compiled: forward(compiled) for compiled in {False, parts.compile}}
         self._graphs = CudaGraphs() if parts.cuda_graph and self.device.type == "cuda" else None
-        self._side_stream = torch.cuda.Stream() if self.graphed else None
+        self._side_streams = [torch.cuda.Stream(), torch.cuda.Stream()] if self.graphed else []
         if self.graphed:
-            separate_weight_gradients(self.weights.model)
+            separate_weight_gradients(self.weights.model, self.weights.rounded_copies())
         self._accumulators: dict[tuple[torch.Size, ...], Callable[..., None]] = {}
         self._updater: Callable[[], None] | None = None
 
@@ -120,6 +121,7 @@ class TrainingStep:
 
     def losses(self, batch: Batch, totals: Tensor | None = None, fast: bool = False) -> Tensor:
         """The criterion's terms. Unless `fast`, they are computed plainly, so that hooks see every layer."""
+        self.weights.round()
         with fusing(fast and self.fused):
             return self._forwards[fast and self.compiled](batch, totals, side_by_side=fast and self.graphed)
 
@@ -156,7 +158,7 @@ class TrainingStep:
         terms, parameters = self.losses(Batch.of(tensors), totals, fast=True), self.weights.parameters
         gradients: Sequence[Tensor | None] = [None] * len(parameters)
         if terms.requires_grad:
-            with weight_gradients_on(self._side_stream if self.graphed else None):
+            with weight_gradients_on(self._side_streams if self.graphed else []):
                 scaled = terms.sum() * self.scale.value
                 gradients = torch.autograd.grad(scaled, list(parameters.values()), allow_unused=True)
         self._refuse_idle_heads(name for name, each in zip(parameters, gradients, strict=True) if each is not None)
@@ -179,7 +181,8 @@ class TrainingStep:
         self._report.copy_(torch.cat([weights.terms, torch.stack([norm, self.scale.value, forward_finite, good])]))
 
         clip = self.parts.optimizer.clip_norm
-        self.optimizer.step(good, self.scale.value * (norm / clip).clamp(min=1) if clip else self.scale.value)
+        with fusing(self.fused):
+            self.optimizer.step(good, self.scale.value * (norm / clip).clamp(min=1) if clip else self.scale.value)
         weights.keep_statistics(good, self.parts.ranks.size)
         weights.publish()
         # The average starts short, so that it soon forgets the random weights.
@@ -200,17 +203,28 @@ class TrainingStep:
                 if self.compiled:
                     self._try("compile", lambda: self._accumulate(**inputs))
                 if self.fused and not self._accumulators:
-                    self._try("fuse", lambda: self._accumulate(**inputs))
+                    self._try("fuse", lambda: self._try_kernels(inputs))
             replay = self._try("capture", lambda: self._capture(inputs)) if self.graphed else None
         finally:
             self.discard()
         return replay or self._accumulate
 
+    def _try_kernels(self, inputs: Tensors) -> None:
+        for context in (rehearsing, nullcontext):
+            with context():
+                self._accumulate(**inputs)
+                if self.optimizer.on_device:
+                    self._spoil()
+                    self._update()
+
+    def _spoil(self) -> None:
+        """An update on a NaN loss runs every kernel and changes nothing."""
+        self.weights.terms.fill_(torch.nan)
+
     def _capture(self, inputs: Tensors) -> Callable[..., None]:
         assert self._graphs is not None
         if self._updater is None and self.optimizer.on_device:
-            # Warming up on a NaN loss runs every kernel and changes nothing.
-            self._updater = self._graphs.capture(self._update, {}, lambda: self.weights.terms.fill_(torch.nan))
+            self._updater = self._graphs.capture(self._update, {}, self._spoil)
         return self._graphs.capture(self._accumulate, inputs)
 
     def _try(self, action: str, attempt: Callable[[], Any]) -> Any:

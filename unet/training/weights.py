@@ -12,7 +12,7 @@ from unet.model.deployed import halve
 from unet.model.network import JointUNet
 from unet.training.precision import PrecisionPlan
 
-_ALIGNMENT = 64  # elements; vectorised kernels need aligned tensors
+ALIGNMENT = 64  # elements; vectorised kernels need aligned tensors
 
 
 class Weights:
@@ -53,6 +53,7 @@ class Weights:
         elif self.model.foundation:
             self.model.foundation.frozen.to(precision.dtype)
 
+        self._rounded = self.values.new_empty(0)
         halved = [name for name, parameter in self.parameters.items() if parameter.dtype != torch.float32]
         self._half_parameters = [self.parameters[name].data for name in halved]
         self._half_values = [self.named_values[name] for name in halved]
@@ -61,6 +62,16 @@ class Weights:
         self._new_statistic_views = [pending[name] for name in statistics]
         self._good_statistic_views = [self.named_values[name] for name in statistics]
         self.publish()
+
+    def rounded_copies(self) -> dict[str, Tensor]:
+        """The parameters in autocast's type, as of the last `round`. None if there is no autocast."""
+        if self.precision.opt_level != "O1":
+            return {}
+        self._rounded = torch.empty_like(self.gradients, dtype=self.precision.dtype)
+        return _views(self._rounded, dict(self.parameters))
+
+    def round(self) -> None:
+        self._rounded.copy_(self.values[: len(self._rounded)])
 
     def add(self, gradients: Sequence[Tensor | None], terms: Tensor) -> None:
         """Add one micro-batch to what is pending."""
@@ -117,7 +128,7 @@ def _laid_out_like(tensor: Tensor, other: Tensor) -> Tensor:
 
 
 def _padded_size(tensors: Iterable[Tensor]) -> int:
-    return sum(-(-tensor.numel() // _ALIGNMENT) * _ALIGNMENT for tensor in tensors)
+    return sum(-(-tensor.numel() // ALIGNMENT) * ALIGNMENT for tensor in tensors)
 
 
 def _views(flat: Tensor, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -10,16 +10,18 @@ import triton.language as tl
 from torch import Tensor
 from triton.language import tensor as Value
 
+from unet.model.fusion.launching import launch, result
+
 _PIXELS, _SIDE = tl.constexpr(1024), tl.constexpr(64)  # of a program's block
 
 
 def recolour(pixels: Tensor, low: float, high: float, colours: Tensor) -> Tensor:
     """B x H x W x C integers, of up to four channels, as fp32 images that run from 0 to 1, with `draw_colours`."""
     count, height, width, channels = pixels.shape
-    out = torch.empty(pixels.shape, device=pixels.device)
+    out = result(torch.empty(pixels.shape, device=pixels.device))
     grid = triton.cdiv(height * width, _PIXELS.value), count
     sizes, scaling = (height * width, channels), (float(low), 1 / (high - low))
-    _recolour[grid](pixels.contiguous(), colours, out, *sizes, *scaling, enable_fp_fusion=True)
+    launch(_recolour, grid, pixels.contiguous(), colours, out, *sizes, *scaling)
     return out.permute(0, 3, 1, 2)
 
 
@@ -41,9 +43,9 @@ class _Transposed(torch.autograd.Function):
 
 def _transposed(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     count, rows, columns = matrices.shape
-    out = matrices.new_empty(count, columns, rows, dtype=dtype)
+    out = result(matrices.new_empty(count, columns, rows, dtype=dtype))
     blocks = triton.cdiv(rows, _SIDE.value) * triton.cdiv(columns, _SIDE.value)
-    _transpose[blocks, count](matrices.contiguous(), out, rows, columns, enable_fp_fusion=True)
+    launch(_transpose, (blocks, count), matrices.contiguous(), out, rows, columns)
     return out
 
 

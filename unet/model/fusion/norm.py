@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from unet.model.fusion import norm_kernels as kernels
+from unet.model.fusion.launching import launch, result
 
 _PROGRAMS = 256  # two for each processor of a large GPU
 _WARPS = 8
@@ -41,7 +42,7 @@ class _Pass:
         self.grid = across, parts
 
     def launch(self, kernel: Any, *arguments: Any) -> None:
-        kernel[self.grid](*arguments, num_warps=_WARPS, enable_fp_fusion=True)  # or Triton 3.9 warns
+        launch(kernel, self.grid, *arguments, warps=_WARPS)
 
     def new_sums(self, like: Tensor) -> Tensor:
         return like.new_empty(self.grid[1], 2, self.channels, dtype=torch.float32)
@@ -54,7 +55,7 @@ class _Pass:
 
     def normalise(self, x: Tensor, shortcut: Tensor | None, sums: Tensor, measured: Tensor, norm: Any) -> list[Tensor]:
         """The result, and what the backward pass needs of the statistics."""
-        out, saved = torch.empty_like(x), sums.new_empty(4, self.channels)
+        out, saved = result(torch.empty_like(x)), sums.new_empty(4, self.channels)
         moments = sums, measured, measured.numel() // self.channels
         state = norm.weight, norm.bias, norm.running_mean, norm.running_var, float(norm.momentum), norm.eps
         self.launch(kernels.normalise, *self.layer(x, shortcut), saved, *moments, *state, out)

@@ -13,7 +13,7 @@ from unet.tasks.finder.head import STRIDES, FinderOutputs
 from unet.tasks.finder.overlap import paired_iou
 
 CELLS_PER_BOX = 10
-_REACH = 3  # cells to each side of the centre, on each level
+REACH = 3  # cells to each side of the centre, on each level
 
 
 class Assignment(NamedTuple):
@@ -50,7 +50,7 @@ def _candidates(boxes: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]
     strides = (STRIDES[0] * 2 ** torch.arange(len(STRIDES), device=boxes.device))[:, None]
     rows, columns = height // strides, width // strides
     level_starts = (rows * columns).cumsum(0) - rows * columns
-    offsets = torch.arange(-_REACH, _REACH + 1, device=boxes.device)
+    offsets = torch.arange(-REACH, REACH + 1, device=boxes.device)
 
     def window(start: Tensor, end: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
         start, end = start[..., None, None] / strides, end[..., None, None] / strides

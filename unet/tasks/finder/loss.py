@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from unet.model.fusion import fused
 from unet.model.task import Loss
 from unet.structures.batch import Batch
 from unet.structures.preprocessing import Size
@@ -35,18 +36,27 @@ class FinderLoss(Loss):
         return torch.maximum(batch.valid.sum(1), batch.targets["detection_loss_mask"].flatten(1).any(1)).sum()
 
     def forward(self, finder: FinderOutputs, batch: Batch) -> Tensor:
-        assignment = assign(finder, batch.boxes, batch.valid, *batch.images.shape[1:3])
-        logits = finder.score_logits.float()
-        score_losses = F.binary_cross_entropy_with_logits(logits, assignment.scores, reduction="none")
-        counted = _on_all_levels(batch.targets["detection_loss_mask"]) | (assignment.scores > 0)
+        if fused():
+            from unet.tasks.finder.fused_loss import scores_and_side_loss
 
-        index = assignment.cells.flatten(1)
-        side_logits = finder.side_logits.gather(1, index[..., None, None].expand(-1, -1, *finder.side_logits.shape[2:]))
-        chosen = FinderOutputs(finder.score_logits, side_logits.float(), finder.cells[index], finder.distances)
-        boxes = batch.boxes[:, :, None].expand(*assignment.cells.shape, 4).flatten(1, 2)
-        side_losses = _GIOU_WEIGHT * (1 - paired_iou(chosen.corners(), boxes)[1])
-        side_losses = side_losses + _DISTRIBUTION_WEIGHT * _distribution_loss(chosen, boxes)
-        return _SCORE_WEIGHT * (score_losses * counted).sum() + (side_losses * assignment.shares.flatten(1)).sum()
+            scores, side_loss = scores_and_side_loss(finder, batch, (_GIOU_WEIGHT, _DISTRIBUTION_WEIGHT))
+        else:
+            scores, side_loss = _scores_and_side_loss(finder, batch)
+        score_losses = F.binary_cross_entropy_with_logits(finder.score_logits.float(), scores, reduction="none")
+        counted = _on_all_levels(batch.targets["detection_loss_mask"]) | (scores > 0)
+        return _SCORE_WEIGHT * (score_losses * counted).sum() + side_loss
+
+
+def _scores_and_side_loss(finder: FinderOutputs, batch: Batch) -> tuple[Tensor, Tensor]:
+    """The score that each cell should give, and the loss of the sides in the cells that answer for a box."""
+    assignment = assign(finder, batch.boxes, batch.valid, *batch.images.shape[1:3])
+    index = assignment.cells.flatten(1)
+    side_logits = finder.side_logits.gather(1, index[..., None, None].expand(-1, -1, *finder.side_logits.shape[2:]))
+    chosen = FinderOutputs(finder.score_logits, side_logits.float(), finder.cells[index], finder.distances)
+    boxes = batch.boxes[:, :, None].expand(*assignment.cells.shape, 4).flatten(1, 2)
+    losses = _GIOU_WEIGHT * (1 - paired_iou(chosen.corners(), boxes)[1])
+    losses = losses + _DISTRIBUTION_WEIGHT * _distribution_loss(chosen, boxes)
+    return assignment.scores, (losses * assignment.shares.flatten(1)).sum()
 
 
 def _on_all_levels(finest: Tensor) -> Tensor:

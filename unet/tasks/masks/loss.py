@@ -5,6 +5,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from unet.model.fusion import fused
 from unet.model.task import Loss
 from unet.settings import Criterion
 from unet.structures.batch import Batch
@@ -31,13 +32,12 @@ class MaskLoss(Loss):
         masks = self._masks(batch)
         if logits.shape[2:] != masks.shape[1:]:  # in training, the head has sampled them
             logits = logits[..., self._sampled, self._sampled]
-        logits = logits.to(torch.float32, memory_format=torch.contiguous_format)
         if self._own_loss is None:
             # Class weights swell the rare regions. Half of that push is made here, so the model need not learn it.
-            return segmentation_loss(logits + self.weights.log()[:, None, None] / 2, masks, self.weights).sum()
+            return segmentation_loss(logits, masks, self.weights, self.weights.log() / 2).sum()
         labelled = (masks != IGNORE).flatten(1).any(1)
         # An image without a mask can give 0 / 0, which must reach neither the loss nor the gradients.
-        losses = self._own_loss(logits.where(labelled[:, None, None, None], 0), masks.long())
+        losses = self._own_loss(_planes(logits).where(labelled[:, None, None, None], 0), masks.long())
         return one_loss_each("segmentation_loss", losses, masks, "image").where(labelled, 0).sum()
 
     def describe(self) -> list[str]:
@@ -47,18 +47,33 @@ class MaskLoss(Loss):
         return batch.targets["masks"][:, self._sampled, self._sampled]
 
 
-def segmentation_loss(logits: Tensor, masks: Tensor, weights: Tensor) -> Tensor:
-    """One value per image, so that a batch can be split without changing its loss. Zero where all is ignored."""
-    log_probabilities = logits.log_softmax(1)
-    probabilities = log_probabilities.exp()
-    truth = masks[:, None] == torch.arange(logits.shape[1], device=masks.device)[:, None, None]
-    areas = truth.sum((2, 3))
+def segmentation_loss(logits: Tensor, masks: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
+    """One value per image, so that a batch can be split without changing its loss. Zero where all is ignored.
 
-    class_losses = -(log_probabilities * truth).sum((2, 3))
+    `offsets` are added to each class's logits.
+    """
+    if fused():
+        from unet.tasks.masks.fused_loss import class_sums
+
+        sums = class_sums(logits, offsets, masks)
+    else:
+        sums = _class_sums(logits, offsets, masks)
+    areas, (_, class_losses, overlaps, predicted) = sums[:, 0].detach(), sums.unbind(1)
     cross_entropy = (class_losses * weights).sum(1) / (areas * weights).sum(1).clamp(min=1e-6)
-
-    overlaps = (probabilities * truth).sum((2, 3))
-    predicted = (probabilities * (masks != IGNORE)[:, None]).sum((2, 3))
     present = areas > 0
     dice = (1 - 2 * overlaps / (predicted + areas).clamp(min=1)) * present
     return cross_entropy + _DICE_WEIGHT * dice.sum(1) / present.sum(1).clamp(min=1)
+
+
+def _class_sums(logits: Tensor, offsets: Tensor, masks: Tensor) -> Tensor:
+    """B x 4 x classes: the true area, its cross-entropy, its overlap with the prediction, and the predicted area."""
+    log_probabilities = (_planes(logits) + offsets[:, None, None]).log_softmax(1)
+    probabilities = log_probabilities.exp()
+    truth = masks[:, None] == torch.arange(logits.shape[1], device=masks.device)[:, None, None]
+    areas, losses = truth.sum((2, 3)).float(), -(log_probabilities * truth).sum((2, 3))
+    overlaps, predicted = ((probabilities * each).sum((2, 3)) for each in (truth, (masks != IGNORE)[:, None]))
+    return torch.stack([areas, losses, overlaps, predicted], 1)
+
+
+def _planes(logits: Tensor) -> Tensor:
+    return logits.to(torch.float32, memory_format=torch.contiguous_format)
