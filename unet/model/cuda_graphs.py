@@ -7,10 +7,14 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+_streams: set[torch.cuda.Stream] = set()  # few, as torch takes them from a pool
+
 
 def urgent_stream(urgency: int) -> torch.cuda.Stream:
     """Its kernels go before those of less urgent streams. A plain stream has urgency 0."""
-    return torch.cuda.Stream(priority=-urgency)
+    stream = torch.cuda.Stream(priority=-urgency)
+    _streams.add(stream)
+    return stream
 
 
 class CudaGraphs:
@@ -52,7 +56,7 @@ class CudaGraphs:
                 before_warm_up()
                 _run_without_synchronising(function, inputs)
             # Other threads, such as NCCL's watchdog, may use CUDA meanwhile.
-            with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+            with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"), _joined():
                 result = function(**inputs)
 
         def replay(**tensors: Tensor) -> Result:
@@ -62,6 +66,20 @@ class CudaGraphs:
             return result
 
         return replay
+
+
+@contextmanager
+def _joined() -> Iterator[None]:
+    """An error, such as a lack of memory, would leave branches open. The capture could then not even end."""
+    try:
+        yield
+    except BaseException:
+        for stream in list(_streams):
+            with torch.cuda.stream(stream):
+                is_branch = torch.cuda.is_current_stream_capturing()
+            if is_branch:
+                torch.cuda.current_stream().wait_stream(stream)
+        raise
 
 
 def _run_without_synchronising(function: Callable[..., object], inputs: Mapping[str, Tensor]) -> None:

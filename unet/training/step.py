@@ -20,7 +20,7 @@ from unet import settings
 from unet.devices import is_out_of_memory
 from unet.errors import InputError, UnetError, brief_reason
 from unet.model.criterion import JointCriterion
-from unet.model.cuda_graphs import CudaGraphs
+from unet.model.cuda_graphs import CudaGraphs, urgent_stream
 from unet.model.fusion import fusing
 from unet.model.fusion.launching import rehearsing
 from unet.model.network import JointUNet
@@ -70,7 +70,7 @@ class TrainingStep:
         forward = partial(ForwardPass, self.weights.model, self._criterion, partial(precision.autocast, self.device))
         self._forwards = {compiled: forward(compiled) for compiled in {False, parts.compile}}
         self._graphs = CudaGraphs() if parts.cuda_graph and self.device.type == "cuda" else None
-        self._side_streams = [torch.cuda.Stream(), torch.cuda.Stream()] if self.graphed else []
+        self._side_streams = [urgent_stream(0), urgent_stream(0)] if self.graphed else []
         if self.graphed:
             separate_weight_gradients(self.weights.model, self.weights.rounded_copies())
         self._accumulators: dict[tuple[torch.Size, ...], Callable[..., None]] = {}
