@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from tests.builders import tiny_spec
@@ -8,11 +10,12 @@ from unet.structures.preprocessing import Preprocessing
 from unet.training.run_plan import plan_schedule, resolve_settings
 
 
-def planned(*params, steps_per_epoch=40, device="cuda", preprocessing=None, mask_classes=()):
+def planned(*params, steps_per_epoch=40, device="cuda", preprocessing=None, mask_classes=(), valid=0):
     config = load_config(params=params)
     plan = DataPlan(preprocessing or tiny_spec().preprocessing, 8, Augmentation(), 8 * steps_per_epoch, 10, 100, False)
     spec = tiny_spec(mask_classes=mask_classes, encoder=config.unet.encoder or "resnet18")
-    schedule = plan_schedule(config, plan, spec, steps_per_epoch, [], device)
+    records = [SimpleNamespace(height=8, width=8)] * valid
+    schedule = plan_schedule(config, plan, spec, steps_per_epoch, records, device)
     return resolve_settings(config, plan, spec, schedule), schedule
 
 
@@ -61,3 +64,12 @@ def test_only_a_long_gpu_run_compiles(params, device, compiles):
 def test_pretrained_weights_and_their_rate(params, pretrained, encoder_rate):
     config, _ = planned(*params)
     assert (config.unet.pretrained, config.optimizer.encoder_learning_rate) == (pretrained, encoder_rate)
+
+
+@pytest.mark.parametrize(
+    ("epochs", "valid", "validated"),
+    [(2, 80, [1, 2]), (21, 80, [7, 14, 21]), (22, 800, [8, 16, 22]), (30, 80, [7, 14, 21, 28, 30]), (3, 1, [1, 2, 3])],
+)
+def test_validation_takes_a_tenth_of_a_run_but_a_short_run_has_three(epochs, valid, validated):
+    schedule = planned(f"Trainer.epochs = {epochs}", valid=valid)[1]
+    assert list(filter(schedule.validates, range(1, epochs + 1))) == validated

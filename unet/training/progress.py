@@ -1,7 +1,6 @@
 """Tells the user how training goes: the log, the progress bar and TensorBoard."""
 
 import logging
-import math
 import sys
 import time
 from collections.abc import Sequence
@@ -46,7 +45,7 @@ class TrainingProgress:
         self.bar = tqdm(total=total, initial=first_step, unit="step", leave=False, disable=None if board else True)
         self.speeds: list[float] = []
         self._undrawn: tuple[Evaluation, int] | None = None
-        self._drawn_at = -math.inf
+        self._drawn_at = time.monotonic()
         self._skips = 0
 
     def steps(self, steps: Sequence[ReviewedStep], rate: float, skipped: int) -> None:
@@ -92,7 +91,8 @@ class TrainingProgress:
             self.board.scores(evaluation.scores, step)
             if improved:
                 self._undrawn = evaluation, step
-            if time.monotonic() - self._drawn_at > _SECONDS_BETWEEN_PICTURES:
+            is_last = entry["epoch"] == self.schedule.epochs  # its pictures are drawn while the checkpoints are written
+            if is_last or time.monotonic() - self._drawn_at > _SECONDS_BETWEEN_PICTURES:
                 self._draw()
 
     def close(self) -> None:

@@ -111,11 +111,13 @@ def plan_schedule(
     # Validation should take a tenth of the time. Its cost is counted in training samples.
     cost = (2.5 if device == "cuda" else 0.6) * _canvases(valid, plan.preprocessing)
     affordable = math.ceil(10 * cost / plan.samples_per_epoch)
+    # A short run improves to its end, so three validations suffice to choose its model.
+    validate_every = min(max(affordable, epochs // 30, 1), math.ceil(epochs / 3))
     pixels = epochs * plan.samples_per_epoch * math.prod(plan.preprocessing.canvas)
     return Schedule(
         epochs,
         steps_per_epoch,
-        validate_every=trainer.validate_every or max(1, min(max(affordable, epochs // 30), epochs // 5)),
+        validate_every=trainer.validate_every or validate_every,
         patience=trainer.patience or PLANNED_PATIENCE,
         patience_from=1 if trainer.patience else math.ceil(PATIENCE_STARTS * epochs),
         compile=_or(trainer.compile, device == "cuda" and pixels >= _PIXELS_WORTH_COMPILING),
