@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from unet.imaging.canvas import pad, padding_value
+from unet.imaging.canvas import pad, padding_value, paste
 from unet.structures.batch import PADDING, Batch
 from unet.structures.boxes import NO_BOXES, Boxes
 from unet.structures.preprocessing import Preprocessing, Size, round_up
@@ -34,20 +34,21 @@ class Collator:
     encode: TextCoder = encode_texts
     box_targets: Sequence[Callable[[Boxes], Arrays]] = ()  # likewise
 
-    def __call__(self, samples: Sequence[Sample], canvas: Size, bucket: int = 1) -> Batch:
-        """A batch on the CPU. The bucket grows if a sample has more boxes."""
-        rows = [self.canvas_arrays(sample, canvas) for sample in samples]
+    def __call__(self, samples: Sequence[Sample], canvas: Size, bucket: int = 1, pinned: bool = False) -> Batch:
+        """A batch on the CPU. The bucket grows if a sample has more boxes. Each image is copied only once."""
+        dtype = torch.uint16 if self.preprocessing.bits > 8 else torch.uint8
+        images = torch.empty(len(samples), *canvas, self.preprocessing.channels, dtype=dtype, pin_memory=pinned)
+        for sample, row in zip(samples, images.numpy(), strict=True):
+            paste(sample.image, row, padding_value(self.preprocessing))
+        rows = [self._targets(sample, canvas) for sample in samples]
         arrays = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
         boxes = [sample.boxes for sample in samples]
         arrays |= self.box_arrays(boxes, max(bucket, *(len(each or ()) for each in boxes)))
-        return Batch.of({name: torch.from_numpy(array) for name, array in arrays.items()})
+        return Batch.of({"images": images} | {name: torch.from_numpy(array) for name, array in arrays.items()})
 
     def canvas_arrays(self, sample: Sample, canvas: Size) -> Arrays:
         """One sample's row of the arrays whose shapes follow from the canvas."""
-        arrays = {"images": pad(sample.image, canvas, padding_value(self.preprocessing))}
-        for make in self.targets:
-            arrays |= make(sample, canvas)
-        return arrays
+        return {"images": pad(sample.image, canvas, padding_value(self.preprocessing))} | self._targets(sample, canvas)
 
     def box_arrays(self, images: Sequence[Boxes | None], bucket: int) -> Arrays:
         """Each image's boxes, padded to `bucket` rows."""
@@ -67,6 +68,9 @@ class Collator:
                 for name, values in self._box_targets(boxes).items():
                     targets[name][used] = values
         return {"boxes": corners, "labels": labels, "text": text, **targets}
+
+    def _targets(self, sample: Sample, canvas: Size) -> Arrays:
+        return {name: row for make in self.targets for name, row in make(sample, canvas).items()}
 
     def _box_targets(self, boxes: Boxes) -> Arrays:
         return {name: values for make in self.box_targets for name, values in make(boxes).items()}
