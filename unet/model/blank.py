@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-# Every initialiser ends in one of the first two. torch shows a mode the last as a whole.
-_DRAWS = ("uniform_", "normal_", "kaiming_uniform_")
+# Every initialiser uses one of the first two. torch shows a mode the third as a whole, and the last is merely slow.
+_DRAWS = ("uniform_", "normal_", "kaiming_uniform_", "erfinv_")
 
 
 @contextmanager
