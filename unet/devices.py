@@ -66,9 +66,9 @@ def native_half_types(device: torch.device) -> tuple[torch.dtype, ...]:
 
 
 @contextmanager
-def kernel_search(enabled: bool) -> Iterator[None]:
-    """Whether cuDNN times its kernels for each new shape."""
-    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, enabled
+def without_kernel_search() -> Iterator[None]:
+    """A host program may have cuDNN time its kernels. That costs seconds for each new shape, and gains us nothing."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
     try:
         yield
     finally:

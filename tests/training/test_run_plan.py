@@ -46,7 +46,13 @@ def test_only_a_long_run_gets_dropout(params, steps_per_epoch, dropout):
 
 @pytest.mark.parametrize(
     ("params", "device", "compiles"),
-    [((), "cuda", False), (["Trainer.epochs = 800"], "cuda", True), (["Trainer.epochs = 800"], "cpu", False)],
+    [
+        (["UNet.encoder = 'test_efficientnet'"], "cuda", False),
+        (["UNet.encoder = 'test_efficientnet'", "Trainer.epochs = 800"], "cuda", True),
+        (["Trainer.epochs = 800"], "cuda", False),
+        (["Trainer.epochs = 12000"], "cuda", True),
+        (["Trainer.epochs = 12000"], "cpu", False),
+    ],
 )
 def test_only_a_long_gpu_run_compiles(params, device, compiles):
     assert planned(*params, device=device, preprocessing=Preprocessing((512, 512), (512, 512)))[1].compile == compiles

@@ -90,9 +90,15 @@ def uses_batchnorm(name: str) -> bool:
     return _outline(name).has_batchnorm
 
 
+def has_own_kernels(name: str, finest_stride: int) -> bool:
+    """Whether such an `Encoder` would be `is_fully_fused`."""
+    return finest_stride >= min(REQUIRED_STRIDES) and _outline(name).is_fully_fused
+
+
 class _Outline(NamedTuple):
     strides: dict[int, int]  # by timm's index of the stage
     has_batchnorm: bool
+    is_fully_fused: bool
 
 
 @cache
@@ -101,7 +107,8 @@ def _outline(name: str) -> _Outline:
     with blank_weights():
         body = _create(name, 3, pretrained=False)
     strides = dict(zip(body.feature_info.out_indices, body.feature_info.reduction(), strict=True))
-    return _Outline(strides, any(isinstance(module, _BatchNorm) for module in body.modules()))
+    has_batchnorm = any(isinstance(module, _BatchNorm) for module in body.modules())
+    return _Outline(strides, has_batchnorm, is_fully_fused(body, fastest_pyramid(body, min(REQUIRED_STRIDES))))
 
 
 def _skip_blocks_at_random(body: nn.Module, last_share: float) -> None:

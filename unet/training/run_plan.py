@@ -10,7 +10,7 @@ from unet import tasks
 from unet.errors import InputError
 from unet.loading.data_plan import DataPlan
 from unet.model.checkpoints import spec_of
-from unet.model.encoder import DEFAULT_ENCODER, uses_batchnorm
+from unet.model.encoder import DEFAULT_ENCODER, has_own_kernels, uses_batchnorm
 from unet.model.fine_tuning import read_start
 from unet.model.foundation import DEFAULT_FOUNDATION
 from unet.settings import Config
@@ -26,6 +26,7 @@ PLANNED_PATIENCE = 10
 PATIENCE_STARTS = 0.6  # of the schedule, when planned: scores level off at a high rate, then rise as it decays
 # Compiling costs up to 100 s and saves over a third of each step, which repays it from about this many pixels.
 _PIXELS_WORTH_COMPILING = 6e10
+_PIXELS_WORTH_COMPILING_HEADS = 1e12  # where the encoder has our own kernels, it saves only 4%
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ def plan_schedule(
         validate_every=trainer.validate_every or validate_every,
         patience=trainer.patience or PLANNED_PATIENCE,
         patience_from=1 if trainer.patience else math.ceil(PATIENCE_STARTS * epochs),
-        compile=_or(trainer.compile, device == "cuda" and pixels >= _PIXELS_WORTH_COMPILING),
+        compile=_or(trainer.compile, device == "cuda" and _repays_compiling(spec, pixels)),
     )
 
 
@@ -175,6 +176,12 @@ def _plan_foundation(config: Config, plan: DataPlan) -> str:
     if config.data.path is None or settings.encoder or settings.pretrained not in (None, True):
         return ""
     return DEFAULT_FOUNDATION if plan.shows_scenes else ""
+
+
+def _repays_compiling(spec: ModelSpec, pixels: int) -> bool:
+    if pixels < _PIXELS_WORTH_COMPILING:
+        return False
+    return pixels >= _PIXELS_WORTH_COMPILING_HEADS or not has_own_kernels(spec.encoder, spec.output_stride)
 
 
 def _canvases(records: Sequence[Record], preprocessing: Preprocessing) -> float:

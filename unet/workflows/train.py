@@ -11,7 +11,7 @@ import torch
 from unet.config import format_config, load_config, settings_of
 from unet.data.splits import StoredSplit
 from unet.data.unlabelled import check_teacher_has_images
-from unet.devices import dtype_name, kernel_search
+from unet.devices import dtype_name, without_kernel_search
 from unet.documents.field_plan import check_fields, describe_fields
 from unet.errors import InputError, UnetError
 from unet.evaluation.evaluator import Evaluation, Evaluator
@@ -129,8 +129,7 @@ def _train(
             logger.info("%s", line)
         if expects_checkpoint and not history.step:
             logger.info("There is no checkpoint to resume from, so the run starts afresh.")
-        # cuDNN's search for the fastest kernels takes up to 20 s, so it pays in the same runs as compiling.
-        stack.enter_context(kernel_search(run.schedule.compile))
+        stack.enter_context(without_kernel_search())
         images_per_step = run.plan.batch_size * run.config.optimizer.accumulate * ranks.size
         with closing(TrainingProgress(board, run.schedule, history.step, images_per_step)) as progress:
             evaluate = _validation(run, guard)
@@ -209,7 +208,6 @@ def _validation(run: RunParts, guard: Guard) -> Callable[[], Evaluation]:
     ranks = guard.parts.ranks
     evaluator = Evaluator(run.valid, run.cache.get_copy, run.spec, ranks.device, ranks.gather, ranks.rank, ranks.size)
 
-    @kernel_search(False)  # each new shape would cost seconds
     def evaluate() -> Evaluation:
         model, criterion = guard.step.weights.average, guard.parts.criterion
         examples = _EXAMPLES if ranks.leads else 0
