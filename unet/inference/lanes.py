@@ -4,16 +4,16 @@ import math
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
+from functools import partial
 from itertools import takewhile
 from queue import SimpleQueue
+from typing import Any
 
 from unet.documents.pages import Page
-from unet.inference.driver import Driver, Finished, gathered
-from unet.inference.engine import Engine
+from unet.inference.driver import Driver, gathered
 from unet.inference.options import Options
 from unet.inference.pipeline import Pipeline
 from unet.inference.preparation import Host
-from unet.inference.tiling import TileBatch
 from unet.inference.worker_process import WorkerProcess
 from unet.parallel import in_order
 from unet.structures.prediction import Prediction
@@ -88,8 +88,8 @@ class _Server:
 
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline, self._driver = pipeline, Driver()
-        self._requests = SimpleQueue[tuple[Engine, TileBatch, Future[Future[Finished]]] | None]()
-        self._stopped = Future[Future[Finished]]()
+        self._requests = SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]()
+        self._stopped = Future[Any]()
         self.room = _Room()
 
     @property
@@ -103,22 +103,25 @@ class _Server:
         pixels = [math.prod(image.size) for image in images]
         classes = len(self._pipeline.spec.mask_classes)
         self.room.enter(_WRITING_BYTES * max(pixels) + options.detail.bytes_a_pixel(classes) * sum(pixels))
-        engine = self._pipeline.engine(options)
-        return gathered(images, [self._submit(engine, batch) for batch in self._pipeline.batches(images)])
+        engine, batches = self._pipeline.engine(options), self._pipeline.batches(images)
+        if self._pipeline.model.text_encoder:  # making a batch may run it
+            batches = iter(partial(self._served, partial(next, batches, None)), None)
+        return gathered(images, [self._served(partial(self._driver.submit, engine, batch)) for batch in batches])
 
     def serve_until[T](self, future: Future[T]) -> T:
         future.add_done_callback(lambda _: self._requests.put(None))
         while not future.done():
             if request := self._requests.get():
-                engine, batch, answer = request
-                answer.set_result(self._driver.submit(engine, batch))
+                call, answer = request
+                answer.set_result(call())
         return future.result()
 
     def stop(self) -> None:
         self._stopped.set_exception(CancelledError())
         self._driver.close()
 
-    def _submit(self, engine: Engine, batch: TileBatch) -> Future[Finished]:
-        answer = Future[Future[Finished]]()
-        self._requests.put((engine, batch, answer))
+    def _served[T](self, call: Callable[[], T]) -> T:
+        """`call()` in the thread that serves, which also gets its error."""
+        answer = Future[T]()
+        self._requests.put((call, answer))
         return wait([answer, self._stopped], return_when=FIRST_COMPLETED).done.pop().result()

@@ -1,8 +1,10 @@
 """Mask logits to a mask at the original size, a band of rows at a time so that memory stays bounded."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -14,7 +16,8 @@ from unet.structures.prediction import MaskDetail, Prediction
 from unet.structures.preprocessing import Size
 from unet.structures.tiles import PreparedImage, Tile
 
-_LOGITS_AT_ONCE = 2**24
+_LOGITS_AT_ONCE = 2**22  # on a CPU, where fresh memory is slow. A GPU takes four times as many
+_CACHED_LOGITS = 2**18
 _PRUNED_ZOOM = 3  # from which it pays to enlarge only the classes that can win
 _ROUNDING = 1e-3
 
@@ -87,7 +90,8 @@ class MaskBuilder:
     def add(self, logits: Tensor) -> None:
         """`logits` is classes x rows x scaled width."""
         classes, rows, _ = logits.shape
-        step = max(_LOGITS_AT_ONCE // (classes * max(self._size[1], self._scaled[1])), 1)
+        at_once = _LOGITS_AT_ONCE * (1 if logits.is_cpu else 4)
+        step = max(at_once // (classes * max(self._size[1], self._scaled[1])), 1)
         if self._size == self._scaled:
             for band in logits.split(step, 1) if step < rows else [logits]:
                 self._write(band)
@@ -110,28 +114,26 @@ class MaskBuilder:
         """Writes every row of the mask that these logits, which start at row `top`, complete."""
         centres = (np.arange(self._written, self._size[0]) + 0.5) * self._scaled[0] / self._size[0] - 0.5
         centres = centres.clip(0, self._scaled[0] - 1)
-        ready = torch.from_numpy((centres[centres <= top + logits.shape[1] - 1] - top).astype(np.float32)).to(
-            logits.device
-        )
+        ready = (centres[centres <= top + logits.shape[1] - 1] - top).astype(np.float32)
         # A GPU would lose more by waiting for the choice.
         prunes = (
             self._detail == MaskDetail.CLASSES and logits.is_cpu and self._size[1] >= _PRUNED_ZOOM * self._scaled[1]
         )
+        on_device = torch.from_numpy(ready).to(logits.device)
         for start in range(0, len(ready), step):
-            rows = ready[start : start + step]
-            classes = _contenders(logits[:, int(rows[0]) : int(rows[-1].ceil()) + 1]) if prunes else None
-            above, below = (_rows_of(logits, each.long()) for each in (rows, rows.ceil()))
-            if classes is not None:
-                above, below = above[classes], below[classes]
-            band = torch.lerp(above, below, rows.frac()[:, None])
-            self._write(resize_logits(band, (len(rows), self._size[1])), classes)
+            first, last = ready[start : start + step][[0, -1]].tolist()
+            part, rows = logits[:, int(first) : math.ceil(last) + 1], on_device[start : start + step] - int(first)
+            classes = _contenders(part) if prunes else None
+            wide = _widened(part if classes is None else part[classes], self._size[1])
+            above, below = (wide.index_select(1, each.long()) for each in (rows, rows.ceil()))
+            self._write(above.lerp_(below, rows.frac()[:, None]), classes)
 
     def _write(self, logits: Tensor, classes: Tensor | None = None) -> None:
         """`logits` may be of some `classes` only."""
         rows = slice(self._written, self._written + logits.shape[1])
         self._written = rows.stop
-        best = logits.max(0).indices  # argmax is several times slower on a CPU
-        self._bands.append(best.byte() if classes is None else classes.byte()[best])
+        best = _likeliest(logits)
+        self._bands.append(best if classes is None else torch.from_numpy(classes.byte().numpy()[best.numpy()]))
         if self._detail >= MaskDetail.CONFIDENCE:
             probabilities = logits.softmax(0, dtype=torch.float32)
             if self.confidence is None:
@@ -143,9 +145,29 @@ class MaskBuilder:
             self.probabilities[:, rows] = probabilities.half().cpu().numpy()
 
 
-def _rows_of(logits: Tensor, rows: Tensor) -> Tensor:
-    """In the same layout. With the classes last in memory, a row is then one copy."""
-    return logits.permute(1, 2, 0).index_select(0, rows).permute(2, 0, 1) if logits.stride(0) == 1 else logits[:, rows]
+def _likeliest(logits: Tensor) -> Tensor:
+    """`argmax(0)` as uint8. On a CPU, torch's takes four times as long as comparing planes that fit in the cache."""
+    if not logits.is_cpu:
+        return logits.max(0).indices.byte()
+    classes, height, width = logits.shape
+    ranks, best = np.arange(classes - 1, -1, -1, dtype=np.uint8)[:, None], np.empty((height, width), np.uint8)
+    step = max(_CACHED_LOGITS // (classes * width), 1)
+    for top in range(0, height, step):
+        band = logits[:, top : top + step].float().numpy()
+        is_interleaved = band.strides[0] == band.itemsize
+        planes = cv2.transpose(band.transpose(1, 2, 0).reshape(-1, classes)) if is_interleaved else band
+        planes = planes.reshape(classes, -1)
+        best[top : top + step].ravel()[:] = classes - 1 - ((planes == planes.max(0)).view(np.uint8) * ranks).max(0)
+    return torch.from_numpy(best)
+
+
+def _widened(logits: Tensor, width: int) -> Tensor:
+    """Each row resized. On a CPU, OpenCV is several times as fast as torch."""
+    classes, rows, _ = logits.shape
+    if not logits.is_cpu:
+        return resize_logits(logits, (rows, width))
+    lines = logits.reshape(classes * rows, -1).numpy()
+    return torch.from_numpy(cv2.resize(lines, (width, len(lines)))).view(classes, rows, width)
 
 
 def _contenders(logits: Tensor) -> Tensor:
