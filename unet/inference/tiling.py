@@ -8,8 +8,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from unet.imaging.canvas import padding_value, paste
-from unet.loading.batching import Collator
 from unet.model.network import JointUNet
 from unet.model.task import collator_for
 from unet.parallel import in_chunks
@@ -47,7 +45,7 @@ def batch_tiles(
         tiles = waiting.pop(size)
         rows = min(1 << (len(tiles) - 1).bit_length(), batch_size) if for_gpu else len(tiles)
         samples = [tile.sample for tile in filled(tiles, rows)]
-        return TileBatch(tiles, collate(samples, size) if with_targets else _inputs(samples, size, collate, for_gpu))
+        return TileBatch(tiles, collate(samples, size, bucket=int(with_targets), pinned=for_gpu))
 
     for image in images:
         for tile in _cut(image):
@@ -61,18 +59,6 @@ def batch_tiles(
 def filled(tiles: list[Tile], rows: int) -> list[Tile]:
     """The tile in each row of their batch."""
     return tiles + tiles[-1:] * (rows - len(tiles))
-
-
-def _inputs(samples: list[Sample], size: Size, collate: Collator, pinned: bool) -> Batch:
-    """Each image is copied once, straight to its place."""
-    shape = collate.preprocessing
-    dtype = torch.uint16 if shape.bits > 8 else torch.uint8
-    images = torch.empty(len(samples), *size, shape.channels, dtype=dtype, pin_memory=pinned)
-    for sample, row in zip(samples, images.numpy(), strict=True):
-        paste(sample.image, row, padding_value(shape))
-    boxes = [sample.boxes for sample in samples]
-    arrays = collate.box_arrays(boxes, max(len(each or ()) for each in boxes))
-    return Batch.of({"images": images} | {name: torch.from_numpy(array) for name, array in arrays.items()})
 
 
 def in_groups[Item](
