@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from functools import partial
 from itertools import takewhile
@@ -30,7 +30,7 @@ def map_in_lanes[T](
     chunks: Iterable[Sequence[Page]],
     lanes: int,
     in_processes: bool,
-) -> Iterator[T]:
+) -> Generator[T]:
     """`work` on each chunk, in order. A lane is a thread, perhaps with a process. The caller's thread runs the model.
 
     A prediction lasts only until `work` asks for the next ones.

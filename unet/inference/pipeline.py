@@ -88,7 +88,7 @@ class Pipeline:
 
     def predictions(self, images: Sequence[PreparedImage], options: Options) -> list[Prediction]:
         """This and `claim` make it a `Host`."""
-        engine, finished = self.engine(options), {}
+        engine, finished = self.engine(options), dict[PreparedImage, Prediction]()
         for batch in self.batches(images):
             finished |= run_batch(engine, batch)
         return [finished[image] for image in images]

@@ -76,7 +76,8 @@ class WorkerProcess:
         kind, content = self._exchange(item)
         while kind in (_CALL, _LOG):
             if kind == _LOG:
-                kind, content = self._exchange(_log(content))
+                _log(content)
+                kind, content = self._exchange(None)
             else:
                 name, arguments = content
                 kind, content = self._exchange(getattr(host, name)(*arguments), lent=True)

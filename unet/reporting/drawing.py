@@ -17,6 +17,7 @@ _FIRST_COLOURS = "7f8fa6 e6194b 1fa83c 2f5fe0 f58216 9b27c4 00b4d8 f032d2 c9b400
 _PALETTE_SIZE = 256
 _MASK_OPACITY = 0.3
 _MOST_TAGS = 24
+_COVERED = 0.08  # the share of a box that a tag may hide
 _GAP = 6
 _LEAST_CONTRAST = 24  # of print against its paper
 
@@ -152,18 +153,25 @@ def _tag(
     printed: Mask | None,
 ) -> NDArray[np.bool_]:
     """Tags the boxes that have room. Returns which boxes have none."""
-    tags, untagged = np.empty((0, 4), np.int32), np.ones(len(labels), bool)
+    untagged, margin = np.ones(len(labels), bool), size // 4
+    # What a tag must keep clear of, and how many of the pixels of each it may cover.
+    obstacles = [(*each, _COVERED * (each[2] - each[0]) * (each[3] - each[1])) for each in corners.tolist()]
     for row in _worth_tagging(labels) if classes or scores is not None else ():
+        # Names and scores come again far more often than their pairs, so each has its own ink.
         words = [shortened(_name(classes, labels[row]))] if classes else []
-        if scores is not None:
-            words.append(f"{scores[row]:.2f}")
-        ink, colour, margin = text_ink(" ".join(words), size), colours[row], size // 4
-        place = _room_for_tag(picture, corners, row, tags, ink.shape[1] + 2 * margin, ink.shape[0], printed)
+        inks = [text_ink(word, size) for word in words + ([] if scores is None else [f"{scores[row]:.2f}"])]
+        ink = (
+            np.concatenate([inks[0], np.zeros((len(inks[0]), size // 3), np.uint8), inks[1]], 1)
+            if inks[1:]
+            else inks[0]
+        )
+        place = _room_for_tag(picture, obstacles[row][:4], obstacles, ink.shape[1] + 2 * margin, len(ink), printed)
         if place is not None:
-            left, top, right, bottom = place.tolist()
-            picture[top:bottom, left:right] = colour
-            paint(picture, ink, left + margin, top, text_colour_on(colour))
-            tags, untagged[row] = np.vstack([tags, place]), False
+            left, top, right, bottom = place
+            picture[top:bottom, left:right] = colours[row]
+            paint(picture, ink, left + margin, top, text_colour_on(colours[row]))
+            obstacles.append((*place, 0))
+            untagged[row] = False
     return untagged
 
 
@@ -177,37 +185,34 @@ def _worth_tagging(labels: NDArray[np.int64]) -> list[int]:
 
 def _room_for_tag(
     picture: Picture,
-    corners: NDArray[np.int32],
-    row: int,
-    tags: NDArray[np.int32],
+    box: Sequence[int],
+    obstacles: Sequence[Sequence[float]],
     width: int,
     height: int,
     printed: Mask | None,
-) -> NDArray[np.int32] | None:
+) -> tuple[int, int, int, int] | None:
     """A place that touches the box, and covers no tag, no print and little of any box."""
     if width * height > picture.shape[0] * picture.shape[1] / 12:
         return None
-    left, top, right, bottom = corners[row].tolist()
+    left, top, right, bottom = box
     x = max(0, min(left, picture.shape[1] - width))
-    starts = np.array([(x, top - height), (x, top), (right, top), (left - width, top), (x, bottom)], np.int32)
-    places = np.hstack([starts, starts + np.array((width, height), np.int32)])
-    inside = (starts >= 0).all(axis=1) & (places[:, 2:] <= picture.shape[1::-1]).all(axis=1)
-    areas = (corners[:, 2:] - corners[:, :2]).prod(axis=1)
-    free = inside & ~_overlaps(places, tags).any(axis=1) & (_overlaps(places, corners) <= 0.08 * areas).all(axis=1)
-    if printed is not None:
-        free &= [not printed[y0:y1, x0:x1].any() for x0, y0, x1, y1 in places.tolist()]
-    return places[free.argmax()] if free.any() else None
+    for x0, y0 in (x, top - height), (x, top), (right, top), (left - width, top), (x, bottom):
+        x1, y1 = x0 + width, y0 + height
+        if min(x0, y0) < 0 or x1 > picture.shape[1] or y1 > picture.shape[0]:
+            continue
+        is_blocked = any(
+            a < x1 and b < y1 and c > x0 and d > y0 and (min(c, x1) - max(a, x0)) * (min(d, y1) - max(b, y0)) > most
+            for a, b, c, d, most in obstacles
+        )
+        if not is_blocked and (printed is None or not printed[y0:y1, x0:x1].any()):
+            return x0, y0, x1, y1
+    return None
 
 
 def _print(image: Picture) -> Mask:
     """Where a page has strokes, dark on light or light on dark, other than level rules."""
     grey = cv2.cvtColor(np.ascontiguousarray(image), cv2.COLOR_RGB2GRAY)
     return np.asarray(cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((1, 3), np.uint8)) > _LEAST_CONTRAST, np.uint8)
-
-
-def _overlaps(first: NDArray[np.int32], second: NDArray[np.int32]) -> NDArray[np.int64]:
-    sides = np.minimum(first[:, None, 2:], second[:, 2:]) - np.maximum(first[:, None, :2], second[:, :2])
-    return np.maximum(sides, 0).prod(axis=2)
 
 
 def side_by_side(images: Sequence[Picture], titles: Sequence[str]) -> Picture:
