@@ -118,7 +118,7 @@ def page_results[T](
 
     With `least_score`, found boxes reach down to that, in place of the threshold.
     """
-    processes = _processes(predictor, pages, overlays)
+    processes = 0 if options.probabilities else _processes(predictor, pages, overlays)  # they are too large to send
     # A page waits for its OCR far longer than for the model, so every core gets one.
     lanes = processes or max(usable_cpus() if words else min(usable_cpus(), MOST_THREADS), _LEAST_THREADS)
     share = max(len(pages) // (_CHUNKS_EACH * lanes), 1)
