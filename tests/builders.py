@@ -21,7 +21,7 @@ from unet.tasks.links.head import KINDS
 from unet.training.distributed import Ranks
 from unet.training.precision import plan_precision
 from unet.training.step import StepParts, TrainingStep
-from unet.training.weight_gradients import weight_gradients_on
+from unet.training.weight_gradients import adding_weight_gradients
 
 TINY_ENCODER = "test_resnet"
 CLASSIFIER_ONLY = ["Criterion.segmentation_weight = 0", "Criterion.detection_weight = 0"]  # for quicker runs
@@ -114,11 +114,11 @@ def take_step(step, batch, index=0, rate=1.0, micro_batch=None):
 @contextmanager
 def late_weight_gradients_on(streams):
     """The side streams start late, so that whatever fails to wait for them goes wrong."""
-    with weight_gradients_on(streams):
+    with adding_weight_gradients(streams) as reached:
         for stream in streams:
             with torch.cuda.stream(stream):
                 torch.cuda._sleep(10**8)
-        yield
+        yield reached
 
 
 def tiny_params(*more):

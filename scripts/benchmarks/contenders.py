@@ -139,7 +139,7 @@ def our_guard(
     level: str = "O1",
     dtype: str | None = None,
 ) -> Guard:
-    torch.backends.cudnn.benchmark = compiled  # as in a run
+    torch.backends.cudnn.benchmark = False  # as in a run
     reuse_freed_memory()
     parts = StepParts(
         *_our_model(workload),
@@ -232,4 +232,4 @@ CONTENDERS: dict[str, Callable[[Workload, torch.device], Runners]] = {
     "levels": opt_levels,
 }
 DEFAULT_CONTENDERS = list(CONTENDERS)[:5]
-WITHOUT_SEARCH = ("ours-graph", "ours-graph-no-finder", "guard", "levels")  # for cuDNN's fastest kernels
+SEARCHING = ("usual", "tuned", "ours-plain")  # for cuDNN's fastest kernels

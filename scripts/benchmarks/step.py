@@ -24,7 +24,7 @@ from typing import Any
 import click
 import torch
 
-from scripts.benchmarks.contenders import CONTENDERS, DEFAULT_CONTENDERS, FROM_FILES, WITHOUT_SEARCH, Runner
+from scripts.benchmarks.contenders import CONTENDERS, DEFAULT_CONTENDERS, FROM_FILES, SEARCHING, Runner
 from scripts.generators.workloads import WORKLOADS
 from unet.devices import pick_device
 from unet.reporting.environment import environment_report
@@ -60,7 +60,7 @@ def measure(
     """With no `steps`, it only gets ready."""
     multiprocessing.set_start_method(None, force=True)  # loaders start their workers as they would in a script
     try:
-        if ready.parties > 1 and steps and device.type == "cuda" and name not in WITHOUT_SEARCH:
+        if ready.parties > 1 and steps and device.type == "cuda" and name in SEARCHING:
             choose_kernels(name, workload, device, turn)
         started = time.perf_counter()
         runners = CONTENDERS[name](WORKLOADS[workload], device)

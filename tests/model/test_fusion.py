@@ -10,6 +10,7 @@ from torch import nn
 
 from unet.imaging.colour import draw_colours, jitter_colours
 from unet.model import resnet
+from unet.model.decoder import Level
 from unet.model.fusion import fusing
 from unet.model.layers import conv_block
 
@@ -62,7 +63,7 @@ def test_a_residual_block_that_some_images_skip(kind):
 
     def fast(block, features):
         with fusing(True):
-            return resnet._residual_block(block, features)
+            return torch.add(*resnet._residual_block(block, features, features), alpha=2) / 3
 
     block = kind(4, 4, 2, downsample_conv(4, 4 * kind.expansion, 1, 2), drop_path=DropPath(0.5))
     assert len(resnet.block_steps(block)) == (2 if kind is BasicBlock else 3)
@@ -73,7 +74,7 @@ def test_a_residual_block_that_some_images_skip(kind):
 def test_the_stem(blank_rows):
     def fast(norm, features):
         cells = features.permute(0, 2, 3, 1).unflatten(2, (-1, 2)).unflatten(1, (-1, 2)).transpose(2, 3)
-        return functions.pooled_norm(cells, norm)
+        return torch.add(*functions.pooled_norm(cells, norm), alpha=2) / 3
 
     features = torch.randn(2, 5, 14, 18)
     features[:, :, :blank_rows] = 1
@@ -102,3 +103,33 @@ def test_the_copy_for_pooling():
     copied = functions.contiguous_fp32(features)
     assert copied.is_contiguous() and copied.dtype == torch.float32 and torch.equal(copied, features.float())
     assert torch.equal(torch.autograd.grad(copied, features, copied)[0], features)
+
+
+def test_a_level_of_the_decoder():
+    def plain(level, features):
+        return level(features[:, :24, ::2, ::2], features[:, 24:])
+
+    def fast(level, features):
+        with fusing(True):
+            return plain(level, features)
+
+    level = Level(24, 24, 24)
+    level.blend = nn.Identity()
+    assert_same(fast, plain, level, torch.randn(2, 48, 4, 90))
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_the_first_convolution_on_blocks(channels):
+    images, weight = torch.randn(2, channels, 8, 72, device=DEVICE), torch.randn(5, channels, 7, 7, device=DEVICE)
+    with fusing(True):
+        found = resnet.packed_conv(images, weight)
+    torch.testing.assert_close(found, F.conv2d(images, weight, None, 2, 3), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format])
+def test_adding_halves_of_any_layout(layout):
+    total = torch.randn(9, 15, 3, 3, device=DEVICE).to(memory_format=torch.channels_last)
+    values = torch.randn(9, 15, 3, 3, device=DEVICE).to(torch.float16, memory_format=layout)
+    expected = total + values
+    functions.add_to(total, values)
+    assert torch.equal(total, expected)

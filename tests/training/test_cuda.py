@@ -63,7 +63,7 @@ def test_replay_and_eager_agree_over_changing_batches_and_rates(monkeypatch, lev
 
 
 def test_the_compiled_step_gives_the_plain_losses_and_gradients_even_if_the_side_stream_lags(monkeypatch):
-    monkeypatch.setattr("unet.training.step.weight_gradients_on", late_weight_gradients_on)
+    monkeypatch.setattr("unet.training.step.adding_weight_gradients", late_weight_gradients_on)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     monkeypatch.setattr("torch._inductor.config.fallback_random", True)  # the same random numbers as plain code draws
     parts, results = tiny_parts("cuda", tiny_spec(encoder="resnet18", heads=ALL_HEADS)), []

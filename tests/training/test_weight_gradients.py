@@ -6,7 +6,7 @@ from torch import nn
 
 from tests.builders import late_weight_gradients_on
 from unet.model.layers import Pointwise
-from unet.training.weight_gradients import COMPILE_OPTIONS, separate_weight_gradients
+from unet.training.weight_gradients import separate_weight_gradients
 
 pytestmark = pytest.mark.usefixtures("narrow_model")
 
@@ -35,40 +35,24 @@ class Network(nn.Module):
 
 
 @pytest.mark.parametrize("half", [False, True])
-@pytest.mark.parametrize(
-    ("device", "backend"),
-    [
-        ("cpu", None),
-        ("cpu", "aot_eager"),
-        pytest.param("cuda", None, marks=ON_GPU),
-        pytest.param("cuda", "inductor", marks=ON_GPU),
-    ],
-)
-def test_the_gradients_are_torchs_even_if_the_side_stream_lags(device, backend, half):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=ON_GPU)])
+def test_the_totals_are_torchs_gradients_even_if_the_side_streams_lag(device, half):
     torch.manual_seed(0)
     plain = Network().to(device, memory_format=torch.channels_last)
     separated = copy.deepcopy(plain)
+    parameters = {name: each for name, each in separated.named_parameters() if each.requires_grad}
+    totals = {name: torch.zeros_like(each) for name, each in parameters.items()}
     rounded = {name: each.detach().bfloat16() for name, each in separated.others.named_parameters("others")}
-    separate_weight_gradients(separated, rounded)
-    if backend:
-        separated.compile(backend=backend, options=COMPILE_OPTIONS if backend == "inductor" else None, fullgraph=True)
+    separate_weight_gradients(separated, totals, rounded)
 
-    def gradients(model, images, streams):
+    streams = [torch.cuda.Stream(), torch.cuda.Stream()] if device == "cuda" else []
+    for images in torch.randn(2, 4, 3, 32, 32, device=device):
         with torch.autocast(device, torch.bfloat16, enabled=half):
-            loss = model(images)
-        with late_weight_gradients_on(streams):
-            return torch.autograd.grad(loss, [each for each in model.parameters() if each.requires_grad])
-
-    side = [torch.cuda.Stream(), torch.cuda.Stream()] if device == "cuda" else []
-    for images in torch.randn(2, 4, 3, 32, 32, device=device):  # compiling the first would let the stream catch up
-        for found, expected in zip(gradients(separated, images, side), gradients(plain, images, []), strict=True):
-            assert (found - expected).norm() <= (0.05 if half else 0.005) * expected.norm()
-
-
-def test_only_plain_trainable_layers_take_the_operator():
-    network = Network()
-    separate_weight_gradients(network, {})
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], acc_events=True) as profile:
-        network(torch.randn(2, 3, 8, 8)).backward()
-    calls = sum(event.name == "unet::weight_gradient" for event in profile.events())
-    assert calls == 1 + 2 + 5 + 4  # the first, the one used twice, the last five others, and the rows twice
+            losses = plain(images), separated(images)
+        losses[0].backward()
+        with late_weight_gradients_on(streams) as reached:
+            losses[1].backward()
+    for name, each in parameters.items():
+        found, expected = totals[name] if name in reached else each.grad, plain.get_parameter(name).grad
+        assert (found - expected).norm() <= (0.05 if half else 0.005) * expected.norm()
+    assert set(parameters) - reached == {"first.1.weight", "first.1.bias", "others.0.weight", "others.1.weight"}

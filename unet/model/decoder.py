@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from unet.model.fusion import fused
 from unet.model.layers import conv_block
 
 WIDTHS = {32: 128, 16: 128, 8: 128, 4: 64, 2: 32, 1: 16}  # channels by stride
@@ -46,6 +47,8 @@ class Level(nn.Module):
         self.blend = nn.Sequential(conv_block(width, width), conv_block(width, width))
 
     def forward(self, coarse: Tensor, skip: Tensor | None) -> Tensor:
+        if self.skip is not None and (functions := fused()):
+            return self.blend(functions.doubled(self.coarse(coarse), self.skip(skip)))
         # By broadcasting: autocast would run `interpolate` in fp32, and its compiled backward pass is slow.
         cells = self.coarse(coarse).permute(0, 2, 3, 1)
         cells = cells[:, :, None, :, None].expand(-1, -1, 2, -1, 2, -1)  # B x H x 2 x W x 2 x C

@@ -44,22 +44,22 @@ def _own_pyramid(body: Any, images: Tensor) -> list[Tensor]:
 
 def _resnet_pyramid(body: Any, images: Tensor) -> list[Tensor]:
     if functions := fused(body.bn1):
-        features = functions.pooled_norm(_packed_cells(images, body.conv1.weight), body.bn1)
+        twins = functions.pooled_norm(_packed_cells(images, body.conv1.weight), body.bn1)
     else:
-        features = body.maxpool(body.bn1(body.conv1(images)))
+        twins = (body.maxpool(body.bn1(body.conv1(images))),) * 2
     levels = []
     for name in RESNET_LAYERS[4 : len(body)]:
         for block in body[name]:
-            features = _residual_block(block, features)
-        levels.append(features)
+            twins = _residual_block(block, *twins)
+        levels.append(twins[0])
     return levels
 
 
-def _residual_block(block: Any, features: Tensor) -> Tensor:
-    """timm's BasicBlock or Bottleneck."""
+def _residual_block(block: Any, features: Tensor, shortcut: Tensor) -> tuple[Tensor, Tensor]:
+    """timm's BasicBlock or Bottleneck. It takes and gives a map twice: see `batch_norm_twins`."""
     if not (fused() and (steps := block_steps(block)) and (functions := fused(*(norm for _, norm in steps)))):
-        return block(features)
-    shortcut, gates = features, None
+        return (block(features),) * 2
+    gates = None
     for convolution, norm in steps[:-1]:
         features = functions.batch_norm(convolution(features), norm, relu=True)
     if block.drop_path is not None:
@@ -69,7 +69,7 @@ def _residual_block(block: Any, features: Tensor) -> Tensor:
         *layers, norm = block.downsample
         shortcut = functions.batch_norm(nn.Sequential(*layers)(shortcut), norm, relu=False)
     convolution, norm = steps[-1]
-    return functions.batch_norm(convolution(features), norm, True, shortcut, gates)
+    return functions.batch_norm_twins(convolution(features), norm, True, shortcut, gates)
 
 
 def block_steps(block: Any) -> list[tuple[nn.Conv2d, Any]]:
@@ -105,8 +105,14 @@ def packed_conv(images: Tensor, weight: Tensor, bias: Tensor | None = None) -> T
 
 def _packed_cells(images: Tensor, weight: Tensor) -> Tensor:
     """N x H/4 x W/4 x 2 x 2 x C, by a 3 x 3 convolution over 4 x 4 blocks of pixels. Tensor cores need the channels."""
-    shifted = F.pad(weight, (3, 4, 3, 4)).unfold(2, 12, 2).unfold(3, 12, 2).flip(2, 3)  # C x inputs x 2 x 2 x 12 x 12
-    cells = F.conv2d(_blocks(images), _blocks(shifted.permute(2, 3, 0, 1, 4, 5).flatten(0, 2)), padding=1)
+    if images.shape[1] <= 4 and not images.requires_grad and (functions := fused()):
+        dtype = torch.get_autocast_dtype("cuda") if torch.is_autocast_enabled("cuda") else images.dtype
+        blocks = functions.blocks(images, dtype)
+    else:
+        blocks = _blocks(images)
+    padded = F.pad(weight, (3, 4, 3, 4, 0, blocks.shape[1] // 16 - images.shape[1]))
+    shifted = padded.unfold(2, 12, 2).unfold(3, 12, 2).flip(2, 3)  # C x inputs x 2 x 2 x 12 x 12
+    cells = F.conv2d(blocks, _blocks(shifted.permute(2, 3, 0, 1, 4, 5).flatten(0, 2)), padding=1)
     return cells.permute(0, 2, 3, 1).unflatten(3, (2, 2, -1))
 
 

@@ -110,6 +110,7 @@ class Task(ABC):
     reads_boxes: ClassVar[bool] = False  # given boxes and their text reach only such heads
     builds_on: ClassVar[str | None] = None  # a task before it, whose output's `tokens` its head gets for features
     side_stream: ClassVar[bool] = False  # its kernels are small, so a GPU should run them beside the other heads'
+    is_fully_fused: ClassVar[bool] = False  # our kernels serve its head and loss, so compiling would gain nothing
 
     @property
     def weight_setting(self) -> str:

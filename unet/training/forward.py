@@ -15,7 +15,6 @@ from unet.model.fusion import fused
 from unet.model.network import JointUNet, Stages
 from unet.model.task import Features
 from unet.structures.batch import Batch
-from unet.training.weight_gradients import COMPILE_OPTIONS
 
 _MOST_COMPILATIONS = 64  # of one function; all the heads share two, for each shape of batch
 
@@ -35,9 +34,10 @@ class ForwardPass:
         self, model: JointUNet, criterion: JointCriterion, autocast: Callable[[], torch.autocast], compiled: bool
     ) -> None:
         self._model, self._criterion, self._autocast = model, criterion, autocast
-        prepared = partial(torch.compile, dynamic=False, options=COMPILE_OPTIONS, disable=not compiled)
+        prepared = partial(torch.compile, dynamic=False, disable=not compiled)
         self._stage, self._loss = prepared(self._run_stage), prepared(self._run_head_and_loss)
         self._streams: dict[str, torch.cuda.Stream] = {}
+        self._fully_fused = {task.name for task in model.tasks if task.is_fully_fused}
         self._built_on = tuple(task.builds_on for task in model.tasks)
 
     @torch._dynamo.config.patch(recompile_limit=_MOST_COMPILATIONS)
@@ -56,7 +56,8 @@ class ForwardPass:
 
         def loss(name: str, features: Any, prompt: Any) -> _Scored:
             with _branch(streams.get(name), tree_leaves(features)):
-                return self._loss(name, plain.heads[name], features, prompt, batch)
+                run = self._run_head_and_loss if name in self._fully_fused and fused() else self._loss
+                return run(name, plain.heads[name], features, prompt, batch)
 
         with _branch(next(reversed(streams.values()), None)):
             totals = self._criterion.totals(batch) if totals is None else totals

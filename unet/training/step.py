@@ -29,7 +29,7 @@ from unet.training.distributed import Ranks
 from unet.training.forward import ForwardPass
 from unet.training.optimizers import GuardedOptimizer
 from unet.training.precision import LossScale, PrecisionPlan
-from unet.training.weight_gradients import separate_weight_gradients, weight_gradients_on
+from unet.training.weight_gradients import adding_weight_gradients, separate_weight_gradients
 from unet.training.weights import Weights
 
 logger = logging.getLogger(__name__)
@@ -72,7 +72,7 @@ class TrainingStep:
         self._graphs = CudaGraphs() if parts.cuda_graph and self.device.type == "cuda" else None
         self._side_streams = [urgent_stream(0), urgent_stream(0)] if self.graphed else []
         if self.graphed:
-            separate_weight_gradients(self.weights.model, self.weights.rounded_copies())
+            separate_weight_gradients(self.weights.model, self.weights.totals, self.weights.rounded_copies())
         self._accumulators: dict[tuple[torch.Size, ...], Callable[..., None]] = {}
         self._updater: Callable[[], None] | None = None
 
@@ -157,11 +157,12 @@ class TrainingStep:
         """A batch's tensors, with the `totals` of the larger one that it is a part of."""
         terms, parameters = self.losses(Batch.of(tensors), totals, fast=True), self.weights.parameters
         gradients: Sequence[Tensor | None] = [None] * len(parameters)
-        if terms.requires_grad:
-            with weight_gradients_on(self._side_streams if self.graphed else []):
+        with adding_weight_gradients(self._side_streams if self.graphed else []) as reached:
+            if terms.requires_grad:
                 scaled = terms.sum() * self.scale.value
                 gradients = torch.autograd.grad(scaled, list(parameters.values()), allow_unused=True)
-        self._refuse_idle_heads(name for name, each in zip(parameters, gradients, strict=True) if each is not None)
+        reached.update(name for name, each in zip(parameters, gradients, strict=True) if each is not None)
+        self._refuse_idle_heads(reached)
         self.weights.add(gradients, terms.detach())
 
     def _refuse_idle_heads(self, reached: Iterable[str]) -> None:

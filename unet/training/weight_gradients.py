@@ -1,95 +1,99 @@
-"""Layers whose weight gradients are computed beside the backward pass, which needs none of them to go on."""
+"""Layers that add up their weights' gradients beside the backward pass, which needs none of them to go on."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from unet.model.fusion import fused
 from unet.model.layers import Pointwise
 
-# Compiled code would otherwise write into a tensor that a side stream has yet to read.
-COMPILE_OPTIONS = {"allow_buffer_reuse": False, "inplace_buffers": False}
+
+class Companions(NamedTuple):
+    """Of a parameter."""
+
+    name: str
+    total: Tensor  # of its gradients, with its layout
+    rounded: Tensor | None  # its value in autocast's type, which saves a kernel for each layer
 
 
 @dataclass
-class _Aside:
+class _Backward:
     streams: Sequence[torch.cuda.Stream]
-    inputs: dict[int, tuple[Tensor, ...]] = field(default_factory=dict)  # by weight, held until they have been read
+    reached: set[str] = field(default_factory=set)
+    held: list[Any] = field(default_factory=list)  # until the streams have read it
 
 
-_aside: _Aside | None = None  # global, because the backward pass has its own thread
+_backward: _Backward | None = None  # global, because the backward pass has its own thread
 
 
-def separate_weight_gradients(model: nn.Module, rounded: Mapping[str, Tensor]) -> None:
-    """`rounded` may have parameters by name in autocast's type, which saves a kernel for each. Keep them up to date."""
+def separate_weight_gradients(model: nn.Module, totals: Mapping[str, Tensor], rounded: Mapping[str, Tensor]) -> None:
+    """From now on, backward passes need `adding_weight_gradients`. Both mappings go by the parameters' names."""
     for prefix, module in model.named_modules():
-        if type(module) is nn.Conv2d and module.padding_mode == "zeros" and not isinstance(module.padding, str):
-            module.__class__ = _Conv
-        elif type(module) in (nn.Linear, Pointwise):
-            module.__class__ = _Linear if type(module) is nn.Linear else _Pointwise
-        else:
-            continue
-        vars(module)["rounded"] = rounded.get(f"{prefix}.weight"), rounded.get(f"{prefix}.bias")
+        names = [f"{prefix}.{name}" for name, _ in module.named_parameters(recurse=False)]
+        is_padded_plainly = getattr(module, "padding_mode", None) == "zeros" and not isinstance(module.padding, str)
+        if type(module) in _SEPARATE and (is_padded_plainly or type(module) is nn.Linear) and set(names) <= set(totals):
+            vars(module)["companions"] = [Companions(name, totals[name], rounded.get(name)) for name in names]
+            module.__class__ = _SEPARATE[type(module)]
 
 
 @contextmanager
-def weight_gradients_on(streams: Sequence[torch.cuda.Stream]) -> Iterator[None]:
-    """The gradients of a backward pass in here must not be read before the end.
+def adding_weight_gradients(streams: Sequence[torch.cuda.Stream]) -> Iterator[set[str]]:
+    """Gives the names of the parameters whose gradients went to their totals, which are ready at the end.
 
-    Convolutions take the first stream. The last has the small kernels, which would hold those up.
+    Convolutions take the first of the `streams`, if there are any. The last has the small kernels.
     """
-    global _aside
+    global _backward
+    _backward = _Backward(streams)
     for stream in streams:
         stream.wait_stream(torch.cuda.current_stream())
-    _aside = _Aside(streams) if streams else None
     try:
-        yield
+        yield _backward.reached
     finally:
-        _aside = None
         for stream in streams:
             torch.cuda.current_stream().wait_stream(stream)
+        _backward = None
 
 
 class _Conv(nn.Conv2d):
     def forward(self, input: Tensor) -> Tensor:
-        if not _is_separate(self):
+        if _runs_plainly():
             return super().forward(input)
-        return _run(self, input, [*self.stride, *self.padding, *self.dilation, self.groups])
+        return _run(self, input, (self.stride, self.padding, self.dilation, self.groups))
 
 
 class _Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        return _on_rows(self, input) if _is_separate(self) else super().forward(input)
+        return super().forward(input) if _runs_plainly() else _on_rows(self, input)
 
 
 class _Pointwise(Pointwise):
     def forward(self, input: Tensor) -> Tensor:
-        if not _is_separate(self):
+        if _runs_plainly():
             return super().forward(input)
         return _on_rows(self, input.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
 
-def _is_separate(layer: Any) -> bool:
-    """A layer that runs during the backward pass is being recomputed, by code that reads its gradients at once."""
-    return _aside is None and layer.weight.requires_grad
+_SEPARATE: dict[type, type[nn.Module]] = {nn.Conv2d: _Conv, nn.Linear: _Linear, Pointwise: _Pointwise}
+
+
+def _runs_plainly() -> bool:
+    """A layer that runs during the backward pass is being recomputed, by code that asks for its gradients."""
+    return torch.compiler.is_compiling() or _backward is not None
 
 
 def _on_rows(layer: Any, features: Tensor) -> Tensor:
-    return _run(layer, features.reshape(-1, features.shape[-1]), []).view(*features.shape[:-1], len(layer.weight))
+    return _run(layer, features.reshape(-1, features.shape[-1]), ()).view(*features.shape[:-1], len(layer.weight))
 
 
-def _run(layer: Any, features: Tensor, geometry: list[Any]) -> Tensor:
-    device, parameters = features.device.type, (layer.weight, layer.bias)
+def _run(layer: Any, features: Tensor, geometry: tuple[Any, ...]) -> Tensor:
+    device = features.device.type
     dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else layer.weight.dtype
-    cast = [
-        ready if own is None or (ready is not None and ready.dtype == dtype) else own.detach().to(dtype)
-        for own, ready in zip(parameters, layer.rounded, strict=True)
-    ]
-    return _Layer.apply(features.to(dtype), *cast, *parameters, geometry)
+    return _Layer.apply(features.to(dtype), layer.weight, layer.bias, layer.companions, geometry)
 
 
 class _Layer(torch.autograd.Function):
@@ -97,73 +101,47 @@ class _Layer(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any,
-        features: Tensor,
-        kernel: Tensor,
-        offset: Tensor | None,
-        weight: Tensor,
-        bias: Tensor | None,
-        geometry: list[int],
+        ctx: Any, features: Tensor, weight: Tensor, bias: Tensor | None, companions: list[Companions], geometry: Any
     ) -> Tensor:
-        """`kernel` and `offset` are `weight` and `bias` in the type of `features`."""
-        ctx.save_for_backward(features, kernel, weight, bias)
-        ctx.geometry = geometry
+        kernel, *offset = (
+            each.rounded
+            if each.rounded is not None and each.rounded.dtype == features.dtype
+            else own.to(features.dtype)
+            for each, own in zip(companions, filter(torch.is_tensor, (weight, bias)), strict=True)
+        )
+        ctx.save_for_backward(features, kernel)
+        ctx.companions, ctx.geometry, ctx.functions = companions, geometry, fused()
         if geometry:
-            return F.conv2d(features, kernel, offset, *_spacing(geometry), geometry[-1])
-        return F.linear(features, kernel.flatten(1), offset)
+            return F.conv2d(features, kernel, *offset or [None], *geometry)
+        return F.linear(features, kernel.flatten(1), *offset)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        features, kernel, weight, bias = ctx.saved_tensors
-        of_weight = _weight_gradient(gradient, features, kernel, weight, ctx.geometry)
-        of_bias = None if bias is None else _bias_gradient(gradient, bias)
-        of_features = _gradient(0, gradient, features, kernel, ctx.geometry) if ctx.needs_input_grad[0] else None
-        return of_features, None, None, of_weight, of_bias, None
+        inputs, (weight, *bias) = (gradient, *ctx.saved_tensors, ctx.geometry), ctx.companions
+        add = ctx.functions.add_to if ctx.functions else Tensor.add_
+        _beside(0 if ctx.geometry else -1, weight, lambda total: add(total, _gradient(1, *inputs)))
+        for each in bias:
+            _beside(-1, each, lambda total: total.add_(gradient.sum([0, *range(2, gradient.ndim)], dtype=total.dtype)))
+        return _gradient(0, *inputs) if ctx.needs_input_grad[0] else None, None, None, None, None
 
 
-# Operators, so that the compiler leaves their streams alone.
-@torch.library.custom_op("unet::weight_gradient", mutates_args=())
-def _weight_gradient(gradient: Tensor, features: Tensor, kernel: Tensor, weight: Tensor, geometry: list[int]) -> Tensor:
-    inputs = gradient, features, kernel
-    return _beside(0 if geometry else -1, weight, inputs, lambda: _gradient(1, gradient, features, kernel, geometry))
+def _beside(stream: int, parameter: Companions, add_to: Callable[[Tensor], object]) -> None:
+    assert _backward is not None
+    _backward.reached.add(parameter.name)
+    if not _backward.streams:
+        add_to(parameter.total)
+        return
+    _backward.held.append(add_to)
+    _backward.streams[stream].wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(_backward.streams[stream]):
+        add_to(parameter.total)
 
 
-@torch.library.custom_op("unet::bias_gradient", mutates_args=())
-def _bias_gradient(gradient: Tensor, bias: Tensor) -> Tensor:
-    return _beside(-1, bias, (gradient,), lambda: gradient.sum([0, *range(2, gradient.ndim)], dtype=torch.float32))
-
-
-_weight_gradient.register_fake(lambda gradient, features, kernel, weight, geometry: torch.empty_like(weight))
-_bias_gradient.register_fake(lambda gradient, bias: torch.empty_like(bias))
-
-
-def _beside(stream: int, parameter: Tensor, inputs: tuple[Tensor, ...], gradient: Callable[[], Tensor]) -> Tensor:
-    def compute() -> Tensor:
-        found = gradient()
-        is_alike = found.dtype == parameter.dtype and found.stride() == parameter.stride()
-        return found if is_alike else torch.empty_like(parameter).copy_(found)
-
-    if _aside is None:
-        return compute()
-    side = _aside.streams[stream]
-    if parameter.data_ptr() in _aside.inputs:  # a layer used twice: autograd is about to add its two gradients
-        torch.cuda.current_stream().wait_stream(side)
-        return compute()
-    _aside.inputs[parameter.data_ptr()] = inputs
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        return compute()
-
-
-def _gradient(of_input: int, gradient: Tensor, features: Tensor, kernel: Tensor, geometry: list[int]) -> Tensor:
+def _gradient(of_input: int, gradient: Tensor, features: Tensor, kernel: Tensor, geometry: Any) -> Tensor:
     if not geometry:
         return (gradient.T @ features).view(kernel.shape) if of_input else gradient @ kernel.flatten(1)
+    *spacing, groups = geometry
     wanted = [index == of_input for index in range(3)]
     return torch.ops.aten.convolution_backward(
-        gradient, features, kernel, None, *_spacing(geometry), False, [0, 0], geometry[-1], wanted
+        gradient, features, kernel, None, *spacing, False, [0, 0], groups, wanted
     )[of_input]
-
-
-def _spacing(geometry: list[int]) -> tuple[list[int], list[int], list[int]]:
-    """The stride, padding and dilation. The number of groups comes last."""
-    return geometry[0:2], geometry[2:4], geometry[4:6]

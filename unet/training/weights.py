@@ -57,7 +57,7 @@ class Weights:
         halved = [name for name, parameter in self.parameters.items() if parameter.dtype != torch.float32]
         self._half_parameters = [self.parameters[name].data for name in halved]
         self._half_values = [self.named_values[name] for name in halved]
-        self._gradient_views = [pending[name] for name in self.parameters]
+        self.totals = {name: pending[name] for name in self.parameters}  # of each one's gradients
         self._statistics = list(statistics.values())
         self._new_statistic_views = [pending[name] for name in statistics]
         self._good_statistic_views = [self.named_values[name] for name in statistics]
@@ -76,7 +76,7 @@ class Weights:
     def add(self, gradients: Sequence[Tensor | None], terms: Tensor) -> None:
         """Add one micro-batch to what is pending."""
         alike = defaultdict(list)  # a list takes a single kernel only if all its pairs agree in dtype and strides
-        for total, gradient in zip(self._gradient_views, gradients, strict=True):
+        for total, gradient in zip(self.totals.values(), gradients, strict=True):
             if gradient is not None:
                 gradient = _laid_out_like(gradient, total)
                 alike[gradient.dtype].append((total, gradient))

@@ -1,6 +1,7 @@
 """BatchNorm's kernels as differentiable functions."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -20,15 +21,23 @@ class Gates(NamedTuple):
     boost: float
 
 
-def batch_norm(x: Tensor, norm: Any, relu: bool, shortcut: Tensor | None = None, gates: Gates | None = None) -> Tensor:
-    """`relu(norm(x) * gates + shortcut)` in training, for B x C x H x W maps."""
+def batch_norm(x: Tensor, norm: Any, relu: bool) -> Tensor:
+    """In training, for B x C x H x W maps."""
+    return batch_norm_twins(x, norm, relu)[0]
+
+
+def batch_norm_twins(
+    x: Tensor, norm: Any, relu: bool, shortcut: Tensor | None = None, gates: Gates | None = None
+) -> list[Tensor]:
+    """`relu(norm(x) * gates + shortcut)`, twice in the same memory. Two users' gradients then add up at no cost."""
     shortcut = None if shortcut is None else shortcut.to(x.dtype).permute(0, 2, 3, 1)
-    return _Norm.apply(x.permute(0, 2, 3, 1), norm.weight, norm.bias, shortcut, norm, relu, gates).permute(0, 3, 1, 2)
+    twins = _Norm.apply(x.permute(0, 2, 3, 1), norm.weight, norm.bias, shortcut, norm, relu, gates)
+    return [each.permute(0, 3, 1, 2) for each in twins]
 
 
-def pooled_norm(cells: Tensor, norm: Any) -> Tensor:
-    """`max_pool(relu(norm(x)))` of a ResNet's stem, for x as B x H/2 x W/2 x 2 x 2 x C."""
-    return _PooledNorm.apply(cells, norm.weight, norm.bias, norm).permute(0, 3, 1, 2)
+def pooled_norm(cells: Tensor, norm: Any) -> list[Tensor]:
+    """`max_pool(relu(norm(x)))` of a ResNet's stem, as twins, for x as B x H/2 x W/2 x 2 x 2 x C."""
+    return [each.permute(0, 3, 1, 2) for each in _PooledNorm.apply(cells, norm.weight, norm.bias, norm)]
 
 
 class _Pass:
@@ -62,11 +71,12 @@ class _Pass:
         return [out, saved]
 
     def gradient_moments(
-        self, x: Tensor, shortcut: Tensor | None, saved: Tensor, of_out: Tensor, passes: bool
+        self, x: Tensor, shortcut: Tensor | None, saved: Tensor, of_twins: Sequence[Tensor | None], passes: bool
     ) -> list[Tensor]:
-        sums, of_out = self.new_sums(x), of_out.contiguous()
-        passed = torch.empty_like(x) if passes else of_out
-        self.launch(kernels.gradient_moments, *self.layer(x, shortcut), saved, sums, of_out, passed, int(passes))
+        sums, of_out = self.new_sums(x), [each.contiguous() for each in of_twins if each is not None]
+        passed = torch.empty_like(x) if passes else of_out[0]
+        gradients = of_out[0], of_out[-1], len(of_out) - 1, passed, int(passes)
+        self.launch(kernels.gradient_moments, *self.layer(x, shortcut), saved, sums, *gradients)
         return [sums, passed]
 
 
@@ -81,30 +91,32 @@ class _Norm(torch.autograd.Function):
         norm: Any,
         relu: bool,
         gates: Gates | None,
-    ) -> Tensor:
+    ) -> tuple[Tensor, Tensor]:
         x, shortcut = x.contiguous(), None if shortcut is None else shortcut.contiguous()
         ctx.own = own = _Pass(x, relu, gates)
         sums = own.new_sums(x)
         own.launch(kernels.moments, x, sums, own.rows, own.channels)
         out, saved = own.normalise(x, shortcut, sums, x, norm)
         ctx.save_for_backward(x, shortcut, saved, weight)
-        return out
+        ctx.set_materialize_grads(False)
+        return out, out.detach()
 
     @staticmethod
-    def backward(ctx: Any, of_out: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *of_twins: Tensor | None) -> tuple[Tensor | None, ...]:
         (x, shortcut, saved, weight), own = ctx.saved_tensors, ctx.own
         adds = shortcut is not None
-        sums, passed = own.gradient_moments(x, shortcut, saved, of_out, passes=adds)
+        passes = adds or of_twins[1] is not None
+        sums, passed = own.gradient_moments(x, shortcut, saved, of_twins, passes)
         gradients = torch.empty_like(weight), torch.empty_like(weight), torch.empty_like(x)
         gates, boost = own.gates or (x, 1.0)
-        options = own.pixels, int(own.gates is not None), boost, -math.inf if adds else own.floor
+        options = own.pixels, int(own.gates is not None), boost, -math.inf if passes else own.floor
         own.launch(kernels.input_gradient, x, gates, own.rows, own.channels, *options, saved, sums, passed, *gradients)
         return gradients[2], *gradients[:2], passed if adds else None, None, None, None
 
 
 class _PooledNorm(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, cells: Tensor, weight: Tensor, bias: Tensor, norm: Any) -> Tensor:
+    def forward(ctx: Any, cells: Tensor, weight: Tensor, bias: Tensor, norm: Any) -> tuple[Tensor, Tensor]:
         cells = cells.contiguous()
         ctx.own = own = _Pass(cells, relu=True)
         pooled = cells.new_empty(*cells.shape[:3], own.channels)
@@ -112,12 +124,13 @@ class _PooledNorm(torch.autograd.Function):
         own.launch(kernels.pool, cells, weight, own.rows, own.channels, *cells.shape[1:3], sums, pooled, winners)
         out, saved = own.normalise(pooled, None, sums, cells, norm)
         ctx.save_for_backward(cells, pooled, winners, saved, weight)
-        return out
+        ctx.set_materialize_grads(False)
+        return out, out.detach()
 
     @staticmethod
-    def backward(ctx: Any, of_out: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *of_twins: Tensor | None) -> tuple[Tensor | None, ...]:
         (cells, pooled, winners, saved, weight), own = ctx.saved_tensors, ctx.own
-        sums, passed = own.gradient_moments(pooled, None, saved, of_out, passes=True)
+        sums, passed = own.gradient_moments(pooled, None, saved, of_twins, passes=True)
         gradients = torch.empty_like(weight), torch.empty_like(weight), torch.empty_like(cells)
         shape = own.rows, own.channels, *cells.shape[1:3]
         own.launch(kernels.unpool, cells, winners, *shape, saved, sums, passed, *gradients)

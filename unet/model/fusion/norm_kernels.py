@@ -16,7 +16,7 @@ MOST_PARTS = tl.constexpr(128)  # programs that share the rows
 # Rows of a block: fewer where a kernel holds more maps in its registers.
 ROWS, BACKWARD_ROWS, POOLED_ROWS = tl.constexpr(256), tl.constexpr(128), tl.constexpr(64)
 
-_SIZES = ["rows", "count", "pixels", "height", "width", "adds", "gated", "passes"]
+_SIZES = ["rows", "count", "pixels", "height", "width", "adds", "gated", "twinned", "passes"]
 kernel = triton.jit(do_not_specialize=_SIZES)
 
 
@@ -31,6 +31,12 @@ def _block(row: Value, rows: Value, channels: Value) -> tuple[Value, Value]:
     """The offsets of this program's channels in these rows, and which exist."""
     columns, real = _columns(channels)
     return row.to(tl.int64)[:, None] * channels + columns[None, :], (row < rows)[:, None] & real[None, :]
+
+
+@triton.jit
+def _from_the_end(row: Value, rows: Value) -> Value:
+    """The end of a map that was just written is still in the cache. The next kernel then finds its start there."""
+    return tl.where(row < rows, rows - 1 - row, rows)
 
 
 @triton.jit
@@ -83,7 +89,7 @@ def moments(x: Value, sums: Value, rows: Value, channels: Value) -> None:
     pivot = _load(x + columns, real)[None, :]
     first, second = tl.zeros((ROWS, CHANNELS), tl.float32), tl.zeros((ROWS, CHANNELS), tl.float32)
     for start in range(tl.program_id(1) * ROWS, rows, tl.num_programs(1) * ROWS):
-        at, inside = _block(start + tl.arange(0, ROWS), rows, channels)
+        at, inside = _block(_from_the_end(start + tl.arange(0, ROWS), rows), rows, channels)
         values = tl.where(inside, _load(x + at, inside) - pivot, 0.0)
         first += values
         second += values * values
@@ -167,6 +173,8 @@ def gradient_moments(
     saved: Value,
     sums: Value,
     of_out: Value,
+    of_twin: Value,
+    twinned: Value,
     passed: Value,
     passes: Value,
 ) -> None:
@@ -174,11 +182,12 @@ def gradient_moments(
     mean, inverse, scale, shift = _saved(saved, channels)
     first, second = tl.zeros((BACKWARD_ROWS, CHANNELS), tl.float32), tl.zeros((BACKWARD_ROWS, CHANNELS), tl.float32)
     for start in range(tl.program_id(1) * BACKWARD_ROWS, rows, tl.num_programs(1) * BACKWARD_ROWS):
-        row = start + tl.arange(0, BACKWARD_ROWS)
+        row = _from_the_end(start + tl.arange(0, BACKWARD_ROWS), rows)
         at, inside = _block(row, rows, channels)
         standard, gate = (_load(x + at, inside) - mean) * inverse, _gate(gates, row, rows, pixels, gated, boost)
         values = (standard * scale + shift) * gate + _rows(shortcut, row, rows * adds, channels)
-        gradient = tl.where(values <= floor, 0.0, _load(of_out + at, inside))
+        gradient = _load(of_out + at, inside) + _rows(of_twin, row, rows * twinned, channels)
+        gradient = tl.where(values <= floor, 0.0, gradient)
         tl.store(passed + at, gradient, _block(row, rows * passes, channels)[1])
         first += gradient * gate
         second += gradient * gate * standard
@@ -202,7 +211,7 @@ def input_gradient(
     of_bias: Value,
     of_x: Value,
 ) -> None:
-    """After a shortcut, `of_out` must be what `gradient_moments` passed, and `floor` minus infinity."""
+    """If `gradient_moments` passed a gradient, `of_out` must be that, and `floor` minus infinity."""
     mean, inverse, scale, shift = _saved(saved, channels)
     slope, level = _gradient_terms(sums, rows, channels, of_weight, of_bias)
     for start in range(tl.program_id(1) * BACKWARD_ROWS, rows, tl.num_programs(1) * BACKWARD_ROWS):

@@ -28,7 +28,7 @@ class FinderTask(Task):
         "ap": "COCO average precision of found boxes, at IoU 0.5 to 0.95",
         "ap50": "average precision of found boxes, at IoU 0.5",
     }
-    side_stream = True
+    side_stream = is_fully_fused = True
 
     def has_labels(self, dataset: Dataset, split: str) -> bool:
         return dataset.format != "values" and bool(dataset.box_counts(split).any())  # values have no boxes of their own

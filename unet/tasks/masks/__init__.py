@@ -29,6 +29,7 @@ class MaskTask(Task):
         "miou": "mean IoU of the mask classes, background included",
         "foreground_miou": "mean IoU of the mask classes, without the background",
     }
+    is_fully_fused = True
 
     def has_labels(self, dataset: Dataset, split: str) -> bool:
         return bool(dataset.pixel_counts(split).any())

@@ -1,10 +1,5 @@
 """A class per pixel, reaching full size by pixel shuffle."""
 
-import math
-from typing import Any
-
-import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from unet.model.decoder import WIDTHS
@@ -13,6 +8,7 @@ from unet.model.task import Features, Head
 from unet.structures.batch import Tensors
 from unet.structures.spec import ModelSpec
 from unet.tasks.classes import inherit_classes
+from unet.tasks.masks.sampling import sampled_logits
 
 
 class MaskHead(Head):
@@ -23,7 +19,7 @@ class MaskHead(Head):
         self.predict = shuffled_predictor(WIDTHS[stride], len(classes), stride)
 
     def forward(self, features: Features, prompt: None = None) -> Tensor:
-        """B x classes x H x W logits. In training, only those of every `sample_stride`th row and column."""
+        """B x classes x H x W logits. In training with a `sample_stride`, `sampled_logits`."""
         hidden = self.hidden(features[self.stride])
         if self.training and self.sample_stride > 1:
             return sampled_logits(hidden, self.predict, self.stride, self.sample_stride)
@@ -32,22 +28,3 @@ class MaskHead(Head):
     def adapt(self, saved: Tensors, old: ModelSpec) -> Tensors:
         # Class 0 is the background, whatever each dataset calls it.
         return inherit_classes(self.predict, saved, ("", *old.mask_classes[1:]), ("", *self.classes[1:]))
-
-
-def sampled_logits(hidden: Tensor, predict: Any, factor: int, step: int) -> Tensor:
-    """`pixel_shuffle(predict(hidden), factor)[..., ::step, ::step]`, without writing out the other pixels.
-
-    A window of `step` x `step` cells holds `factor` x `factor` samples, so one strided convolution gives them all.
-    """
-    margin = step - 1  # in cells, of padding
-    skipped, first = divmod(margin * factor, step)
-    pixels = torch.arange(step * factor, device=hidden.device).view(step, factor)
-    picks = (pixels == (first + step * torch.arange(factor, device=hidden.device))[:, None, None]).to(hidden.dtype)
-    # A row for each sample and cell, which marks the sample's pixel if it lies in that cell.
-    both = (picks[:, None, :, None, :, None] * picks[:, None, :, None, :]).view(-1, factor**2)
-    weight = both @ predict.weight.flatten(1).unflatten(0, (-1, factor**2))
-    weight = weight.view(-1, step, step, hidden.shape[1]).permute(0, 3, 1, 2)
-    bias = predict.bias.view(-1, factor**2) @ both.view(factor**2, -1, factor**2).sum(1).T
-    samples = pixel_shuffle(F.conv2d(hidden, weight, bias.flatten(), step, margin), factor)
-    height, width = (math.ceil(side * factor / step) for side in hidden.shape[2:])
-    return samples[..., skipped : skipped + height, skipped : skipped + width]

@@ -11,6 +11,7 @@ from unet.settings import Criterion
 from unet.structures.batch import Batch
 from unet.structures.records import IGNORE
 from unet.tasks.classes import class_weights, describe_weights, one_loss_each
+from unet.tasks.masks.sampling import as_image, in_windows
 
 _DICE_WEIGHT = 2.0  # masks still improve when the other heads have stopped, and by then this is most of their loss
 
@@ -21,7 +22,7 @@ class MaskLoss(Loss):
     def __init__(self, options: Criterion, classes: tuple[str, ...], pixel_counts: NDArray[np.int64]) -> None:
         super().__init__()
         self._own_loss, self._classes = options.segmentation_loss, classes
-        self._sampled = slice(None, None, options.mask_sample_stride)
+        self._step = options.mask_sample_stride or 1
         self.register_buffer("weights", class_weights(pixel_counts, options.mask_class_constant))
 
     def total(self, batch: Batch) -> Tensor:
@@ -29,9 +30,14 @@ class MaskLoss(Loss):
         return (self._masks(batch) != IGNORE).flatten(1).any(1).sum()
 
     def forward(self, logits: Tensor, batch: Batch) -> Tensor:
-        masks = self._masks(batch)
-        if logits.shape[2:] != masks.shape[1:]:  # in training, the head has sampled them
-            logits = logits[..., self._sampled, self._sampled]
+        masks, step = self._masks(batch), self._step
+        if logits.ndim == 4:
+            logits = logits[..., ::step, ::step]
+        elif self._own_loss is None:
+            masks, logits = in_windows(masks, logits, step).flatten(1, 2).flatten(2), logits.flatten(1, 2).flatten(2, 3)
+            logits = logits.permute(0, 3, 1, 2)
+        else:
+            logits = as_image(logits, masks, step)
         if self._own_loss is None:
             # Class weights swell the rare regions. Half of that push is made here, so the model need not learn it.
             return segmentation_loss(logits, masks, self.weights, self.weights.log() / 2).sum()
@@ -44,7 +50,7 @@ class MaskLoss(Loss):
         return describe_weights("Mask", self._classes, self.weights)
 
     def _masks(self, batch: Batch) -> Tensor:
-        return batch.targets["masks"][:, self._sampled, self._sampled]
+        return batch.targets["masks"][:, :: self._step, :: self._step]
 
 
 def segmentation_loss(logits: Tensor, masks: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
