@@ -16,6 +16,7 @@ from scripts.generators.workloads import BOX_CLASSES, MASK_CLASSES, Workload, tr
 from scripts.peers.loader import usual_batches
 from scripts.peers.models import UNetWithBoxes
 from unet import settings
+from unet.devices import native_half_types
 from unet.loading.batching import box_bucket
 from unet.loading.loader import Step, plan_workers
 from unet.model.criterion import JointCriterion, loss_terms
@@ -39,12 +40,13 @@ Runners = Iterator[tuple[str, Runner]]  # a contender's variants, each with a su
 def _peer(workload: Workload, device: torch.device, tuned: bool) -> tuple[UNetWithBoxes, Loss, list[Tensor]]:
     """The model, its loss, and a batch for that."""
     torch.backends.cudnn.benchmark = True
+    is_half = device.type == "cuda" or (tuned and bool(native_half_types(device)))
     layout = torch.channels_last if tuned else torch.contiguous_format
     model = UNetWithBoxes(MASK_CLASSES, BOX_CLASSES, workload.encoder).to(device, memory_format=layout)
 
     def loss(images: Tensor, masks: Tensor, boxes: Tensor, labels: Tensor) -> Tensor:
         dtype = torch.bfloat16 if tuned else torch.float16
-        with torch.autocast(device.type, dtype, enabled=tuned or device.type == "cuda", cache_enabled=not tuned):
+        with torch.autocast(device.type, dtype, enabled=is_half, cache_enabled=not tuned):
             mask_logits, box_logits = model(images, boxes)
             box_loss = F.cross_entropy(box_logits, labels.flatten(), ignore_index=PADDING)
             return F.cross_entropy(mask_logits, masks) + box_loss

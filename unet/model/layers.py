@@ -61,6 +61,8 @@ def shuffled_predictor(inputs: int, outputs: int, factor: int) -> nn.Conv2d:
 
 def pixel_shuffle(cells: Tensor, factor: int) -> Tensor:
     """As torch's, which on a GPU makes a second copy in each direction to stay channels-last."""
+    if cells.is_cpu and not is_exporting():
+        return F.pixel_shuffle(cells, factor)
     count, channels, height, width = cells.shape
     channels //= factor**2
     pixels = cells.permute(0, 2, 3, 1).reshape(count, height, width, channels, factor, factor)

@@ -36,7 +36,8 @@ def separate_weight_gradients(model: nn.Module, totals: Mapping[str, Tensor], ro
     for prefix, module in model.named_modules():
         names = [f"{prefix}.{name}" for name, _ in module.named_parameters(recurse=False)]
         is_padded_plainly = getattr(module, "padding_mode", None) == "zeros" and not isinstance(module.padding, str)
-        if type(module) in _SEPARATE and (is_padded_plainly or type(module) is nn.Linear) and set(names) <= set(totals):
+        is_trained = bool(names) and all(name in totals for name in names)
+        if type(module) in _SEPARATE and is_trained and (is_padded_plainly or type(module) is nn.Linear):
             vars(module)["companions"] = [Companions(name, totals[name], rounded.get(name)) for name in names]
             module.__class__ = _SEPARATE[type(module)]
 

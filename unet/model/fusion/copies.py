@@ -12,7 +12,7 @@ from triton.language import tensor as Value
 
 from unet.model.fusion.launching import launch, result
 
-_PIXELS, _SIDE = tl.constexpr(1024), tl.constexpr(64)  # of a program's block
+_PIXELS, _SIDE = tl.constexpr(256), tl.constexpr(64)  # of a program's block
 _ELEMENTS = tl.constexpr(1024)
 
 

@@ -14,8 +14,8 @@ from unet.model.fusion.launching import launch, result
 from unet.structures import records
 
 _IGNORE = tl.constexpr(records.IGNORE)
-_LOGITS = tl.constexpr(2048)  # of a block
-_PROGRAMS = 1024
+_LOGITS = tl.constexpr(512)  # of a block
+_PROGRAMS = 2048
 
 kernel = triton.jit(do_not_specialize=["pixels", "classes"])
 
