@@ -18,6 +18,10 @@ class Network(nn.Module):
         super().__init__()
         self.first = nn.Sequential(nn.Conv2d(3, 8, 3, 2, 1, bias=False), nn.BatchNorm2d(8), nn.ReLU(inplace=True))
         self.frozen = nn.Conv2d(8, 8, 1, bias=False).requires_grad_(False)
+        self.fixed = nn.Linear(1, 1)  # as in frozen features, whose weights are buffers
+        for name, weight in list(self.fixed.named_parameters()):
+            delattr(self.fixed, name)
+            self.fixed.register_buffer(name, weight.detach())
         self.twice = nn.Conv2d(8, 8, 3, padding=2, dilation=2, groups=2, bias=False)
         self.others = nn.Sequential(
             nn.Conv2d(8, 8, 3, padding="same", bias=False),
@@ -29,7 +33,7 @@ class Network(nn.Module):
         self.rows = nn.Sequential(nn.Linear(5, 5), nn.ReLU(inplace=True), nn.Linear(5, 5, bias=False))
 
     def forward(self, images):
-        features = self.frozen(self.first(images))
+        features = self.frozen(self.first(images + self.fixed(images[..., :1])))
         rows = self.others(features + self.twice(self.twice(features).tanh())).permute(0, 2, 3, 1)
         return self.rows(self.rows(rows)).float().square().sum()
 

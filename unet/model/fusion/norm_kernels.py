@@ -3,6 +3,7 @@
 A map is a matrix with a row for each pixel. A program takes some of its channels and every so many blocks of its rows.
 One kernel leaves each program's sums, and the next adds them up, so the results do not depend on timing.
 Options are arguments and not constants, because each variant of a kernel would take a second to compile.
+A loop's stages load blocks ahead. Those of fp32 maps must fit in the 99 KB of shared memory that smaller GPUs have.
 """
 
 from __future__ import annotations
@@ -88,7 +89,7 @@ def moments(x: Value, sums: Value, rows: Value, channels: Value) -> None:
     columns, real = _columns(channels)
     pivot = _load(x + columns, real)[None, :]
     first, second = tl.zeros((ROWS, CHANNELS), tl.float32), tl.zeros((ROWS, CHANNELS), tl.float32)
-    for start in range(tl.program_id(1) * ROWS, rows, tl.num_programs(1) * ROWS):
+    for start in tl.range(tl.program_id(1) * ROWS, rows, tl.num_programs(1) * ROWS, num_stages=3):
         at, inside = _block(_from_the_end(start + tl.arange(0, ROWS), rows), rows, channels)
         values = tl.where(inside, _load(x + at, inside) - pivot, 0.0)
         first += values
@@ -181,7 +182,7 @@ def gradient_moments(
     """If it `passes`, it leaves the gradient from before the ReLU in `passed`."""
     mean, inverse, scale, shift = _saved(saved, channels)
     first, second = tl.zeros((BACKWARD_ROWS, CHANNELS), tl.float32), tl.zeros((BACKWARD_ROWS, CHANNELS), tl.float32)
-    for start in range(tl.program_id(1) * BACKWARD_ROWS, rows, tl.num_programs(1) * BACKWARD_ROWS):
+    for start in tl.range(tl.program_id(1) * BACKWARD_ROWS, rows, tl.num_programs(1) * BACKWARD_ROWS, num_stages=2):
         row = _from_the_end(start + tl.arange(0, BACKWARD_ROWS), rows)
         at, inside = _block(row, rows, channels)
         standard, gate = (_load(x + at, inside) - mean) * inverse, _gate(gates, row, rows, pixels, gated, boost)
@@ -214,7 +215,7 @@ def input_gradient(
     """If `gradient_moments` passed a gradient, `of_out` must be that, and `floor` minus infinity."""
     mean, inverse, scale, shift = _saved(saved, channels)
     slope, level = _gradient_terms(sums, rows, channels, of_weight, of_bias)
-    for start in range(tl.program_id(1) * BACKWARD_ROWS, rows, tl.num_programs(1) * BACKWARD_ROWS):
+    for start in tl.range(tl.program_id(1) * BACKWARD_ROWS, rows, tl.num_programs(1) * BACKWARD_ROWS, num_stages=3):
         row = start + tl.arange(0, BACKWARD_ROWS)
         at, inside = _block(row, rows, channels)
         standard, gate = (_load(x + at, inside) - mean) * inverse, _gate(gates, row, rows, pixels, gated, boost)
@@ -242,7 +243,7 @@ def pool(
     pivot = _load(cells + columns, real)[None, :]
     sign = tl.where(_load(weight + columns, real) < 0, -1.0, 1.0)[None, :]
     first, second = tl.zeros((POOLED_ROWS, CHANNELS), tl.float32), tl.zeros((POOLED_ROWS, CHANNELS), tl.float32)
-    for start in range(tl.program_id(1) * POOLED_ROWS, rows, tl.num_programs(1) * POOLED_ROWS):
+    for start in tl.range(tl.program_id(1) * POOLED_ROWS, rows, tl.num_programs(1) * POOLED_ROWS, num_stages=2):
         row = start + tl.arange(0, POOLED_ROWS)
         best, winner = tl.full(first.shape, -float("inf"), tl.float32), tl.zeros(first.shape, tl.int32)
         for y in tl.static_range(3):
@@ -289,7 +290,7 @@ def unpool(
     """`input_gradient` through `pool`: each pixel gets the gradients of the windows that it won."""
     mean, inverse, scale, _ = _saved(saved, channels)
     slope, level = _gradient_terms(sums, 4.0 * rows, channels, of_weight, of_bias)
-    for start in range(tl.program_id(1) * POOLED_ROWS, rows, tl.num_programs(1) * POOLED_ROWS):
+    for start in tl.range(tl.program_id(1) * POOLED_ROWS, rows, tl.num_programs(1) * POOLED_ROWS, num_stages=2):
         row = start + tl.arange(0, POOLED_ROWS)
         has_right, has_below = row % width < width - 1, row // width % height < height - 1
         own, own_winner = _window(passed, winners, row, row < rows, rows, channels)
