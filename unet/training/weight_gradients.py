@@ -104,17 +104,13 @@ class _Layer(torch.autograd.Function):
     def forward(
         ctx: Any, features: Tensor, weight: Tensor, bias: Tensor | None, companions: list[Companions], geometry: Any
     ) -> Tensor:
-        kernel, *offset = (
-            each.rounded
-            if each.rounded is not None and each.rounded.dtype == features.dtype
-            else own.to(features.dtype)
-            for each, own in zip(companions, filter(torch.is_tensor, (weight, bias)), strict=True)
-        )
+        kernel = _cast(weight, companions[0], features.dtype)
+        offset = None if bias is None else _cast(bias, companions[1], features.dtype)
         ctx.save_for_backward(features, kernel)
         ctx.companions, ctx.geometry, ctx.functions = companions, geometry, fused()
         if geometry:
-            return F.conv2d(features, kernel, *offset or [None], *geometry)
-        return F.linear(features, kernel.flatten(1), *offset)
+            return F.conv2d(features, kernel, offset, *geometry)
+        return F.linear(features, kernel.flatten(1), offset)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -124,6 +120,11 @@ class _Layer(torch.autograd.Function):
         for each in bias:
             _beside(-1, each, lambda total: total.add_(gradient.sum([0, *range(2, gradient.ndim)], dtype=total.dtype)))
         return _gradient(0, *inputs) if ctx.needs_input_grad[0] else None, None, None, None, None
+
+
+def _cast(parameter: Tensor, companions: Companions, dtype: torch.dtype) -> Tensor:
+    rounded = companions.rounded
+    return rounded if rounded is not None and rounded.dtype == dtype else parameter.to(dtype)
 
 
 def _beside(stream: int, parameter: Companions, add_to: Callable[[Tensor], object]) -> None:
