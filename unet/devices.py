@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import cv2
 import torch
 
 from unet.errors import InputError
@@ -63,6 +64,22 @@ def native_half_types(device: torch.device) -> tuple[torch.dtype, ...]:
     if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
         return (torch.bfloat16,)
     return ()
+
+
+@contextmanager
+def without_thread_pools() -> Iterator[None]:
+    """For a process that feeds a GPU. Its arrays are small, and a pool waits for its slowest thread at each of them.
+
+    Where another process has one of the cores, that is milliseconds.
+    """
+    of_torch, of_opencv = torch.get_num_threads(), cv2.getNumThreads()
+    torch.set_num_threads(1)
+    cv2.setNumThreads(0)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(of_torch)
+        cv2.setNumThreads(of_opencv)
 
 
 @contextmanager

@@ -211,6 +211,18 @@ def test_workers_outlive_stop_signals_and_end_when_the_stream_restarts(records):
         assert not worker.is_alive()
 
 
+@linux_only
+def test_workers_that_started_early_serve_only_the_step_that_they_wait_at(records):
+    with make_loader(records, workers=1) as loader:
+        for started, asked in (2, 2), (2, 3):
+            loader.start(started)
+            (worker,) = multiprocessing.active_children()
+            for _ in range(2):
+                assert same([next(loader.batches(asked))], [loader.batch_at(asked)])
+                assert worker.is_alive() == (started == asked)
+                started = None
+
+
 ABANDONING_PARENT = """
 import multiprocessing, os, pathlib, sys
 from tests.loading.test_loader import make_loader, painted_set

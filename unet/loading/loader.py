@@ -54,6 +54,7 @@ class TrainingLoader:
         records = [*records, *pseudo_labelled]
         self._builder = BatchBuilder(records, cache, plan, order, collator, few_shapes=self._device.type != "cpu")
         self._pool: WorkerPool | None = None
+        self._waiting_at: int | None = None
         self.steps_per_epoch = order.steps_per_epoch
 
     def __enter__(self) -> Self:
@@ -63,15 +64,23 @@ class TrainingLoader:
         self.close()
 
     def close(self) -> None:
+        self._waiting_at = None
         if self._pool is not None:
             self._pool.close()
             self._pool = None
 
-    def batches(self, start_step: int) -> Iterator[Step]:
-        """Workers start at this call, and those of an earlier call stop."""
+    def start(self, step: int) -> None:
+        """Workers start on the batches from `step` on, and any earlier ones stop."""
         self.close()
         if self._workers:
-            self._pool = WorkerPool(self._builder, self._workers, start_step)
+            self._pool = WorkerPool(self._builder, self._workers, step)
+        self._waiting_at = step
+
+    def batches(self, start_step: int) -> Iterator[Step]:
+        """It calls `start`, unless that has just been done."""
+        if self._waiting_at != start_step:
+            self.start(start_step)
+        self._waiting_at = None
         source: Iterable[Arrays] = self._pool or self._built_here(start_step)
         ids = map(self._builder.ids, count(start_step))
         return zip(ids, stream_to_device(source, self._device), strict=True)

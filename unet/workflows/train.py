@@ -11,7 +11,7 @@ import torch
 from unet.config import format_config, load_config, settings_of
 from unet.data.splits import StoredSplit
 from unet.data.unlabelled import check_teacher_has_images
-from unet.devices import dtype_name, without_kernel_search
+from unet.devices import dtype_name, without_kernel_search, without_thread_pools
 from unet.documents.field_plan import check_fields, describe_fields
 from unet.errors import InputError, UnetError
 from unet.evaluation.evaluator import Evaluation, Evaluator
@@ -89,6 +89,8 @@ def run_experiment(
         ranks.from_leader(lambda: stack.enter_context(claim(folder, resume)))
         if ranks.device.type == "cuda":
             torch.cuda.reset_peak_memory_stats()
+            stack.enter_context(without_thread_pools())
+            stack.enter_context(without_kernel_search())
         refuse_other_rounds(config, folder)
         starting = stack.enter_context(ExitStack())
         starting.enter_context(reading_once())
@@ -129,7 +131,6 @@ def _train(
             logger.info("%s", line)
         if expects_checkpoint and not history.step:
             logger.info("There is no checkpoint to resume from, so the run starts afresh.")
-        stack.enter_context(without_kernel_search())
         images_per_step = run.plan.batch_size * run.config.optimizer.accumulate * ranks.size
         with closing(TrainingProgress(board, run.schedule, history.step, images_per_step)) as progress:
             evaluate = _validation(run, guard)
@@ -172,6 +173,7 @@ def _start_or_resume(run: RunParts, folder: RunFolder, ranks: Ranks) -> tuple[Gu
     if best:
         refuse_changes(best, description, folder.best)
         best["metrics"] = scored(best["metrics"], run.score_parts)
+    run.loader.start(history.step)  # its first batches are made while the model is built
     guard = Guard(build_step_parts(run, ranks, last and last["model"]), run.loader, adjustments, config.trainer.recover)
     if last:
         guard.step.load_state_dict(last["training"], last["model"])
