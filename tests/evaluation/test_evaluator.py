@@ -99,6 +99,15 @@ def test_neither_batch_size_nor_streaming_changes_the_result(records, preprocess
     assert_same(streamed, run(evaluator(records, model), model, 8, tiny_criterion(model)))
 
 
+def test_threads_that_score_beside_a_gpu_change_nothing(records, model, monkeypatch):
+    arguments = model, 2, tiny_criterion(model), 3
+    expected = run(evaluator(records, model), *arguments)
+    monkeypatch.setattr("unet.evaluation.evaluator.overlaps", lambda device: True)
+    threaded = run(evaluator(records, model), *arguments)
+    assert (threaded.scores.metrics, threaded.losses) == (expected.scores.metrics, expected.losses)
+    assert [sample.id for sample, _ in threaded.examples] == [sample.id for sample, _ in expected.examples]
+
+
 def test_kept_images_are_loaded_once_and_the_rest_each_time(records, model):
     loaded = []
 

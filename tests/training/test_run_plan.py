@@ -74,7 +74,7 @@ def test_pretrained_weights_and_their_rate(params, pretrained, encoder_rate):
 
 @pytest.mark.parametrize(
     ("epochs", "valid", "validated"),
-    [(2, 80, [1, 2]), (21, 80, [7, 14, 21]), (22, 800, [8, 16, 22]), (30, 80, [7, 14, 21, 28, 30]), (3, 1, [1, 2, 3])],
+    [(2, 80, [1, 2]), (21, 80, [7, 14, 21]), (22, 800, [8, 16, 22]), (42, 80, [10, 20, 30, 40, 42]), (3, 1, [1, 2, 3])],
 )
 def test_validation_takes_a_tenth_of_a_run_but_a_short_run_has_three(epochs, valid, validated):
     schedule = planned(f"Trainer.epochs = {epochs}", valid=valid)[1]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from unet.evaluation.metrics import Metrics
 from unet.evaluation.previews import preview_prediction, preview_truth
+from unet.inference.driver import overlaps
 from unet.inference.engine import Engine, Result
 from unet.inference.runner import Decoded, Runner
 from unet.inference.tiling import TileBatch, batch_tiles, images_ahead
@@ -23,6 +24,7 @@ from unet.structures.spec import ModelSpec
 from unet.structures.tiles import PreparedImage
 
 KEPT_BYTES = 2**30
+_SCORED_AT_ONCE = 4  # images, each by a thread, while the device goes on
 
 Example = tuple[Sample, Prediction]
 
@@ -79,18 +81,28 @@ class Evaluator:
         metrics, losses = Metrics(model.tasks, self._spec), torch.zeros(2, len(names), device=self._device)
         spacing = max(len(self._records) // max(examples, 1), 1)
         shown = {record.id for record in self._records[::spacing][:examples]}
-        engine, previews, finite = Engine(Runner(model, self._device)), [], True
-        for tile_batch in self._batches(model, batch_size, with_targets=criterion is not None):
-            step = engine.step(tile_batch)
-            finite &= step.finite
-            if criterion is not None:
-                losses += _loss_sums(criterion, step.decoded)
-            for result in step.finished:
-                metrics.add(result.image.source, result.on_device)
-                if result.image.source.id in shown:
-                    previews.append(self._example(result))
-            del step  # or two batches of outputs would be on the device at once
-        return Measurement(metrics, names, losses.cpu().numpy(), previews, finite and bool(losses.isfinite().all()))
+        engine, previews, finite = Engine(Runner(model, self._device)), [], []
+
+        def results() -> Iterator[Result]:
+            for tile_batch in self._batches(model, batch_size, with_targets=criterion is not None):
+                step = engine.step(tile_batch)
+                finite.append(step.finite)
+                if criterion is not None:
+                    losses.add_(_loss_sums(criterion, step.decoded))
+                yield from step.finished
+                del step  # or two batches of outputs would be on the device at once
+
+        def score(result: Result) -> tuple[Metrics, list[Example]]:
+            own = Metrics(model.tasks, self._spec)
+            own.add(result.image.source, result.on_device)
+            return own, [self._example(result)] if result.image.source.id in shown else []
+
+        scoring = map_ahead(score, results(), _SCORED_AT_ONCE) if overlaps(self._device) else map(score, results())
+        for own, example in scoring:
+            metrics.merge(own)
+            previews += example
+        finite.append(bool(losses.isfinite().all()))
+        return Measurement(metrics, names, losses.cpu().numpy(), previews, all(finite))
 
     def summarise(self, measurement: Measurement) -> Evaluation:
         """Every rank must call it, and all get the same scores. The examples are the rank's own."""

@@ -41,7 +41,7 @@ class Archive:
             self.best = self.description | learnt | {"calibration": calibration and asdict(calibration)}
             if self.writes:
                 self.flush()
-                self._writing = self._writer.submit(write_checkpoint, self.folder.best, self.best)
+                self._writing = self._writer.submit(self._write_best, self.best)
 
     def flush(self) -> None:
         """Waits for best.pt, and raises if it could not be written."""
@@ -56,10 +56,9 @@ class Archive:
     def save_last(self, guard: Guard, history: History) -> None:
         if self.writes and guard.step.weights.finite():
             snapshot = self._snapshot(guard, history)
-            if (frozen := snapshot.pop(FOUNDATION, None)) and not self._wrote_foundation:
-                write_checkpoint(self.folder.path / FOUNDATION_FILE, frozen)
-                self._wrote_foundation = True
+            snapshot.pop(FOUNDATION, None)
             self.flush()  # a resumed run would not write best.pt for a validation that last.pt has behind it
+            self._write_foundation_once()
             write_checkpoint(self.folder.last, snapshot)
         self.saved_at = time.monotonic()
 
@@ -92,6 +91,15 @@ class Archive:
         if self.writes:
             self.folder.write_json("metrics.json", metrics)
         return metrics
+
+    def _write_best(self, best: Checkpoint) -> None:
+        write_checkpoint(self.folder.best, best)
+        self._write_foundation_once()  # now, while nothing waits for it
+
+    def _write_foundation_once(self) -> None:
+        if (frozen := self.description.get(FOUNDATION)) and not self._wrote_foundation:
+            write_checkpoint(self.folder.path / FOUNDATION_FILE, frozen)
+            self._wrote_foundation = True
 
     def _snapshot(self, guard: Guard, history: History) -> Checkpoint:
         return self.description | {

@@ -110,7 +110,7 @@ def plan_schedule(
         steps = max(300, 15 * steps_per_epoch) * 3 // (4 if spec.foundation else 3)
     epochs = trainer.epochs or math.ceil(steps / steps_per_epoch)
     # Validation should take a tenth of the time. Its cost is counted in training samples.
-    cost = (2.5 if device == "cuda" else 0.6) * _canvases(valid, plan.preprocessing)
+    cost = (4 if device == "cuda" else 0.6) * _canvases(valid, plan.preprocessing)
     affordable = math.ceil(10 * cost / plan.samples_per_epoch)
     # A short run improves to its end, so three validations suffice to choose its model.
     validate_every = min(max(affordable, epochs // 30, 1), math.ceil(epochs / 3))
