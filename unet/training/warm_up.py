@@ -8,17 +8,19 @@ import torch
 import torch.nn.functional as F
 
 from unet.devices import native_half_types
+from unet.model.fusion.launching import start_triton
 
 
 @contextmanager
 def warming_up(device: torch.device) -> Iterator[None]:
-    """Meanwhile, CUDA makes its context and loads cuDNN and cuBLAS. That is over on leaving, so workers can fork.
+    """Meanwhile, CUDA and Triton start, and kernels are loaded. That is over on leaving, so workers can fork.
 
     An error is dropped: it comes again in the first step, where the guard answers it.
     """
-    with ThreadPoolExecutor(1) as beside:
+    with ThreadPoolExecutor(2) as beside:
         if device.type == "cuda":
             beside.submit(_first_kernels, device)
+            beside.submit(start_triton)
         yield
 
 
