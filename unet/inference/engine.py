@@ -89,7 +89,7 @@ class Engine:
                 options = spec, tile.image, self._threshold, self._detail
                 self._open[tile.image] = [task.build_merger(*options) for task in self._model.tasks]
             sizes = {"height": tile.size[0], "width": tile.size[1], "given": len(tile.given_rows)}
-            own = {name: unpadded(values[row], axes[name], sizes) for name, values in outputs.items()}
+            own = {name: unpadded(values, axes[name], sizes, row) for name, values in outputs.items()}
             for merger in self._open[tile.image]:
                 merger.add(tile, own)
             if tile.number == len(tile.image.grid) - 1:
@@ -105,6 +105,6 @@ def _as_array(tensor: Tensor) -> np.ndarray:
     return (tensor.float() if tensor.is_floating_point() else tensor).cpu().numpy()
 
 
-def unpadded(values: Any, axes: Axes, sizes: dict[Any, Any]) -> Any:
-    """One image's output, cut to `sizes` along the axes of those names."""
-    return values[tuple(slice(sizes.get(axis)) for axis in axes)]
+def unpadded(values: Any, axes: Axes, sizes: dict[Any, Any], rows: int | slice) -> Any:
+    """Those rows of a batch's output, cut to `sizes` along the axes of those names."""
+    return values[(rows, *[slice(sizes.get(axis)) for axis in axes])]

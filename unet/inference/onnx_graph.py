@@ -56,7 +56,7 @@ class OnnxGraph(nn.Module):
         decoded = self.model.decode(self.model(self._batch(images, boxes, text, limits)), limits)
         sizes = {"height": height, "width": width, "given": None if boxes is None else boxes.shape[1]}
         axes = self.model.output_axes
-        outputs = {name: unpadded(decoded[name], (None, *axes[name]), sizes) for name in self.output_axes}
+        outputs = {name: unpadded(decoded[name], axes[name], sizes, slice(None)) for name in self.output_axes}
         if found := {name: outputs[name] for name in outputs if "found" in axes[name]}:
             outputs |= self._best_first(found)
         return tuple(each if self.shapes.batch else each[0] for each in outputs.values())

@@ -13,6 +13,7 @@ from functools import partial
 from logging.handlers import QueueHandler
 from typing import Any
 
+import cv2
 import numpy as np
 
 from unet.errors import RunError
@@ -34,18 +35,20 @@ class Channel:
         self.connection, self._outbox, self._inbox = connection, outbox, inbox
 
     def send(self, message: Any, lent: bool = False) -> None:
-        outbox, spans = _bytes_of(self._outbox if lent else None), list[tuple[int, int]]()
+        outbox, pieces, spans, end = _bytes_of(self._outbox if lent else None), [], [], 0
 
         def stays_in_pickle(buffer: pickle.PickleBuffer) -> bool:
-            data = np.frombuffer(buffer.raw(), np.uint8)
-            start = -(-spans[-1][1] // _ALIGNMENT) * _ALIGNMENT if spans else 0
+            nonlocal end
+            data, start = np.frombuffer(buffer.raw(), np.uint8), end + _ALIGNMENT - end % _ALIGNMENT
             if not _LEAST_SHARED <= len(data) <= len(outbox) - start:
                 return True
-            outbox[start : start + len(data)] = data  # NumPy copies without the GIL
-            spans.append((start, start + len(data)))
+            pieces.extend((np.zeros((1, start - end), np.uint8), data[None]))
+            spans.append((start, end := start + len(data)))
             return False
 
         pickled = pickle.dumps(message, 5, buffer_callback=stays_in_pickle)
+        if pieces:  # NumPy would take the GIL back after each, and every such turn stalls the other threads
+            cv2.hconcat(pieces, outbox[None, :end])
         self.connection.send_bytes(pickle.dumps((pickled, spans)))
 
     def receive(self) -> Any:

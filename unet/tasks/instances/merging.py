@@ -50,8 +50,10 @@ class _PendingMask(ObjectMask):
         if (blend := vars(self).get("_logits")) is None:  # another thread has just made them
             return self.edges
         logits = blend()
-        pixels = logits >= min(0.0, float(logits.max()))  # never empty
-        vars(self).update(edges=ObjectMask.of(pixels, self.left, self.top, self.image_size).edges, _logits=None)
+        edges = ObjectMask.of(logits >= 0, 0, 0, self.shape).edges
+        if not len(edges):  # an object is never empty
+            edges = ObjectMask.of(logits == logits.max(), 0, 0, self.shape).edges
+        vars(self).update(edges=edges, _logits=None)
         return self.edges
 
     def load(self) -> ObjectMask:
