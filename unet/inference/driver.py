@@ -17,7 +17,7 @@ from unet.structures.tiles import PreparedImage
 type Finished = dict[PreparedImage, Prediction]
 
 _TURNS: dict[torch.device, threading.Lock] = {}
-_MERGERS = 2  # threads. One alone would spend half its time waiting for the GIL or the device
+_MOST_MERGING = 2  # batches, whose outputs are on the device
 
 
 def run_batch(engine: Engine, batch: TileBatch) -> Finished:
@@ -31,25 +31,24 @@ def overlaps(device: torch.device) -> bool:
 
 
 class Driver:
-    """`run_batch` for many batches. Where that pays, threads merge some while the model runs on the next.
+    """`run_batch` for many batches. Where that pays, a thread merges one while the model runs on the next.
 
     The model runs in the caller's thread, as cuDNN's plans and OpenMP's threads belong to a thread.
     """
 
     def __init__(self) -> None:
-        self._merger, self._merging = ThreadPoolExecutor(_MERGERS), deque[Future[Finished]]()
+        self._merger, self._merging = ThreadPoolExecutor(1), deque[Future[Finished]]()
 
     def submit(self, engine: Engine, batch: TileBatch) -> Future[Finished]:
         if not overlaps(engine.device):
             done = Future[Finished]()
             done.set_result(run_batch(engine, batch))
             return done
-        if len(self._merging) > _MERGERS:  # their outputs are on the device
+        if len(self._merging) == _MOST_MERGING:
             wait([self._merging.popleft()])
         with _turn(engine.device):
             step = engine.checked_step(batch)
-        earlier = list(self._merging) if batch.tiles[0].number else []  # one of them has its image's first tiles
-        self._merging.append(self._merger.submit(_merge_aside, engine, step, earlier))
+        self._merging.append(self._merger.submit(_merge_aside, engine, step))
         return self._merging[-1]
 
     def close(self) -> None:
@@ -73,9 +72,8 @@ def _on_host(engine: Engine, step: DecodedBatch) -> Finished:
         return {result.image: result.prediction() for result in results}
 
 
-def _merge_aside(engine: Engine, step: DecodedBatch, earlier: list[Future[Finished]]) -> Finished:
+def _merge_aside(engine: Engine, step: DecodedBatch) -> Finished:
     """The runner has waited for the outputs. `step` keeps their memory from reuse until this stream is done."""
-    wait(earlier)
     with _side_stream(engine.device):
         return _on_host(engine, step)
 
