@@ -86,7 +86,7 @@ def test_a_graph_gives_the_eager_answers_to_each_batch_and_keeps_them():
     device = torch.device("cuda", 0)
     model = random_model(heads=ALL_HEADS, max_detections=40).to(device)
     model.heads.finder.sides.bias.view(4, -1)[:, 3:] = -9  # small boxes, which form no long chains
-    model.heads.finder.scores.bias.fill_(-2)
+    model.heads.finder.scores.bias.fill_(-1)
     graphed, eager, batches = Runner(model, device, graphs=True), Runner(model, device), []
     batches += [random_batch(seed=seed) for seed in range(8)]
     answers = [graphed(batch, LIMITS, 0.3) for batch in batches]
