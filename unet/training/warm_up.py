@@ -25,21 +25,13 @@ def warming_up(device: torch.device) -> Iterator[None]:
 
 
 def _first_kernels(device: torch.device) -> None:
-    """CUDA loads each family of kernels when it is first used, in 10 to 100 ms. These are the usual ones."""
+    """A convolution, a matrix product and attention, in each type that training or validation may use."""
     for dtype in (torch.float32, *native_half_types(device)):
-        maps = torch.zeros(8, 64, 32, 32, dtype=dtype, device=device).to(memory_format=torch.channels_last)
-        weight = torch.zeros(64, 64, 3, 3, dtype=dtype, device=device).to(memory_format=torch.channels_last)
-        maps.requires_grad_(), weight.requires_grad_()
-        coarse = F.conv2d(F.conv2d(maps, weight, padding=1), weight, stride=2, padding=1)
-        rows = coarse.permute(0, 2, 3, 1).flatten(1, 2)
-        rows = F.gelu(F.layer_norm(F.linear(rows, rows[0, :64], rows[0, 0]), (64,)))
-        narrow = F.linear(rows[..., :8].contiguous(), rows[0, :16, :8].contiguous(), rows[0, 0, :16])
-        pairs = (rows @ rows.mT).masked_fill(rows[..., :1] != 0, 0).softmax(-1) @ rows[..., :4].contiguous()
-        enlarged = F.interpolate(maps.float(), 48, mode="bilinear")
-        sampled = F.grid_sample(enlarged, rows.float().view(8, 64, -1, 2), align_corners=False)
-        best, places = rows.topk(8)
-        picked = rows.gather(2, places).pow(best).minimum(best).clamp(0, 1).flip(1).sigmoid().log().sin()
-        parts = narrow, pairs, sampled, picked, rows.amax(1), rows.max(1)[0], rows.sort()[0], rows.addcmul(rows, rows)
-        torch.autograd.grad(torch.stack([part.float().sum() for part in parts]).sum(), (maps, weight))
-        F.scaled_dot_product_attention(*[rows.detach()[None]] * 3)
-    (places // 2).flatten().bincount().isfinite().all().item()
+        maps, weight = (
+            torch.zeros(shape, dtype=dtype, device=device).to(memory_format=torch.channels_last).requires_grad_()
+            for shape in ((8, 64, 32, 32), (64, 64, 3, 3))
+        )
+        rows = F.conv2d(maps, weight, padding=1).permute(0, 2, 3, 1).flatten(1, 2)
+        rows = F.linear(rows, rows[0, :64], rows[0, 0])
+        rows.sum().backward()
+        F.scaled_dot_product_attention(*[rows.detach()[None]] * 3).sum().item()
