@@ -17,7 +17,12 @@ pytestmark = pytest.mark.usefixtures("no_pictures")
 def test_a_new_head_trains_is_scored_and_exports_by_joining_the_tuple_alone(tmp_path, invoices, monkeypatch):
     onnxruntime = pytest.importorskip("onnxruntime")
     monkeypatch.setattr(tasks, "TASKS", (*tasks.TASKS, CoverageTask()))
-    params = ["Trainer.monitor = 'coverage_fit'", "Trainer.epochs = 4", "Data.workers = 1"]
+    params = [
+        "Trainer.monitor = 'coverage_fit'",
+        "Trainer.epochs = 4",
+        "Trainer.validate_every = 1",
+        "Data.workers = 1",
+    ]
     params = tiny_params(*params, "Criterion.box_weight = 0", "Criterion.detection_weight = 0")
     run = tmp_path / "run"
     metrics = unet.train([], params, data=invoices, run_dir=run).metrics

@@ -113,7 +113,7 @@ def test_gradients_that_stay_non_finite_stop_the_run(train, monkeypatch, tmp_pat
 def test_a_non_finite_validation_counts_for_nothing(train, monkeypatch):
     summarise, finite = Evaluator.summarise, [False, True, False, True]
     monkeypatch.setattr(Evaluator, "summarise", lambda *both: replace(summarise(*both), finite=finite.pop(0)))
-    metrics = train("Trainer.epochs = 4", "Trainer.patience = 1").metrics
+    metrics = train("Trainer.epochs = 4", "Trainer.validate_every = 1", "Trainer.patience = 1").metrics
     assert [entry["epoch"] for entry in metrics["history"]] == [2, 4]
 
 
