@@ -32,13 +32,15 @@ def worker_context() -> Any:
     return multiprocessing.get_context("fork" if forks else "spawn")
 
 
-def map_ahead[Item, Result](function: Callable[[Item], Result], items: Iterable[Item], ahead: int) -> Iterator[Result]:
+def map_ahead[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item], ahead: int, threads: int = MOST_THREADS
+) -> Iterator[Result]:
     """`map` in threads, in order. About `ahead` items are under way at most, so memory stays flat.
 
     An error of `items` comes after all the results before it. One of `function` may cost a few of those, so to keep
     them, return errors.
     """
-    workers = min(ahead, usable_cpus(), MOST_THREADS)
+    workers = min(ahead, usable_cpus(), threads)
     pool, largest = ThreadPoolExecutor(workers), min(_LARGEST_CHUNK, ahead // (2 * workers))
     # Handing over a task costs as much as a small item. Chunks start at one, so that few items use every worker.
     chunks = in_chunks(items, lambda number: min(largest, number // (_CHUNKS_EACH * workers)))

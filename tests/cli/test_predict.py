@@ -305,7 +305,7 @@ def interrupt(*_):
         ("workflows.results.writers.checksum", fill_the_disk, 1, "No space left"),
         ("workflows.results.writers.checksum", lambda _: os.kill(os.getpid(), signal.SIGKILL), 1, "was killed"),
         ("inference.engine.Engine.step", interrupt, 130, ""),
-        ("inference.engine.Result.prediction", Mock(side_effect=torch.OutOfMemoryError), 1, "Out of memory"),
+        ("inference.engine.Result.on_host", Mock(side_effect=torch.OutOfMemoryError), 1, "Out of memory"),
     ],
 )
 def test_a_fault_leaves_no_process_and_no_file(run, photos, tmp_path, monkeypatch, place, fault, status, message):

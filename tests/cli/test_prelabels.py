@@ -21,7 +21,7 @@ from tests.inference_builders import ColourModel, painted_record, random_model, 
 from tests.inference_datasets import unet_command
 from unet.data.dataset import load_dataset
 from unet.errors import InputError
-from unet.inference.engine import Result
+from unet.inference.joining import Answer
 from unet.settings import Data
 from unet.structures.links import KEYS, ROW, Links, Pair
 from unet.structures.object_masks import masks_of
@@ -127,7 +127,7 @@ def test_fields_keep_their_text_and_links(predict, tmp_path, monkeypatch, tool, 
     form = [{"box": box, "text": text} for box, text in zip(corners.tolist(), texts, strict=True)]
     (tmp_path / "page.json").write_text(json.dumps({"form": form}))
     links = Links(np.arange(3), np.ones(3, np.float32), (Pair(0, 2, 0.9),), np.array([-1, 0, 0]))
-    monkeypatch.setattr(Result, "prediction", lambda each, made=Result.prediction: replace(made(each), links=links))
+    monkeypatch.setattr(Answer, "completed", lambda *both, made=Answer.completed: replace(made(*both), links=links))
     model = outliner(field_rows={"items": list(CLASSES)}, link_kinds=("pairs", "rows"))
     predict(model, tmp_path / "page.png", "--boxes", tmp_path / "page.json", "--for", tool, "--out", tmp_path / "out")
 

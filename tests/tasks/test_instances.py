@@ -118,7 +118,8 @@ def test_minimising_the_loss_gives_overlapping_thin_and_broken_objects_back():
     merger = InstanceMerger(image, 0.0)
     decoded = {"given_regions": outputs.regions[0].numpy(), "given_blends": outputs.blends[0].detach().numpy()}
     merger.add(
-        Tile(image, 0, sample, np.zeros(4), np.arange(3), np.ones(3, bool)), decoded | {"object_bases": bases[0]}
+        Tile(image, 0, sample, np.zeros(4), np.arange(3), np.ones(3, bool)),
+        decoded | {"object_bases": bases[0].numpy()},
     )
     masks = merger.finish(Prediction((), ())).given.masks
     np.testing.assert_array_equal(np.dstack(masks), sample.image > 0)
@@ -128,7 +129,7 @@ def test_a_mask_lets_go_of_the_bases_once_it_is_blended_and_pickles_without_them
     sample, blend = Sample("a", np.zeros((*SIZE, 3), np.uint8)), np.ones((1, 4, 28, 28), np.float32)
     image = PreparedImage.of(sample, SIZE, Boxes.of([(2, 3, 10, 7)]), Preprocessing(SIZE, SIZE))
     merger, bases = InstanceMerger(image, 0.0), np.zeros((3, *SIZE), np.float32)
-    decoded = {"given_regions": image.given.corners, "given_blends": blend, "object_bases": torch.from_numpy(bases)}
+    decoded = {"given_regions": image.given.corners, "given_blends": blend, "object_bases": bases}
     merger.add(Tile(image, 0, sample, np.zeros(4), np.arange(1), None), decoded)
     prediction, held = merger.finish(Prediction((), ())), weakref.ref(bases)
     del merger, bases, decoded
@@ -152,7 +153,7 @@ def test_an_object_over_four_tiles_comes_back_whole_at_the_original_size(enlarge
         box = torch.tensor([[11.0, 7, 89, 85]]) - torch.tensor([left, top, left, top])
         decoded = {"found_scores": np.float32([0.9 if number else 0.1]), "found_blends": blend}
         decoded["found_regions"] = widened(box.clamp(0, 64)).numpy()
-        decoded["object_bases"] = torch.from_numpy(depth(1)[top:bottom, left:right]).expand(3, -1, -1)
+        decoded["object_bases"] = np.stack([depth(1)[top:bottom, left:right]] * 3)
         merger.add(Tile(image, number, image.sample, np.float32([left, top] * 2), np.arange(0), None), decoded)
     parts = np.fromiter([tuple((number, 0) for number in range(4))], object)
     found = ScoredBoxes(Boxes.of([(0, 0, 1, 1)], **{PARTS: parts}), np.float32([0.9]), np.zeros((1, 0), np.float32))

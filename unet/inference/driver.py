@@ -10,11 +10,11 @@ from functools import cache
 import torch
 
 from unet.inference.engine import DecodedBatch, Engine
+from unet.inference.joining import Answer
 from unet.inference.tiling import TileBatch
-from unet.structures.prediction import Prediction
 from unet.structures.tiles import PreparedImage
 
-type Finished = dict[PreparedImage, Prediction]
+type Finished = dict[PreparedImage, Answer]
 
 _TURNS: dict[torch.device, threading.Lock] = {}
 _MOST_MERGING = 2  # batches, whose outputs are on the device
@@ -55,8 +55,8 @@ class Driver:
         self._merger.shutdown()
 
 
-def gathered(images: Iterable[PreparedImage], merging: Iterable[Future[Finished]]) -> list[Prediction]:
-    """The images' predictions, from what `submit` gave for all their batches."""
+def gathered(images: Iterable[PreparedImage], merging: Iterable[Future[Finished]]) -> list[Answer]:
+    """The images' answers, from what `submit` gave for all their batches."""
     finished = dict(pair for each in merging for pair in each.result().items())
     return [finished[image] for image in images]
 
@@ -69,7 +69,7 @@ def _turn(device: torch.device) -> threading.Lock:
 def _on_host(engine: Engine, step: DecodedBatch) -> Finished:
     with engine.explaining_failures():
         results = list(step.finished)  # all their kernels are queued before the first copy waits
-        return {result.image: result.prediction() for result in results}
+        return {result.image: result.on_host() for result in results}
 
 
 def _merge_aside(engine: Engine, step: DecodedBatch) -> Finished:

@@ -11,23 +11,33 @@ from torch import Tensor
 
 from unet.devices import is_out_of_memory
 from unet.errors import RunError, some
+from unet.inference.joining import Answer, DeviceMerger, Joiner, finished
 from unet.inference.runner import Decoded, Runner
 from unet.inference.tiling import TileBatch, filled
-from unet.model.task import Axes, Merger
+from unet.model.task import Merger
 from unet.structures.batch import Tensors
 from unet.structures.prediction import MaskDetail, Prediction
 from unet.structures.tiles import PreparedImage, Tile
 
+_LEAST_PINNED = 2**18  # values. CUDA copies to pinned memory several times as fast
+
 
 class Result(NamedTuple):
     image: PreparedImage
-    on_device: Prediction  # its large arrays are still tensors, which validation scores where they are
+    answer: Answer
+
+    @property
+    def on_device(self) -> Prediction:
+        """Its large arrays are still tensors, which validation scores where they are."""
+        return self.answer.completed(self.image)
+
+    def on_host(self) -> Answer:
+        started, rest = self.answer
+        arrays: Any = {name: each.cpu().numpy() for name, each in vars(started).items() if isinstance(each, Tensor)}
+        return Answer(replace(started, **arrays), rest)
 
     def prediction(self) -> Prediction:
-        arrays: Any = {
-            name: each.cpu().numpy() for name, each in vars(self.on_device).items() if isinstance(each, Tensor)
-        }
-        return replace(self.on_device, **arrays)
+        return self.on_host().alone().completed(self.image)
 
 
 class DecodedBatch(NamedTuple):
@@ -43,8 +53,9 @@ class Engine:
     """For one pass over some images."""
 
     def __init__(self, runner: Runner, threshold: float = 0.0, detail: MaskDetail = MaskDetail.CLASSES) -> None:
-        self._run, self._model, self._threshold, self._detail = runner, runner.model, threshold, detail
+        self._run, self._model, self._threshold = runner, runner.model, threshold
         self.device = runner.device
+        self._all = Joiner(self._model.spec, self._model.tasks, threshold, detail)
         self._open: dict[PreparedImage, list[Merger]] = {}
 
     def results(self, batches: Iterable[TileBatch]) -> Iterator[Result]:
@@ -82,29 +93,30 @@ class Engine:
 
     @torch.inference_mode()
     def _merge(self, tiles: list[Tile], decoded: Tensors) -> Iterator[Result]:
-        spec, axes = self._model.spec, self._model.output_axes
-        outputs = {name: each if "height" in axes[name] else _as_array(each) for name, each in decoded.items()}
+        spec, (on_device, on_host) = self._model.spec, self._joiners(tiles[0].image)
+        arrays = {name: _as_array(decoded[name]) for name in on_host.axes}
+        outputs = decoded | arrays
         for row, tile in enumerate(tiles):
+            image = tile.image
+            # Only the outputs of one tile can wait: those of many would not fit in memory.
+            joiner, rest = (on_device, (on_host, arrays, row)) if len(image.grid) == 1 else (self._all, None)
             if tile.number == 0:
-                options = spec, tile.image, self._threshold, self._detail
-                self._open[tile.image] = [task.build_merger(*options) for task in self._model.tasks]
-            sizes = {"height": tile.size[0], "width": tile.size[1], "given": len(tile.given_rows)}
-            own = {name: unpadded(values, axes[name], sizes, row) for name, values in outputs.items()}
-            for merger in self._open[tile.image]:
-                merger.add(tile, own)
-            if tile.number == len(tile.image.grid) - 1:
-                prediction = Prediction(
-                    spec.mask_classes, spec.box_classes, size=tile.image.size, category_ids=spec.category_ids
-                )
-                for merger in self._open.pop(tile.image):
-                    prediction = merger.finish(prediction)
-                yield Result(tile.image, prediction)
+                self._open[image] = joiner.start(image)
+            joiner.add(self._open[image], tile, outputs, row)
+            if tile.number == len(image.grid) - 1:
+                empty = Prediction(spec.mask_classes, spec.box_classes, size=image.size, category_ids=spec.category_ids)
+                yield Result(image, Answer(finished(self._open.pop(image), empty), rest))
+
+    def _joiners(self, image: PreparedImage) -> tuple[Joiner, Joiner]:
+        """Of the tasks that merge on the device, and of the others."""
+        tasks = list(zip(self._all.tasks, self._all.start(image), strict=True))
+        on_device = [task for task, merger in tasks if isinstance(merger, DeviceMerger)]
+        others = [task for task, merger in tasks if not isinstance(merger, DeviceMerger)]
+        return replace(self._all, tasks=on_device), replace(self._all, tasks=others)
 
 
 def _as_array(tensor: Tensor) -> np.ndarray:
-    return (tensor.float() if tensor.is_floating_point() else tensor).cpu().numpy()
-
-
-def unpadded(values: Any, axes: Axes, sizes: dict[Any, Any], rows: int | slice) -> Any:
-    """Those rows of a batch's output, cut to `sizes` along the axes of those names."""
-    return values[(rows, *[slice(sizes.get(axis)) for axis in axes])]
+    tensor = (tensor.float() if tensor.is_floating_point() else tensor).contiguous()  # or the CPU would convert it
+    if tensor.is_cuda and tensor.numel() >= _LEAST_PINNED:
+        return torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True).copy_(tensor).numpy()
+    return tensor.cpu().numpy()

@@ -11,6 +11,7 @@ from typing import Any
 
 from unet.documents.pages import Page
 from unet.inference.driver import Driver, gathered
+from unet.inference.joining import Answer
 from unet.inference.options import Options
 from unet.inference.pipeline import Pipeline
 from unet.inference.preparation import Host
@@ -41,7 +42,7 @@ def map_in_lanes[T](
         try:
             if in_processes:
                 return lane.process(server, pages)
-            return work(server, takewhile(lambda _: not server.is_stopped, pages))
+            return work(_Client(server), takewhile(lambda _: not server.is_stopped, pages))
         except BaseException:
             if in_processes:
                 lane.process.kill()  # it may be waiting for an answer, and would take the next chunk for that
@@ -53,7 +54,7 @@ def map_in_lanes[T](
     pool = ThreadPoolExecutor(lanes, initializer=lambda: setattr(lane, "process", next(unclaimed, None)))
     try:
         for _ in range(lanes if in_processes else 0):  # before there are threads that could be holding a lock
-            processes.append(WorkerProcess(work))
+            processes.append(WorkerProcess(partial(_as_client, work)))
         yield from in_order(((pool.submit(run, each), 1) for each in chunks), 3 * lanes, server.serve_until)
     finally:
         server.stop()
@@ -84,7 +85,7 @@ class _Room:
 
 
 class _Server:
-    """The lanes' `Host`."""
+    """What the lanes ask. All that runs here shares one GIL, so it leaves what it can to `_Client`."""
 
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline, self._driver = pipeline, Driver()
@@ -99,7 +100,7 @@ class _Server:
     def claim(self, key: Hashable, times: int = 1) -> bool:
         return self._pipeline.claim(key, times)
 
-    def predictions(self, images: Sequence[PreparedImage], options: Options) -> list[Prediction]:
+    def answers(self, images: Sequence[PreparedImage], options: Options) -> list[Answer]:
         pixels = [math.prod(image.size) for image in images]
         classes = len(self._pipeline.spec.mask_classes)
         self.room.enter(_WRITING_BYTES * max(pixels) + options.detail.bytes_a_pixel(classes) * sum(pixels))
@@ -125,3 +126,20 @@ class _Server:
         answer = Future[T]()
         self._requests.put((call, answer))
         return wait([answer, self._stopped], return_when=FIRST_COMPLETED).done.pop().result()
+
+
+class _Client:
+    """A lane's `Host`."""
+
+    def __init__(self, server: _Server) -> None:
+        self._server = server
+
+    def claim(self, key: Hashable, times: int = 1) -> bool:
+        return self._server.claim(key, times)
+
+    def predictions(self, images: Sequence[PreparedImage], options: Options) -> list[Prediction]:
+        return list(map(Answer.completed, self._server.answers(images, options), images))
+
+
+def _as_client[T](work: Callable[[Host, Iterable[Page]], T], server: _Server, pages: Iterable[Page]) -> T:
+    return work(_Client(server), pages)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unet.imaging.canvas import padding_value
-from unet.inference.engine import unpadded
+from unet.inference.joining import unpadded
 from unet.model.network import JointUNet
 from unet.model.task import Axes
 from unet.structures.batch import PADDING, Batch, Tensors

@@ -19,6 +19,7 @@ from unet.imaging.images import alpha_of
 from unet.inference.driver import run_batch
 from unet.inference.engine import Engine
 from unet.inference.entities import NO_ENTITIES
+from unet.inference.joining import Answer
 from unet.inference.options import Options
 from unet.inference.preparation import Preparer
 from unet.inference.runner import Runner
@@ -88,10 +89,10 @@ class Pipeline:
 
     def predictions(self, images: Sequence[PreparedImage], options: Options) -> list[Prediction]:
         """This and `claim` make it a `Host`."""
-        engine, finished = self.engine(options), dict[PreparedImage, Prediction]()
+        engine, finished = self.engine(options), dict[PreparedImage, Answer]()
         for batch in self.batches(images):
             finished |= run_batch(engine, batch)
-        return [finished[image] for image in images]
+        return [finished[image].completed(image) for image in images]
 
     def claim(self, key: Hashable, times: int = 1) -> bool:
         ticket = object()  # setdefault needs no lock, which could not be pickled

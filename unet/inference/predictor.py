@@ -25,6 +25,7 @@ from unet.errors import InputError
 from unet.inference.driver import Driver, gathered, overlaps
 from unet.inference.given_boxes import refuse_other_unit
 from unet.inference.inputs import Input, Inputs
+from unet.inference.joining import Answer
 from unet.inference.objects import cleaned, outlined
 from unet.inference.options import Options
 from unet.inference.pipeline import Pipeline
@@ -39,6 +40,7 @@ from unet.structures.tiles import PreparedImage
 
 logger = logging.getLogger(__name__)
 
+_OUTLINING_THREADS = 3  # more only compete for the GIL, and keep OpenCV's threads spinning
 _NEEDS_BOXES = "This model only classifies what it is given. Use read_fields, or pass `boxes` to predict."
 
 
@@ -191,7 +193,8 @@ class Predictor(Pipeline):
             return group, list(self.batches(group))
 
         def submitted(group: list[PreparedImage], batches: list[TileBatch]) -> Callable[[], list[Prediction]]:
-            return partial(gathered, group, [driver.submit(engine, batch) for batch in batches])
+            merging = [driver.submit(engine, batch) for batch in batches]
+            return lambda: list(map(Answer.completed, gathered(group, merging), group))
 
         ahead = images_ahead(self.preprocessing, self.batch_size)
         prepared = _or_raise(map_ahead(lambda each: or_error(partial(prepare, each)), pages(), ahead))
@@ -201,7 +204,7 @@ class Predictor(Pipeline):
             merged = map_ahead(call, starmap(submitted, groups), 2 if overlaps(self.device) else 1)
             predictions: Iterator[Prediction] = chain.from_iterable(merged)
             if self.outlines_objects:
-                predictions = map_ahead(outlined, predictions, 2 * self.batch_size)
+                predictions = map_ahead(outlined, predictions, 2 * self.batch_size, _OUTLINING_THREADS)
             for prediction in predictions:
                 yield cleaned(prediction, options.min_confidence, options.min_area)
 

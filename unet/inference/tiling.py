@@ -48,7 +48,7 @@ def batch_tiles(
         return TileBatch(tiles, collate(samples, size, bucket=int(with_targets), pinned=for_gpu))
 
     for image in images:
-        for tile in _cut(image):
+        for tile in tiles_of(image):
             waiting[image.grid.tile_size].append(tile)
             if len(waiting[image.grid.tile_size]) == batch_size:
                 yield stack(image.grid.tile_size)
@@ -87,7 +87,7 @@ def images_ahead(preprocessing: Preprocessing, batch_size: int) -> int:
     return 3 if preprocessing.tiled else 2 * batch_size + 2
 
 
-def _cut(image: PreparedImage) -> Iterator[Tile]:
+def tiles_of(image: PreparedImage) -> Iterator[Tile]:
     sample, boxes = image.sample, image.sample.boxes or NO_BOXES
     if sample.boxes is None and sample.mask is None and not sample.crowd:  # the geometry would cost more than the model
         for number, (left, top, right, bottom) in enumerate(image.grid.windows.tolist()):

@@ -19,7 +19,7 @@ import numpy as np
 from unet.errors import RunError
 from unet.parallel import become_worker, worker_context
 
-_SHARED_BYTES = 2**27  # each way. Only the pages that are used cost memory
+_SHARED_BYTES = 2**28  # each way. Only the pages that are used cost memory
 _LEAST_SHARED = 2**16  # bytes of an array
 _ALIGNMENT = 64
 _CALL, _LOG, _RESULT, _ERROR = range(4)

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from unet.model.task import Merger
@@ -39,7 +38,7 @@ class _Part(NamedTuple):
 class _PendingMask(ObjectMask):
     """Blended when its pixels are first needed, by whichever thread needs them. Validation needs few.
 
-    Until then it holds its image's bases.
+    Until then it holds its image's bases, and perhaps its batch's.
     """
 
     def __init__(self, image_size: Size, left: int, top: int, shape: Size, logits: Callable[[], Logits]) -> None:
@@ -81,7 +80,7 @@ class InstanceMerger(Merger):
         given = tile.given_rows.tolist() if self._outlines_given else []
         if not (found or given):
             return
-        bases = _on_host(decoded["object_bases"])
+        bases = decoded["object_bases"]
         for row in found:
             region, blend = decoded["found_regions"][row], decoded["found_blends"][row]
             self._found[tile.number, row] = _part(bases, blend, region, tile)
@@ -110,12 +109,6 @@ class InstanceMerger(Merger):
         )
         matrix = np.array([[across[0], 0, across[1]], [0, down[0], down[1]]])
         return _PendingMask(size, x, y, (height, width), partial(_warped, logits, matrix, width, height))
-
-
-def _on_host(bases: torch.Tensor) -> Logits:
-    """CUDA copies to pinned memory several times as fast."""
-    bases = bases.float().contiguous()  # where they are: a copy between devices would convert them on the CPU
-    return (torch.empty(bases.shape, pin_memory=True).copy_(bases) if bases.is_cuda else bases.cpu()).numpy()
 
 
 def _part(bases: Logits, blend: Logits, region: NDArray[np.float32], tile: Tile) -> _Part:

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from unet.model.task import Merger
+from unet.inference.joining import DeviceMerger
 from unet.structures.grid import Grid
 from unet.structures.prediction import MaskDetail, Prediction
 from unet.structures.preprocessing import Size
@@ -22,7 +22,7 @@ _PRUNED_ZOOM = 3  # from which it pays to enlarge only the classes that can win
 _ROUNDING = 1e-3
 
 
-class MaskMerger(Merger):
+class MaskMerger(DeviceMerger):
     def __init__(self, image: PreparedImage, detail: MaskDetail) -> None:
         self._builder = MaskBuilder(image.grid.size, image.size, detail)
         self._blender = TileBlender(image.grid) if len(image.grid) > 1 else None
