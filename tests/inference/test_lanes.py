@@ -48,6 +48,14 @@ def test_a_gpus_batch_is_filled_up_with_rows_that_give_no_result(model, monkeypa
     assert [each.prediction().found.boxes.corners[0, 0] for each in results] == list(range(9))
 
 
+def test_a_kept_prediction_lets_go_of_its_batch(model):
+    images = [prepared(model, scene(left)[0]) for left in (3, 9)]
+    _, result = model.engine(Options()).results(model.batches(images))
+    shared, own = (answer.rest[1]["found_boxes"] for answer in (result.answer, result.answer.alone()))
+    assert len(shared) == 2 and not np.shares_memory(shared, own)
+    assert result.prediction().found.boxes.corners.tolist() == [[9, 8, 21, 20]]
+
+
 def test_large_images_go_in_smaller_groups(model, monkeypatch):
     monkeypatch.setattr("unet.inference.tiling._GROUP_PIXELS", 2 * 100 * 100)
     images = [prepared(model, scene(0, (side, side))[0]) for side in [40] * 8 + [100] * 4]

@@ -13,7 +13,7 @@ from unet.structures.tiles import PreparedImage, Tile
 
 
 class DeviceMerger(Merger):
-    """It gets its own task's outputs alone, as tensors on the device, perhaps in half precision."""
+    """Its task's outputs stay tensors on the device, perhaps in half precision. It can count on no others."""
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,8 @@ class Channel:
         self.connection, self._outbox, self._inbox = connection, outbox, inbox
 
     def send(self, message: Any, lent: bool = False) -> None:
-        outbox, pieces, spans, end = _bytes_of(self._outbox if lent else None), [], [], 0
+        outbox, end = _bytes_of(self._outbox if lent else None), 0
+        pieces, spans = list[np.ndarray](), list[tuple[int, int]]()
 
         def stays_in_pickle(buffer: pickle.PickleBuffer) -> bool:
             nonlocal end
