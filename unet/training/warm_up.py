@@ -34,4 +34,5 @@ def _first_kernels(device: torch.device) -> None:
         rows = F.conv2d(maps, weight, padding=1).permute(0, 2, 3, 1).flatten(1, 2)
         rows = F.linear(rows, rows[0, :64], rows[0, 0])
         rows.sum().backward()
-        F.scaled_dot_product_attention(*[rows.detach()[None]] * 3).sum().item()
+        tokens = rows.detach()[None]
+        F.scaled_dot_product_attention(tokens, tokens, tokens).sum().item()
