@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from tests.inference_builders import ColourModel, painted
 from unet.documents.word_files.matching import WordFiles
@@ -54,6 +55,15 @@ def test_a_kept_prediction_lets_go_of_its_batch(model):
     shared, own = (answer.rest[1]["found_boxes"] for answer in (result.answer, result.answer.alone()))
     assert len(shared) == 2 and not np.shares_memory(shared, own)
     assert result.prediction().found.boxes.corners.tolist() == [[9, 8, 21, 20]]
+
+
+def test_the_pages_of_a_file_share_batches_and_keep_their_order(model, tmp_path):
+    first, *others = (Image.fromarray(scene(left)[0]) for left in range(5))
+    first.save(tmp_path / "a.tif", save_all=True, append_images=others)
+    model.batch_size, batches, features = 3, [], model.model.features
+    model.model.features = lambda images, mirrored: batches.append(len(images)) or features(images)
+    pages = model.predict_pages(tmp_path / "a.tif", ocr="none")
+    assert [each.found.boxes.corners[0, 0] for each in pages] == list(range(5)) and batches == [3, 2]
 
 
 def test_large_images_go_in_smaller_groups(model, monkeypatch):

@@ -172,11 +172,14 @@ class Predictor(Pipeline):
         def prepare(page: Page) -> tuple[Turn | None, PreparedImage] | InputError:
             return or_error(lambda: self.preparer.prepare_page(self, page, words)[2:])
 
-        for each in map_ahead(prepare, pages, usable_cpus()):
-            if isinstance(each, InputError):
-                yield each
-            else:
-                yield outlined(turned_back(self.predictions([each[1]], Options())[0], each[0]))
+        def image_of(each: tuple[Turn | None, PreparedImage] | InputError) -> PreparedImage | None:
+            return None if isinstance(each, InputError) else each[1]
+
+        ahead = max(usable_cpus(), images_ahead(self.preprocessing, self.batch_size) // 2)
+        for group in in_groups(map_ahead(prepare, pages, ahead), self.batch_size, image_of):
+            predictions = iter(self.predictions(list(filter(None, map(image_of, group))), Options()))
+            for each in group:
+                yield each if isinstance(each, InputError) else outlined(turned_back(next(predictions), each[0]))
 
     def _predict_in_order(self, images: Iterator[Input], options: Options) -> Iterator[Prediction]:
         """`images` are drawn in the caller's thread. An error comes in its turn, after the results before it."""

@@ -62,7 +62,7 @@ def filled(tiles: list[Tile], rows: int) -> list[Tile]:
 
 
 def in_groups[Item](
-    items: Iterable[Item], tiles: int, image_of: Callable[[Item], PreparedImage]
+    items: Iterable[Item], tiles: int, image_of: Callable[[Item], PreparedImage | None]
 ) -> Iterator[list[Item]]:
     """Runs of images that fill a batch. One of a rare shape would otherwise wait for company, and hold up the rest.
 
@@ -70,7 +70,8 @@ def in_groups[Item](
     """
 
     def weight(item: Item) -> int:
-        image = image_of(item)
+        if (image := image_of(item)) is None:
+            return 0
         return max(len(image.grid), math.prod(image.size) * tiles // _GROUP_PIXELS)
 
     return in_chunks(items, lambda _: tiles, weight)
