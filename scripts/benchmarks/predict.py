@@ -1,6 +1,6 @@
 """Times prediction: files to files, the Python calls, a cold start and, with --peers, two models that do its job.
 
-python -m scripts.benchmarks.predict RUN PHOTOS --count 2000 --device cuda
+python -m scripts.benchmarks.predict RUN PHOTOS --count 10000 --device cuda
 python -m scripts.benchmarks.predict RUN PHOTOS --count 40 --device cpu --peers
 """
 

@@ -75,7 +75,7 @@ class Merger(ABC):
 
     @abstractmethod
     def add(self, tile: Tile, decoded: dict[str, Any]) -> None:
-        """The tile's part of every output: an array, or with a height a tensor on the device, of any precision."""
+        """The tile's part of the outputs, as arrays. An `inference.joining.DeviceMerger` gets tensors instead."""
 
     @abstractmethod
     def finish(self, prediction: Prediction) -> Prediction:
