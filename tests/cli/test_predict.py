@@ -266,7 +266,7 @@ def test_a_wrong_input_is_refused_before_anything_is_written(run, tmp_path, name
 
 
 def as_on_a_gpu(monkeypatch):
-    monkeypatch.setattr("unet.workflows.predict._processes", lambda *_: 2)
+    monkeypatch.setattr("unet.workflows.predict.plan_lanes", lambda *_: (2, True))
     monkeypatch.setattr("unet.inference.driver.overlaps", lambda _: True)
 
 

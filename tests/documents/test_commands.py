@@ -130,7 +130,7 @@ def test_a_pdf_is_one_document_whose_text_stays_text(tmp_path, monkeypatch):
     with (tmp_path / "fields.csv").open(encoding="utf-8-sig", newline="") as file:
         assert [(row["file"], row["text"]) for row in csv.DictReader(file)][1] == ("'=a.pdf", "'=1+1")
     assert sorted(each.name for each in (tmp_path / "overlays").iterdir()) == [f"=a-p{n}.jpg" for n in (1, 2, 3)]
-    monkeypatch.setattr("unet.workflows.predict._processes", lambda *_: 2)
+    monkeypatch.setattr("unet.workflows.predict.plan_lanes", lambda *_: (2, True))
     assert predict("words", path, "--dpi", 72, "--overwrite", out=tmp_path)[0] == [document]
     assert unet.load("words").read_fields(path).values == document["values"] == {"total": "=1+1"}
 

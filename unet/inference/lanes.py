@@ -21,7 +21,7 @@ from unet.structures.prediction import Prediction
 from unet.structures.tiles import PreparedImage
 
 _ROOM_BYTES = 2**31  # for all the predictions that are being written
-_WRITING_BYTES = 16  # for each pixel of the one that a lane is at
+WRITING_BYTES = 16  # for each pixel of the one that a lane is at
 _LEAST_WRITING = 2  # lanes, however large their images are
 
 
@@ -103,7 +103,7 @@ class _Server:
     def answers(self, images: Sequence[PreparedImage], options: Options) -> list[Answer]:
         pixels = [math.prod(image.size) for image in images]
         classes = len(self._pipeline.spec.mask_classes)
-        self.room.enter(_WRITING_BYTES * max(pixels) + options.detail.bytes_a_pixel(classes) * sum(pixels))
+        self.room.enter(WRITING_BYTES * max(pixels) + options.detail.bytes_a_pixel(classes) * sum(pixels))
         engine, batches = self._pipeline.engine(options), self._pipeline.batches(images)
         if self._pipeline.model.text_encoder:  # making a batch may run it
             batches = iter(partial(self._served, partial(next, batches, None)), None)

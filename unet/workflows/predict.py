@@ -16,7 +16,7 @@ from unet.inference.lanes import map_in_lanes
 from unet.inference.objects import UNNAMED_CLASSES
 from unet.inference.options import Options
 from unet.inference.predictor import Predictor
-from unet.parallel import MOST_THREADS, usable_cpus
+from unet.workflows.lane_plan import plan_lanes
 from unet.workflows.results.coco_file import CocoEncoder, CocoWriter
 from unet.workflows.results.field_files import FieldWriter
 from unet.workflows.results.object_tables import ObjectEncoder, ObjectWriter
@@ -36,10 +36,6 @@ from unet.workflows.results.writers import ImageWriter, PageWriter
 
 logger = logging.getLogger(__name__)
 
-_IMAGES_WORTH_A_PROCESS = 250
-_IMAGES_A_PDF_PAGE = 20  # in the time that they take
-_LEAST_PROCESSES, _MOST_PROCESSES = 4, 32
-_LEAST_THREADS = 3  # one decodes and one writes while the model has the third's images
 _CHUNKS_EACH = 3  # of a lane, so that all end at about the same time
 
 
@@ -118,15 +114,13 @@ def page_results[T](
 
     With `least_score`, found boxes reach down to that, in place of the threshold.
     """
-    processes = 0 if options.probabilities else _processes(predictor, pages, overlays)  # they are too large to send
-    # A page waits for its OCR far longer than for the model, so every core gets one.
-    lanes = processes or max(usable_cpus() if words else min(usable_cpus(), MOST_THREADS), _LEAST_THREADS)
+    lanes, in_processes = plan_lanes(predictor, pages, overlays, words is not None, options.probabilities)
     share = max(len(pages) // (_CHUNKS_EACH * lanes), 1)
     size = min(1 << (share.bit_length() - 1), predictor.batch_size)
     worker = PageWorker(
         predictor.preparer, predictor.extractor, words, predictor.why_no_words, options, least_score, size, write
     )
-    chunks = map_in_lanes(predictor, worker, batched(pages, size), lanes, in_processes=processes > 0)
+    chunks = map_in_lanes(predictor, worker, batched(pages, size), lanes, in_processes)
     with closing(chunks), tqdm(total=len(pages), unit="page", disable=None, leave=False) as progress:
         for written, failed in chunks:
             for problem in failed.values():
@@ -146,13 +140,6 @@ def as_run_error(folder: Path) -> Iterator[None]:
             "Free some space or fix the permissions, then run again."
         ) from error
     except BrokenExecutor as error:
-        raise RunError("A worker process was killed, probably for memory. Lower --batch-size.") from error
-
-
-def _processes(predictor: Predictor, pages: Sequence[Page], overlays: bool) -> int:
-    """Threads would hold the GIL while a GPU waits for its next kernel. But a GPU's process forks slowly."""
-    effort = 1 + overlays + predictor.outlines_objects  # each of the two about doubles the plain work
-    images = effort * sum(_IMAGES_A_PDF_PAGE if page.dpi else 1 for page in pages)
-    most = MOST_THREADS if predictor.preprocessing.tiled else _MOST_PROCESSES  # each holds a whole image
-    count = min(usable_cpus(), most, images // _IMAGES_WORTH_A_PROCESS)
-    return count if predictor.device.type == "cuda" and count >= _LEAST_PROCESSES else 0
+        raise RunError(
+            "A worker process was killed, probably for memory. Free some, or use fewer cores: taskset -c 0-3 unet ..."
+        ) from error
