@@ -49,9 +49,8 @@ def test_only_a_long_run_gets_dropout(params, steps_per_epoch, dropout):
     [
         (["UNet.encoder = 'test_efficientnet'"], "cuda", False),
         (["UNet.encoder = 'test_efficientnet'", "Trainer.epochs = 800"], "cuda", True),
-        (["Trainer.epochs = 800"], "cuda", False),
-        (["Trainer.epochs = 12000"], "cuda", True),
-        (["Trainer.epochs = 12000"], "cpu", False),
+        (["UNet.encoder = 'test_efficientnet'", "Trainer.epochs = 800"], "cpu", False),
+        (["Trainer.epochs = 12000"], "cuda", False),
     ],
 )
 def test_only_a_long_gpu_run_compiles(params, device, compiles):

@@ -26,7 +26,6 @@ PLANNED_PATIENCE = 10
 PATIENCE_STARTS = 0.6  # of the schedule, when planned: scores level off at a high rate, then rise as it decays
 # Compiling costs up to 100 s and saves over a third of each step, which repays it from about this many pixels.
 _PIXELS_WORTH_COMPILING = 6e10
-_PIXELS_WORTH_COMPILING_HEADS = 1e12  # where the encoder has our own kernels, it saves only 4%
 
 
 @dataclass(frozen=True)
@@ -179,9 +178,8 @@ def _plan_foundation(config: Config, plan: DataPlan) -> str:
 
 
 def _repays_compiling(spec: ModelSpec, pixels: int) -> bool:
-    if pixels < _PIXELS_WORTH_COMPILING:
-        return False
-    return pixels >= _PIXELS_WORTH_COMPILING_HEADS or not has_own_kernels(spec.encoder, spec.output_stride)
+    """Where the encoder has our own kernels, it saves 2% at best, and with large boxes it costs 10%."""
+    return pixels >= _PIXELS_WORTH_COMPILING and not has_own_kernels(spec.encoder, spec.output_stride)
 
 
 def _canvases(records: Sequence[Record], preprocessing: Preprocessing) -> float:
