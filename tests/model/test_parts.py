@@ -14,6 +14,7 @@ from unet.structures.text_rows import encode_texts
 from unet.tasks import TASKS
 from unet.tasks.classifier.attention import BoxAttention, Layout
 from unet.tasks.masks.head import MaskHead
+from unet.tasks.masks.sampling import as_image
 
 
 def test_a_level_adds_the_skip_to_nearest_upsampling():
@@ -124,5 +125,6 @@ def test_training_gets_exactly_the_sampled_mask_logits(stride, step, size):
     torch.nn.init.normal_(whole.predict.weight), torch.nn.init.normal_(whole.predict.bias)
     sampled.load_state_dict(whole.state_dict())
     features = {stride: torch.randn(2, whole.predict.in_channels, *size).double()}
-    torch.testing.assert_close(sampled(features), whole(features)[..., ::step, ::step])
+    expected = whole(features)[..., ::step, ::step]
+    torch.testing.assert_close(as_image(sampled(features), expected[:, 0], step), expected)
     assert sampled.eval()(features).shape[2:] == (size[0] * stride, size[1] * stride)
