@@ -141,7 +141,6 @@ def our_guard(
     level: str = "O1",
     dtype: str | None = None,
 ) -> Guard:
-    torch.backends.cudnn.benchmark = False  # as in a run
     reuse_freed_memory()
     parts = StepParts(
         *_our_model(workload),

@@ -1,7 +1,7 @@
 """A copy of a model that only predicts, and does so faster."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -16,8 +16,7 @@ from unet.model.resnet import RESNET_LAYERS, block_steps
 
 def deployed(model: JointUNet, dtype: torch.dtype) -> JointUNet:
     """With BatchNorm folded into the convolutions, as far as the blocks are known. `model` is fp32, in eval mode."""
-    tensors = [*model.parameters(), *model.buffers()]
-    own = copy.deepcopy(model, {id(each): _sharing_memory(each) for each in tensors})
+    own = copy_with(model, lambda tensor: tensor).requires_grad_(False)  # in the same memory
     for parent in list(own.modules()):
         for name, child in list(parent.named_children()):
             setattr(parent, name, _folded(child))
@@ -42,8 +41,14 @@ def halve(model: JointUNet, dtype: torch.dtype, keep_batchnorm_fp32: bool) -> No
         model.foundation.frozen.to(dtype)
 
 
-def _sharing_memory(tensor: Tensor) -> Tensor:
-    return nn.Parameter(tensor.detach(), requires_grad=False) if isinstance(tensor, nn.Parameter) else tensor.detach()
+def copy_with(model: JointUNet, values: Callable[[Tensor], Tensor]) -> JointUNet:
+    """A deep copy that takes `values` of each parameter and buffer, in place of a clone."""
+
+    def replaced(tensor: Tensor) -> Tensor:
+        own = values(tensor.detach())
+        return nn.Parameter(own, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else own
+
+    return copy.deepcopy(model, {id(each): replaced(each) for each in (*model.parameters(), *model.buffers())})
 
 
 def _folded(module: Any) -> nn.Module:

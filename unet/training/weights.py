@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from unet.model.deployed import halve
+from unet.model.deployed import copy_with, halve
 from unet.model.network import JointUNet
 from unet.training.precision import PrecisionPlan
 
@@ -24,8 +24,7 @@ class Weights:
 
     def __init__(self, template: JointUNet, precision: PrecisionPlan, device: torch.device) -> None:
         self.precision = precision
-        moved = {id(each): _copy_on(device, each) for each in (*template.parameters(), *template.buffers())}
-        self.model = copy.deepcopy(template, moved).train()
+        self.model = copy_with(template, lambda tensor: tensor.to(device, copy=True)).train()
         self.average = copy.deepcopy(self.model).eval().requires_grad_(False)
         self.parameters = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
         statistics = _training_statistics(self.model)
@@ -107,11 +106,6 @@ class Weights:
             view.copy_(values[name])
         self.average.load_state_dict(average)
         self.publish()
-
-
-def _copy_on(device: torch.device, tensor: Tensor) -> Tensor:
-    own = tensor.detach().to(device, copy=True)
-    return nn.Parameter(own, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else own
 
 
 def _training_statistics(model: nn.Module) -> dict[str, Tensor]:
